@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+project(wootz VERSION 0.1.0 LANGUAGES C CXX)
+
+option(WOOTZ_BUILD_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+# Each layer may include only itself and those before it.
+wootz_layer(base)
+wootz_layer(runtime)
+wootz_layer(devices)
+wootz_layer(formats)
+wootz_layer(graph)
+wootz_layer(ops)
+wootz_layer(import)
+wootz_layer(passes)
+wootz_layer(loops)
+wootz_layer(templates)
+wootz_layer(codegen wootz_llvm)
+wootz_layer(compiler)
+wootz_layer(api)
+
+if(WOOTZ_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,10 @@
+find_package(Threads REQUIRED)
+
+find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19)
+if(NOT LLVM_FOUND)
+  message(FATAL_ERROR "LLVM 19 was not found. On Debian, install llvm-19-dev and libzstd-dev.")
+endif()
+llvm_map_components_to_libnames(llvm_libraries x86codegen x86asmparser passes)
+add_library(wootz_llvm INTERFACE)
+target_include_directories(wootz_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(wootz_llvm INTERFACE ${llvm_libraries})

@@ -1,0 +1,261 @@
+// The graph IR: a list of pure operations on dense tensors, each after its operands.
+//
+// Nothing is implicit: broadcasts are views, promotions are casts, and a half-precision operator
+// is a cast to float32, the arithmetic, and a cast back. A value has no layout until it is
+// lowered to loops. Build graphs with GraphBuilder; `verify` states the rules of each primitive.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/scalar.h"
+#include "base/shape.h"
+#include "graph/scalar_op.h"
+#include "runtime/buffer.h"
+#include "runtime/program.h"
+
+namespace wootz {
+
+struct Graph;
+
+/// In the attributes below, variable `d` of an expression is the coordinate along axis `d` of the
+/// result (of the updates, in Scatter). See `coordinates`.
+namespace prim {
+
+struct Input {
+  int index = 0;
+  bool operator==(const Input&) const = default;
+};
+
+/// A contiguous tensor that is the same on every call. Tied weights share their `data`.
+struct Weight {
+  std::string name;
+  Buffer data;
+  bool operator==(const Weight& other) const { return data.same_view(other.data); }
+};
+
+/// Every element is `value`, converted to the node's dtype.
+struct Full {
+  Scalar value;
+  bool operator==(const Full&) const = default;
+};
+
+/// int64 elements computed from their coordinates and the symbols.
+struct Iota {
+  Sym expression;
+  bool operator==(const Iota&) const = default;
+};
+
+/// Its operands all have the result's shape.
+struct Pointwise {
+  ScalarOp op = ScalarOp::Add;
+  bool operator==(const Pointwise&) const = default;
+};
+
+/// Converts values as `Tensor.to` does.
+struct Cast {
+  bool operator==(const Cast&) const = default;
+};
+
+/// Reads the same bits as another dtype of the same size.
+struct Bitcast {
+  bool operator==(const Bitcast&) const = default;
+};
+
+/// Each element is the operand's at `position`, which must lie within it.
+struct View {
+  Index position;
+  bool operator==(const View&) const = default;
+};
+
+/// Adds `before[d]` and `after[d]` elements of `value` along each axis. Neither is negative.
+struct Pad {
+  std::vector<Sym> before;
+  std::vector<Sym> after;
+  Scalar value;
+  bool operator==(const Pad&) const = default;
+};
+
+struct Concat {
+  int axis = 0;
+  bool operator==(const Concat&) const = default;
+};
+
+/// How Gather and Scatter address a tensor: at `position`, except that the coordinate along
+/// `axes[k]` comes from the k-th index operand (int64), and raises if it is out of range.
+struct Addressing {
+  Index position;
+  std::vector<int> axes;
+  bool wrap_negative = false;  // whether -1 means the last element
+  bool operator==(const Addressing&) const = default;
+};
+
+/// Operands: the source, then index tensors of the result's shape.
+struct Gather {
+  Addressing addressing;
+  bool operator==(const Gather&) const = default;
+};
+
+/// Operands: a base, updates, then index tensors of the updates' shape. The result is the base
+/// with each update stored, or folded in with `combine`, in row-major order. Without index
+/// tensors it is a write through a view, and no two updates may address one element.
+struct Scatter {
+  Addressing addressing;
+  std::optional<ScalarOp> combine;
+  bool operator==(const Scatter&) const = default;
+};
+
+/// The ascending `axes` remain, with size 1. A position counts in row-major order over them.
+struct Reduce {
+  ReduceOp op = ReduceOp::Sum;
+  std::vector<int> axes;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// The inclusive running Sum, Product, Max or Min.
+struct Scan {
+  ReduceOp op = ReduceOp::Sum;
+  int axis = 0;
+  bool operator==(const Scan&) const = default;
+};
+
+/// The int64 positions that sort along `axis`. The sort is stable, and NaN is the largest value.
+struct ArgSort {
+  int axis = 0;
+  bool descending = false;
+  bool operator==(const ArgSort&) const = default;
+};
+
+/// [batch..., M, K] times [batch..., K, N], in float32 or float64. The batch axes are equal.
+struct MatMul {
+  bool operator==(const MatMul&) const = default;
+};
+
+/// [N, C, spatial...] with [O, C / groups, window...], in float32 or float64, without bias.
+struct Convolution {
+  std::vector<int64_t> stride;
+  std::vector<int64_t> dilation;
+  std::vector<int64_t> pad_before;
+  std::vector<int64_t> pad_after;
+  int64_t groups = 1;
+  bool operator==(const Convolution&) const = default;
+};
+
+/// softmax(scale * Q K^T + bias) V, in float32 or float64. Operands: Q [batch..., L, D],
+/// K [batch..., S, D], V [batch..., S, E] and, optionally, the bias [batch..., L, S]. With
+/// `causal`, query i sees keys 0 to i. A query that sees no key gives zeros.
+struct Attention {
+  double scale = 1;
+  bool causal = false;
+  bool operator==(const Attention&) const = default;
+};
+
+/// The operand, stored in row-major order. Passes use it to fix a layout.
+struct Materialize {
+  bool operator==(const Materialize&) const = default;
+};
+
+/// Sets `symbol` to the value of a rank-0 int64 operand, for later nodes. It has no result.
+struct BindSymbol {
+  int symbol = 0;
+  bool operator==(const BindSymbol&) const = default;
+};
+
+/// Raises if `condition` is 0. It has no operand and no result.
+struct Check {
+  Sym condition;
+  std::string message;
+  bool operator==(const Check&) const = default;
+};
+
+/// Operands: a rank-0 bool, then the inputs of both branches, whose outputs have equal types.
+struct Cond {
+  std::shared_ptr<const Graph> then_branch;
+  std::shared_ptr<const Graph> else_branch;
+  bool operator==(const Cond&) const = default;
+};
+
+/// Operands: the carried values, then fixed ones. Both graphs take them all. `test` gives a
+/// rank-0 bool; `body` gives the next carried values, of the same types.
+struct While {
+  std::shared_ptr<const Graph> test;
+  std::shared_ptr<const Graph> body;
+  bool operator==(const While&) const = default;
+};
+
+/// One result of a Cond or While.
+struct Result {
+  int index = 0;
+  bool operator==(const Result&) const = default;
+};
+
+}  // namespace prim
+
+using Primitive =
+    std::variant<prim::Input, prim::Weight, prim::Full, prim::Iota, prim::Pointwise, prim::Cast,
+                 prim::Bitcast, prim::View, prim::Pad, prim::Concat, prim::Gather, prim::Scatter,
+                 prim::Reduce, prim::Scan, prim::ArgSort, prim::MatMul, prim::Convolution,
+                 prim::Attention, prim::Materialize, prim::BindSymbol, prim::Check, prim::Cond,
+                 prim::While, prim::Result>;
+
+struct Node;
+/// A tensor is known by the node that computes it.
+using Value = const Node*;
+using Values = std::vector<Value>;
+
+struct Node {
+  int id = 0;  // the position in its graph
+  Primitive primitive;
+  Values operands;
+  DType dtype = DType::Bool;
+  Shape shape;
+  std::shared_ptr<const Origin> origin;  // may be null
+
+  template <class P>
+  const P* as() const {
+    return std::get_if<P>(&primitive);
+  }
+  template <class... Ps>
+  bool is() const {
+    return (std::holds_alternative<Ps>(primitive) || ...);
+  }
+  int rank() const { return static_cast<int>(shape.size()); }
+  /// Whether the node must stay though nothing uses it.
+  bool has_effect() const { return is<prim::BindSymbol, prim::Check>(); }
+};
+
+struct NamedValue {
+  std::string name;
+  Value value = nullptr;
+};
+
+/// After a call, input number `input` holds `value`.
+struct Mutation {
+  int input = 0;
+  Value value = nullptr;
+};
+
+struct Graph {
+  std::vector<std::unique_ptr<Node>> nodes;
+  std::vector<NamedValue> inputs;
+  std::vector<NamedValue> outputs;
+  std::vector<Mutation> mutations;
+  /// Symbol ids are below this. Subgraphs share the symbols of the outermost graph, which counts
+  /// them all.
+  int symbol_count = 0;
+};
+
+/// The primitive's name, such as "matmul".
+std::string name_of(const Primitive& primitive);
+std::string to_string(const Node& node);
+std::string to_string(const Graph& graph);
+
+/// Throws an error that shows the node and the rule that it breaks.
+void verify(const Node& node);
+void verify(const Graph& graph);
+
+}  // namespace wootz

@@ -1,0 +1,113 @@
+// The graph as text, one node a line.
+#include <array>
+
+#include "base/format.h"
+#include "base/overloaded.h"
+#include "graph/graph.h"
+
+namespace wootz {
+namespace {
+
+std::string print_value(Value value) { return format("%{}", value->id); }
+
+std::string print_addressing(const prim::Addressing& addressing) {
+  return format(" at {} axes [{}]{}", addressing.position, join(addressing.axes),
+                addressing.wrap_negative ? " wrap" : "");
+}
+
+std::string print_subgraph(std::string_view label, const Graph& graph) {
+  std::string text = format(" {} {{\n  ", label);
+  for (const char c : to_string(graph)) {
+    text += c;
+    if (c == '\n') text += "  ";
+  }
+  text.replace(text.size() - 2, 2, "}");
+  return text;
+}
+
+std::string print_attributes(const Primitive& primitive) {
+  return std::visit(
+      Overloaded{
+          [](const prim::Input& p) { return format(" {}", p.index); },
+          [](const prim::Weight& p) { return format(" \"{}\"", p.name); },
+          [](const prim::Full& p) { return format(" {}", p.value); },
+          [](const prim::Iota& p) { return format(" {}", p.expression); },
+          [](const prim::View& p) { return format(" at {}", p.position); },
+          [](const prim::Pad& p) { return format(" {} {} with {}", p.before, p.after, p.value); },
+          [](const prim::Concat& p) { return format(" axis {}", p.axis); },
+          [](const prim::Gather& p) { return print_addressing(p.addressing); },
+          [](const prim::Scatter& p) {
+            return print_addressing(p.addressing) + (p.combine ? format(" {}", *p.combine) : "");
+          },
+          [](const prim::Reduce& p) { return format(" {} axes [{}]", p.op, join(p.axes)); },
+          [](const prim::Scan& p) { return format(" {} axis {}", p.op, p.axis); },
+          [](const prim::ArgSort& p) {
+            return format(" axis {}{}", p.axis, p.descending ? " descending" : "");
+          },
+          [](const prim::Convolution& p) {
+            return format(" stride [{}] dilation [{}] pad [{}] [{}] groups {}", join(p.stride),
+                          join(p.dilation), join(p.pad_before), join(p.pad_after), p.groups);
+          },
+          [](const prim::Attention& p) {
+            return format(" scale {}{}", p.scale, p.causal ? " causal" : "");
+          },
+          [](const prim::BindSymbol& p) { return format(" s{}", p.symbol); },
+          [](const prim::Check& p) { return format(" {} \"{}\"", p.condition, p.message); },
+          [](const prim::Cond& p) {
+            return print_subgraph("then", *p.then_branch) + print_subgraph("else", *p.else_branch);
+          },
+          [](const prim::While& p) {
+            return print_subgraph("test", *p.test) + print_subgraph("body", *p.body);
+          },
+          [](const prim::Result& p) { return format(" {}", p.index); },
+          [](const auto&) { return std::string(); },
+      },
+      primitive);
+}
+
+}  // namespace
+
+std::string name_of(const Primitive& primitive) {
+  static constexpr std::array kNames = {
+      "input",       "weight",      "full",    "iota",   "pointwise",   "cast",
+      "bitcast",     "view",        "pad",     "concat", "gather",      "scatter",
+      "reduce",      "scan",        "argsort", "matmul", "convolution", "attention",
+      "materialize", "bind_symbol", "check",   "cond",   "while",       "result"};
+  static_assert(kNames.size() == std::variant_size_v<Primitive>);
+  if (const auto* pointwise = std::get_if<prim::Pointwise>(&primitive)) {
+    return to_string(pointwise->op);
+  }
+  return kNames[primitive.index()];
+}
+
+std::string to_string(const Node& node) {
+  std::string text;
+  if (node.is<prim::Cond, prim::While>()) {
+    text = format("%{} = ", node.id);
+  } else if (!node.has_effect()) {
+    text = format("%{}: {}{} = ", node.id, node.dtype, node.shape);
+  }
+  text += name_of(node.primitive);
+  if (!node.operands.empty()) text += format("({})", join(node.operands, ", ", print_value));
+  return text + print_attributes(node.primitive);
+}
+
+std::string to_string(const Graph& graph) {
+  std::string text;
+  for (const auto& node : graph.nodes) {
+    text += to_string(*node);
+    if (node->origin) {
+      text += format("  # {}", node->origin->op);
+      if (!node->origin->module_path.empty()) text += format(" in {}", node->origin->module_path);
+    }
+    text += '\n';
+  }
+  for (const Mutation& mutation : graph.mutations) {
+    text += format("write %{} to input {}\n", mutation.value->id, mutation.input);
+  }
+  return text + format("return {}\n", join(graph.outputs, ", ", [](const NamedValue& output) {
+                         return print_value(output.value);
+                       }));
+}
+
+}  // namespace wootz

@@ -1,0 +1,33 @@
+// Reads the output of `torch.export.save`. The file is data: nothing is unpickled or evaluated.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "runtime/buffer.h"
+#include "runtime/signature.h"
+
+namespace wootz {
+
+struct UnsupportedOperator {
+  std::string name;    // such as "aten.linalg_svd.default"
+  std::string reason;  // empty if the operator is unknown altogether
+  std::vector<std::string> module_paths;
+};
+
+struct ImportedModel {
+  /// Pure: in-place writes have become mutations. Its weights are views of the archive.
+  Graph graph;
+  Signature signature;
+  /// If any, the graph has the right inputs and outputs but must not be compiled.
+  std::vector<UnsupportedOperator> unsupported;
+};
+
+/// `archive` holds the file's bytes; `name` is what errors call it.
+ImportedModel import_pt2(const Buffer& archive, const std::string& name);
+
+/// Throws one NotImplemented error that lists every unsupported operator, if there is any.
+void require_supported(const ImportedModel& model);
+
+}  // namespace wootz
