@@ -1,0 +1,41 @@
+"""Where a model's exported files lie. This module does not import torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    folder: Path
+    name: str
+
+    @property
+    def pt2(self) -> Path:
+        return self.folder / f"{self.name}.pt2"
+
+    @property
+    def onnx(self) -> Path:
+        return self.folder / f"{self.name}.onnx"
+
+    @property
+    def inputs(self) -> Path:
+        """The arguments by name, in order."""
+        return self.folder / f"{self.name}.inputs.npz"
+
+    @property
+    def expected(self) -> Path:
+        """The answer of eager PyTorch."""
+        return self.folder / f"{self.name}.expected.npy"
+
+    @property
+    def facts(self) -> Path:
+        """JSON with `flops` and `weight_bytes`. It is written last, to mark a finished export."""
+        return self.folder / f"{self.name}.json"
+
+    def load_inputs(self) -> dict[str, NDArray[Any]]:
+        with np.load(self.inputs) as archive:
+            return dict(archive)

@@ -1,0 +1,184 @@
+"""The benchmark's models. Weights are random and seeded, so nothing is downloaded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+@dataclass
+class Workload:
+    """A model and the arguments that it is exported and timed with, in the order it takes them."""
+
+    module: nn.Module
+    inputs: dict[str, Tensor]
+    dynamic_shapes: dict[str, Any] | None = None
+
+    @property
+    def arguments(self) -> tuple[Tensor, ...]:
+        return tuple(self.inputs.values())
+
+
+class Ranker(nn.Module):
+    """Scores one item from dense and categorical features. Its many operators are all tiny."""
+
+    DENSE_FEATURES = 13
+    CATEGORIES = 16
+    VOCABULARY = 1000
+    WIDTH = 16
+    HIDDEN = 64
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.categories = nn.ModuleList(
+            nn.Sequential(
+                nn.Embedding(self.VOCABULARY, self.WIDTH), nn.LayerNorm(self.WIDTH), nn.Tanh()
+            )
+            for _ in range(self.CATEGORIES)
+        )
+        self.dense_tower = nn.Sequential(
+            nn.Linear(self.DENSE_FEATURES, self.HIDDEN),
+            nn.ReLU(),
+            nn.Linear(self.HIDDEN, self.WIDTH),
+            nn.ReLU(),
+        )
+        pair_count = (self.CATEGORIES + 1) ** 2
+        self.head = nn.Sequential(
+            nn.Linear(self.WIDTH + pair_count, self.HIDDEN),
+            nn.ReLU(),
+            nn.Linear(self.HIDDEN, 1),
+            nn.Sigmoid(),
+        )
+
+    def forward(self, dense: Tensor, ids: Tensor) -> Any:
+        summary = self.dense_tower(dense.clamp(min=0).log1p())
+        embedded = [embed(ids[:, column]) for column, embed in enumerate(self.categories)]
+        features = torch.stack([summary, *embedded], dim=1)
+        pairs = features @ features.transpose(1, 2)
+        return self.head(torch.cat([summary, pairs.flatten(1)], dim=1))
+
+
+class Chain(nn.Module):
+    """A residual sum, RMS norm, gate and softmax. With no matmul, it measures fusion alone."""
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        total = x + y
+        mean_square = total.pow(2).mean(dim=-1, keepdim=True)
+        normalised = total * (mean_square + 1e-6).rsqrt()
+        logits = functional.silu(normalised) * y + functional.gelu(x)
+        return logits.softmax(dim=-1)
+
+
+class TextModel(nn.Module):
+    """Gives the last hidden state of a transformer over tokens."""
+
+    def __init__(self, model: nn.Module, **settings: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.settings = settings
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Any:
+        return self.model(input_ids=input_ids, attention_mask=attention_mask, **self.settings)[0]
+
+
+class SignalModel(nn.Module):
+    """Gives the last hidden state of a network over an image or a spectrogram."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Any:
+        return self.model(x)[0]
+
+
+def _network(family: str, **settings: Any) -> Any:
+    config = getattr(transformers, f"{family}Config")(**settings)
+    network = getattr(transformers, f"{family}Model")(config)
+    # A fresh batch norm is the identity, which would hide a mistake in folding it.
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            assert layer.running_mean is not None
+            assert layer.running_var is not None
+            for scale in (layer.weight, layer.running_var):
+                nn.init.uniform_(scale, 0.8, 1.2)
+            for shift in (layer.bias, layer.running_mean):
+                nn.init.normal_(shift, std=0.1)
+    return network
+
+
+def _tokens(batch: int, length: int) -> dict[str, Tensor]:
+    attention_mask = torch.ones(batch, length, dtype=torch.int64)
+    attention_mask[-1, -3:] = 0  # some padding, so that the mask cannot be ignored
+    return {"input_ids": torch.randint(5, 1000, (batch, length)), "attention_mask": attention_mask}
+
+
+def _vision(family: str, **settings: Any) -> Workload:
+    return Workload(SignalModel(_network(family, **settings)), {"x": torch.randn(1, 3, 224, 224)})
+
+
+def _ranker() -> Workload:
+    dense = torch.randn(1, Ranker.DENSE_FEATURES)
+    ids = torch.randint(Ranker.VOCABULARY, (1, Ranker.CATEGORIES))
+    return Workload(Ranker(), {"dense": dense, "ids": ids})
+
+
+def _minilm(layers: int = 6) -> Workload:
+    network = _network(
+        "Bert",
+        num_hidden_layers=layers,
+        hidden_size=384,
+        intermediate_size=1536,
+        num_attention_heads=12,
+    )
+    return Workload(TextModel(network), _tokens(1, 32))
+
+
+def _dynamic_minilm() -> Workload:
+    workload = _minilm()
+    sizes = {0: torch.export.Dim("batch", max=1024), 1: torch.export.Dim("length", max=512)}
+    workload.dynamic_shapes = dict.fromkeys(workload.inputs, sizes)
+    return workload
+
+
+def _whisper() -> Workload:
+    network = _network(
+        "Whisper",
+        d_model=384,
+        encoder_layers=4,
+        encoder_attention_heads=6,
+        encoder_ffn_dim=1536,
+        decoder_layers=1,
+        decoder_attention_heads=6,
+        decoder_ffn_dim=1536,
+    )
+    return Workload(SignalModel(network.encoder), {"x": torch.randn(1, 80, 3000)})
+
+
+_BUILDERS: dict[str, Callable[[], Workload]] = {
+    "ranker": _ranker,
+    "chain": lambda: Workload(Chain(), {"x": torch.randn(512, 1024), "y": torch.randn(512, 1024)}),
+    "minilm": _minilm,
+    "bert": lambda: Workload(TextModel(_network("Bert")), _tokens(1, 128)),
+    "gpt2": lambda: Workload(TextModel(_network("GPT2"), use_cache=False), _tokens(1, 128)),
+    "vit": partial(_vision, "ViT"),
+    "resnet50": partial(_vision, "ResNet"),
+    # With the default range, activations vanish long before the last layer.
+    "mobilenet": partial(_vision, "MobileNetV2", initializer_range=0.1),
+    "whisper": _whisper,
+    "minilm_dynamic": _dynamic_minilm,
+    "minilm_deep": partial(_minilm, layers=60),
+}
+
+
+def build(name: str) -> Workload:
+    """The same weights and inputs on every call."""
+    torch.manual_seed(0)
+    workload = _BUILDERS[name]()
+    workload.module.eval().requires_grad_(False)
+    return workload
