@@ -9,6 +9,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+# The disk cache is keyed by the build id. LLVM lists libraries, such as Z3, that are never called.
+add_link_options(LINKER:--build-id=sha1,--as-needed)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
@@ -25,7 +27,7 @@ wootz_layer(passes)
 wootz_layer(loops)
 wootz_layer(templates)
 wootz_layer(codegen wootz_llvm)
-wootz_layer(compiler)
+wootz_layer(compiler wootz_xxhash)
 wootz_layer(api)
 
 if(WOOTZ_BUILD_TESTS)

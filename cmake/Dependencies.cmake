@@ -1,26 +1,44 @@
+# Finds what the library needs. Each failure names the Debian package that supplies the piece.
+
+function(wootz_require found what packages)
+  if(NOT ${found})
+    message(FATAL_ERROR "${what} was not found. On Debian: apt-get install ${packages}")
+  endif()
+endfunction()
+
+# wootz_header_library(<target> <header> <package>) declares a library that is used through its
+# headers alone, and so adds nothing to what an installed Wootz needs.
+function(wootz_header_library target header package)
+  find_path(${target}_include_dir ${header})
+  wootz_require(${target}_include_dir "<${header}>" ${package})
+  add_library(${target} INTERFACE)
+  target_include_directories(${target} SYSTEM INTERFACE ${${target}_include_dir})
+endfunction()
+
 find_package(Threads REQUIRED)
 
+wootz_header_library(wootz_cli11 CLI/CLI.hpp libcli11-dev)
+wootz_header_library(wootz_fmt fmt/core.h libfmt-dev)
+wootz_header_library(wootz_xxhash xxhash.h libxxhash-dev)
+
+find_package(nlohmann_json 3.11 QUIET)
+wootz_require(nlohmann_json_FOUND nlohmann-json nlohmann-json3-dev)
+
+# Debian's libz.a and libzstd.a are not position-independent, and every base system has the shared
+# libraries.
+find_package(ZLIB QUIET)
+wootz_require(ZLIB_FOUND zlib zlib1g-dev)
+find_library(ZSTD_LIBRARY zstd)
+wootz_require(ZSTD_LIBRARY "zstd, which LLVM needs," libzstd-dev)
+
+wootz_header_library(wootz_minizip minizip/unzip.h libminizip-dev)
+find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip)
+wootz_require(MINIZIP_LIBRARY minizip libminizip-dev)
+target_link_libraries(wootz_minizip INTERFACE ${MINIZIP_LIBRARY} ZLIB::ZLIB)
+
 find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19)
-if(NOT LLVM_FOUND)
-  message(FATAL_ERROR "LLVM 19 was not found. On Debian, install llvm-19-dev and libzstd-dev.")
-endif()
+wootz_require(LLVM_FOUND "LLVM 19" llvm-19-dev)
 llvm_map_components_to_libnames(llvm_libraries x86codegen x86asmparser passes)
 add_library(wootz_llvm INTERFACE)
 target_include_directories(wootz_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(wootz_llvm INTERFACE ${llvm_libraries})
-
-# Debian's libz.a is not position-independent, and every base system has the shared one.
-find_package(ZLIB QUIET)
-find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip)
-find_path(MINIZIP_INCLUDE_DIR minizip/unzip.h)
-if(NOT ZLIB_FOUND OR NOT MINIZIP_LIBRARY OR NOT MINIZIP_INCLUDE_DIR)
-  message(FATAL_ERROR "minizip was not found. On Debian, install libminizip-dev and zlib1g-dev.")
-endif()
-add_library(wootz_minizip INTERFACE)
-target_include_directories(wootz_minizip SYSTEM INTERFACE ${MINIZIP_INCLUDE_DIR})
-target_link_libraries(wootz_minizip INTERFACE ${MINIZIP_LIBRARY} ZLIB::ZLIB)
-
-find_package(nlohmann_json 3.11 QUIET)
-if(NOT nlohmann_json_FOUND)
-  message(FATAL_ERROR "nlohmann-json was not found. On Debian, install nlohmann-json3-dev.")
-endif()

@@ -1,5 +1,6 @@
 # One test program for each folder, named after the layer that it tests.
-find_package(GTest REQUIRED)
+find_package(GTest QUIET)
+wootz_require(GTest_FOUND GoogleTest libgtest-dev)
 
 foreach(layer IN LISTS WOOTZ_LAYERS)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${layer}/*.cpp")
