@@ -1,0 +1,27 @@
+// Files as Buffers. A mapping lives as long as any view of it, and costs nothing until it is read.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "runtime/buffer.h"
+
+namespace wootz {
+
+enum class MapMode : uint8_t {
+  ReadOnly,
+  CopyOnWrite,  // writes stay in this process
+  ReadWrite,    // writes reach the file, which grows if it is too short
+  Create,       // the same, over a new file of zeros
+};
+
+/// The whole file as uint8. `Buffer::release_pages` works on its views, except with CopyOnWrite.
+Buffer map_file(const std::string& path, MapMode mode = MapMode::ReadOnly);
+
+/// A contiguous tensor that starts `offset` bytes into the file. Without a shape, it is a vector
+/// that reaches the end of the file.
+Buffer map_tensor(const std::string& path, DType dtype, std::optional<Sizes> shape, MapMode mode,
+                  int64_t offset);
+
+}  // namespace wootz

@@ -1,0 +1,31 @@
+// What the OS and the process's control groups allow it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace wootz {
+
+/// The most threads that one call may ask for.
+inline constexpr int kMaxThreads = 1024;
+
+/// WOOTZ_NUM_THREADS if it is set, and otherwise what the affinity mask and the CPU quota allow.
+int default_thread_count();
+/// The machine's memory, or the control group's limit if that is lower.
+int64_t usable_memory_bytes();
+std::string cpu_model_name();
+
+int64_t page_bytes();
+int64_t round_up_to_page(int64_t bytes);
+
+struct CgroupLimits {
+  std::optional<double> cpus;
+  std::optional<int64_t> memory_bytes;
+};
+
+/// The tightest limits on the groups in a `/proc/<pid>/cgroup` file and on their ancestors.
+/// Understands versions 1 and 2.
+CgroupLimits read_cgroup_limits(const std::string& membership_file, const std::string& mount_point);
+
+}  // namespace wootz

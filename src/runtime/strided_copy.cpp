@@ -1,0 +1,244 @@
+#include "runtime/strided_copy.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "base/error.h"
+#include "runtime/thread_pool.h"
+
+namespace wootz {
+namespace {
+
+using Loop = CopyLoops::Loop;
+using Loops = std::span<const Loop>;
+
+/// About what a task moves, and the least that pays for waking a thread.
+constexpr int64_t kTaskBytes = int64_t{32} << 10;
+constexpr int64_t kBytesPerThread = int64_t{512} << 10;
+
+int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+int64_t trip_count(Loops loops) {
+  int64_t count = 1;
+  for (const Loop& loop : loops) count *= loop.size;
+  return count;
+}
+
+/// Calls `visit(destination_offset, source_offset, position)` for iterations [begin, end).
+template <class Visit>
+void for_each_iteration(Loops loops, int64_t begin, int64_t end, const Visit& visit) {
+  std::array<int64_t, kMaxRank> position;
+  int64_t to = 0;
+  int64_t from = 0;
+  int64_t rest = begin;
+  for (size_t d = loops.size(); d-- > 0;) {
+    position[d] = rest % loops[d].size;
+    rest /= loops[d].size;
+    to += position[d] * loops[d].destination_stride;
+    from += position[d] * loops[d].source_stride;
+  }
+  for (int64_t i = begin; i < end; ++i) {
+    visit(to, from, position.data());
+    for (size_t d = loops.size(); d-- > 0;) {
+      to += loops[d].destination_stride;
+      from += loops[d].source_stride;
+      if (++position[d] < loops[d].size) break;
+      position[d] = 0;
+      to -= loops[d].size * loops[d].destination_stride;
+      from -= loops[d].size * loops[d].source_stride;
+    }
+  }
+}
+
+template <int64_t Bytes>
+void copy_row(std::byte* to, const std::byte* from, Loop row) {
+  if (row.destination_stride == 1 && row.source_stride == 1) {
+    std::memcpy(to, from, row.size * Bytes);
+  } else if (row.destination_stride == 1 && row.source_stride == 0) {
+    std::array<std::byte, Bytes> value;
+    std::memcpy(value.data(), from, Bytes);
+    for (int64_t i = 0; i < row.size; ++i) std::memcpy(to + i * Bytes, value.data(), Bytes);
+  } else {
+    for (int64_t i = 0; i < row.size; ++i) {
+      std::memcpy(to + i * row.destination_stride * Bytes, from + i * row.source_stride * Bytes,
+                  Bytes);
+    }
+  }
+}
+
+using Vector = uint8_t __attribute__((vector_size(16)));
+
+/// The elements of one half of `a` and `b`, taken in turn.
+template <int Bytes, int Half, int... Byte>
+Vector interleave(Vector a, Vector b, std::integer_sequence<int, Byte...> /*bytes*/) {
+  return __builtin_shufflevector(
+      a, b, (Byte / Bytes % 2 * 16 + Half * 8 + Byte / Bytes / 2 * Bytes + Byte % Bytes)...);
+}
+
+/// Transposes a square whose rows are one vector each: log2(side) perfect shuffles do that.
+template <int Bytes>
+void transpose_square(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch) {
+  constexpr int kSide = 16 / Bytes;
+  constexpr std::make_integer_sequence<int, 16> kBytes;
+  std::array<Vector, kSide> rows;
+  for (int i = 0; i < kSide; ++i) std::memcpy(&rows[i], from + i * from_pitch, 16);
+  for (int width = 1; width < kSide; width *= 2) {
+    const std::array<Vector, kSide> old = rows;
+    for (size_t i = 0; i < kSide / 2; ++i) {
+      rows[2 * i] = interleave<Bytes, 0>(old[i], old[i + kSide / 2], kBytes);
+      rows[2 * i + 1] = interleave<Bytes, 1>(old[i], old[i + kSide / 2], kBytes);
+    }
+  }
+  for (int i = 0; i < kSide; ++i) std::memcpy(to + i * to_pitch, &rows[i], 16);
+}
+
+template <int64_t Bytes>
+void copy_tile(std::byte* to, const std::byte* from, Loop rows, Loop columns) {
+  constexpr int64_t kSide = 16 / Bytes;
+  const int64_t to_row = rows.destination_stride * Bytes;
+  const int64_t from_row = rows.source_stride * Bytes;
+  const int64_t to_column = columns.destination_stride * Bytes;
+  const int64_t from_column = columns.source_stride * Bytes;
+  const bool transposes = from_row == Bytes && to_column == Bytes && from_column != Bytes;
+  const int64_t square_rows = transposes ? rows.size / kSide * kSide : 0;
+  const int64_t square_columns = columns.size / kSide * kSide;
+  for (int64_t r = 0; r < square_rows; r += kSide) {
+    for (int64_t c = 0; c < square_columns; c += kSide) {
+      transpose_square<Bytes>(to + r * to_row + c * Bytes, to_row,
+                              from + r * Bytes + c * from_column, from_column);
+    }
+  }
+  for (int64_t r = 0; r < rows.size; ++r) {
+    const int64_t done = r < square_rows ? square_columns : 0;
+    if (done == columns.size) continue;
+    copy_row<Bytes>(to + r * to_row + done * to_column, from + r * from_row + done * from_column,
+                    {columns.size - done, columns.destination_stride, columns.source_stride});
+  }
+}
+
+/// Cuts two loops into tiles: the innermost, and the one along which the source is densest.
+template <int64_t Bytes>
+void copy_in_tiles(std::byte* destination, const std::byte* source, Loops loops, int threads) {
+  const Loop columns = loops.back();
+  std::array<Loop, kMaxRank> outer;
+  size_t count =
+      std::ranges::copy(loops.first(loops.size() - 1), outer.begin()).out - outer.begin();
+  Loop rows{1, 0, 0};
+  bool crosses = false;
+  if (count > 0) {
+    const auto distance = [](const Loop& loop) {
+      return loop.source_stride == 0 ? INT64_MAX : std::abs(loop.source_stride);
+    };
+    auto* densest = std::ranges::min_element(outer.data(), outer.data() + count, {}, distance);
+    crosses = distance(*densest) < std::abs(columns.source_stride);
+    if (crosses) std::rotate(densest, densest + 1, outer.data() + count);
+    rows = outer[--count];
+  }
+  constexpr int64_t kTaskElements = kTaskBytes / Bytes;
+  // A crossing tile is small enough that the cache lines of both sides stay in L1 until used up.
+  const int64_t widest = crosses ? std::max<int64_t>(32, 1024 / rows.size) : kTaskElements;
+  const int64_t tile_columns = std::min(columns.size, widest);
+  const int64_t tile_rows = std::min(rows.size, divide_up(kTaskElements, tile_columns));
+  outer[count++] = {divide_up(rows.size, tile_rows), rows.destination_stride * tile_rows,
+                    rows.source_stride * tile_rows};
+  outer[count++] = {divide_up(columns.size, tile_columns),
+                    columns.destination_stride * tile_columns,
+                    columns.source_stride * tile_columns};
+
+  const Loops tiles(outer.data(), count);
+  const int64_t grain = divide_up(kBytesPerThread, tile_rows * tile_columns * Bytes);
+  ThreadTeam(threads).run(
+      trip_count(tiles), grain, [&](int64_t begin, int64_t end, int /*thread*/) {
+        for_each_iteration(
+            tiles, begin, end, [&](int64_t to, int64_t from, const int64_t* position) {
+              Loop some_rows = rows;
+              Loop some_columns = columns;
+              some_rows.size = std::min(tile_rows, rows.size - position[count - 2] * tile_rows);
+              some_columns.size =
+                  std::min(tile_columns, columns.size - position[count - 1] * tile_columns);
+              copy_tile<Bytes>(destination + to * Bytes, source + from * Bytes, some_rows,
+                               some_columns);
+            });
+      });
+}
+
+void copy_dense(std::byte* destination, const std::byte* source, int64_t bytes, int threads) {
+  ThreadTeam(threads).run(divide_up(bytes, kTaskBytes), kBytesPerThread / kTaskBytes,
+                          [&](int64_t begin, int64_t end, int /*thread*/) {
+                            const int64_t start = begin * kTaskBytes;
+                            std::memcpy(destination + start, source + start,
+                                        std::min(end * kTaskBytes, bytes) - start);
+                          });
+}
+
+}  // namespace
+
+CopyLoops::CopyLoops(SizeSpan shape, SizeSpan destination_strides, SizeSpan source_strides) {
+  WOOTZ_ASSERT(shape.size() <= kMaxRank);
+  if (std::ranges::find(shape, 0) != shape.end()) {
+    loops_[count_++] = {0, 1, 1};
+    return;
+  }
+  size_t moving = 0;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (shape[d] != 1) loops_[moving++] = {shape[d], destination_strides[d], source_strides[d]};
+  }
+  std::sort(loops_.data(), loops_.data() + moving, [](const Loop& a, const Loop& b) {
+    return std::abs(a.destination_stride) > std::abs(b.destination_stride);
+  });
+  for (size_t d = 0; d < moving; ++d) {
+    Loop loop = loops_[d];
+    if (count_ > 0 &&
+        loops_[count_ - 1].destination_stride == loop.size * loop.destination_stride &&
+        loops_[count_ - 1].source_stride == loop.size * loop.source_stride) {
+      loop.size *= loops_[--count_].size;
+    }
+    loops_[count_++] = loop;
+  }
+  if (count_ == 0) loops_[count_++] = {1, 1, 1};
+}
+
+int64_t CopyLoops::num_elements() const { return trip_count(loops()); }
+
+bool CopyLoops::is_dense() const {
+  return count_ == 1 && loops_[0].destination_stride == 1 && loops_[0].source_stride == 1;
+}
+
+void copy_strided(std::byte* destination, const std::byte* source, const CopyLoops& loops,
+                  int element_bytes, int threads) {
+  if (loops.is_dense()) {
+    copy_dense(destination, source, loops.num_elements() * element_bytes, threads);
+    return;
+  }
+  switch (element_bytes) {
+    case 1: copy_in_tiles<1>(destination, source, loops.loops(), threads); break;
+    case 2: copy_in_tiles<2>(destination, source, loops.loops(), threads); break;
+    case 4: copy_in_tiles<4>(destination, source, loops.loops(), threads); break;
+    case 8: copy_in_tiles<8>(destination, source, loops.loops(), threads); break;
+    default:
+      WOOTZ_ASSERT(element_bytes == 16);
+      copy_in_tiles<16>(destination, source, loops.loops(), threads);
+  }
+}
+
+void copy_strided_nibbles(std::byte* destination, int64_t destination_offset,
+                          const std::byte* source, int64_t source_offset, const CopyLoops& loops) {
+  const int64_t count = loops.num_elements();
+  int64_t done = 0;
+  if (count == 0) return;
+  if (loops.is_dense() && destination_offset % 2 == 0 && source_offset % 2 == 0) {
+    std::memcpy(destination + destination_offset / 2, source + source_offset / 2, count / 2);
+    done = count / 2 * 2;
+  }
+  for_each_iteration(loops.loops(), done, count, [&](int64_t to, int64_t from, const int64_t*) {
+    to += destination_offset;
+    from += source_offset;
+    const std::byte value = (source[from >> 1] >> (from & 1) * 4) & std::byte{15};
+    std::byte& pair = destination[to >> 1];
+    pair = (pair & (std::byte{0xf0} >> (to & 1) * 4)) | (value << (to & 1) * 4);
+  });
+}
+
+}  // namespace wootz
