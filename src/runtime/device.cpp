@@ -1,7 +1,5 @@
 #include "runtime/device.h"
 
-#include <pthread.h>
-
 #include "base/format.h"
 #include "runtime/allocator.h"
 #include "runtime/host_backend.h"
@@ -16,11 +14,7 @@ struct Device::State {
 };
 
 Device Device::cpu() {
-  static State* const state = [] {
-    const auto unlock = [] { cpu().allocator().mutex().unlock(); };
-    pthread_atfork([] { cpu().allocator().mutex().lock(); }, unlock, unlock);
-    return new State;
-  }();
+  static auto* const state = new State;
   return Device(state);
 }
 

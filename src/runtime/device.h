@@ -9,10 +9,10 @@ namespace wootz {
 class Allocator;
 class Backend;
 
-/// Bytes count whole blocks, which are up to an eighth larger than what was asked for.
 struct MemoryStats {
-  int64_t allocated_bytes = 0;  // in live Buffers
+  int64_t allocated_bytes = 0;  // in live Buffers and arenas, each rounded up to 64 bytes
   int64_t peak_allocated_bytes = 0;
+  int64_t cached_bytes = 0;
   int64_t driver_bytes = 0;  // held from the driver: live and cached
   int64_t peak_driver_bytes = 0;
   int64_t limit_bytes = 0;  // 0 if there is none

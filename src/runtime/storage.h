@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 
-#include "runtime/backend.h"
+#include "runtime/allocator.h"
+#include "runtime/buffer.h"
 #include "runtime/device.h"
 
 namespace wootz {
@@ -30,23 +32,27 @@ class Storage {
   ~Storage();
 
   const Device& device() const { return device_; }
-  const Memory& memory() const { return memory_; }
+  const Memory& memory() const { return block_.memory; }
   int64_t bytes() const { return bytes_; }
   bool in_host_memory() const { return in_host_memory_; }
-  bool pinned() const { return pinned_; }
+  bool pinned() const { return block_.pinned; }
   bool read_only() const { return read_only_; }
   bool mirrors_file() const { return mirrors_file_; }
 
  private:
   Device device_;
-  Memory memory_;
+  Block block_;  // with no capacity if the memory is foreign
   int64_t bytes_;
   std::shared_ptr<void> owner_;
-  bool from_allocator_ = false;
   bool in_host_memory_;
-  bool pinned_ = false;
   bool read_only_ = false;
   bool mirrors_file_ = false;
 };
+
+/// The host memory from a Buffer's first element to the end of its storage.
+inline std::span<std::byte> span_from_first_element(const Buffer& buffer) {
+  const Storage& storage = *buffer.storage();
+  return {storage.memory().host + buffer.bit_offset() / 8, storage.memory().host + storage.bytes()};
+}
 
 }  // namespace wootz

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "runtime/thread_pool.h"
 
 namespace wootz {
 namespace {
@@ -164,13 +163,22 @@ void copy_in_tiles(std::byte* destination, const std::byte* source, Loops loops,
       });
 }
 
-void copy_dense(std::byte* destination, const std::byte* source, int64_t bytes, int threads) {
-  ThreadTeam(threads).run(divide_up(bytes, kTaskBytes), kBytesPerThread / kTaskBytes,
-                          [&](int64_t begin, int64_t end, int /*thread*/) {
-                            const int64_t start = begin * kTaskBytes;
-                            std::memcpy(destination + start, source + start,
-                                        std::min(end * kTaskBytes, bytes) - start);
-                          });
+void copy_nibbles(std::byte* destination, int64_t destination_offset, const std::byte* source,
+                  int64_t source_offset, const CopyLoops& loops) {
+  const int64_t count = loops.num_elements();
+  int64_t done = 0;
+  if (count == 0) return;
+  if (loops.is_dense() && destination_offset % 2 == 0 && source_offset % 2 == 0) {
+    std::memcpy(destination + destination_offset / 2, source + source_offset / 2, count / 2);
+    done = count / 2 * 2;
+  }
+  for_each_iteration(loops.loops(), done, count, [&](int64_t to, int64_t from, const int64_t*) {
+    to += destination_offset;
+    from += source_offset;
+    const std::byte value = (source[from >> 1] >> (from & 1) * 4) & std::byte{15};
+    std::byte& pair = destination[to >> 1];
+    pair = (pair & (std::byte{0xf0} >> (to & 1) * 4)) | (value << (to & 1) * 4);
+  });
 }
 
 }  // namespace
@@ -206,39 +214,36 @@ bool CopyLoops::is_dense() const {
   return count_ == 1 && loops_[0].destination_stride == 1 && loops_[0].source_stride == 1;
 }
 
-void copy_strided(std::byte* destination, const std::byte* source, const CopyLoops& loops,
-                  int element_bytes, int threads) {
-  if (loops.is_dense()) {
-    copy_dense(destination, source, loops.num_elements() * element_bytes, threads);
-    return;
-  }
-  switch (element_bytes) {
-    case 1: copy_in_tiles<1>(destination, source, loops.loops(), threads); break;
-    case 2: copy_in_tiles<2>(destination, source, loops.loops(), threads); break;
-    case 4: copy_in_tiles<4>(destination, source, loops.loops(), threads); break;
-    case 8: copy_in_tiles<8>(destination, source, loops.loops(), threads); break;
-    default:
-      WOOTZ_ASSERT(element_bytes == 16);
-      copy_in_tiles<16>(destination, source, loops.loops(), threads);
-  }
+void copy_bytes(std::byte* destination, const std::byte* source, int64_t bytes, ThreadTeam& team) {
+  const auto copy_some = [=](int64_t begin, int64_t end, int /*thread*/) {
+    const int64_t start = begin * kTaskBytes;
+    std::memcpy(destination + start, source + start, std::min(end * kTaskBytes, bytes) - start);
+  };
+  team.run(divide_up(bytes, kTaskBytes), kBytesPerThread / kTaskBytes, copy_some);
 }
 
-void copy_strided_nibbles(std::byte* destination, int64_t destination_offset,
-                          const std::byte* source, int64_t source_offset, const CopyLoops& loops) {
-  const int64_t count = loops.num_elements();
-  int64_t done = 0;
-  if (count == 0) return;
-  if (loops.is_dense() && destination_offset % 2 == 0 && source_offset % 2 == 0) {
-    std::memcpy(destination + destination_offset / 2, source + source_offset / 2, count / 2);
-    done = count / 2 * 2;
+void copy_strided(HostPosition destination, HostPosition source, const CopyLoops& loops,
+                  DType dtype, int threads) {
+  const int bits = size_in_bits(dtype);
+  if (bits == 4) {
+    copy_nibbles(destination.base, destination.bit_offset / 4, source.base, source.bit_offset / 4,
+                 loops);
+    return;
   }
-  for_each_iteration(loops.loops(), done, count, [&](int64_t to, int64_t from, const int64_t*) {
-    to += destination_offset;
-    from += source_offset;
-    const std::byte value = (source[from >> 1] >> (from & 1) * 4) & std::byte{15};
-    std::byte& pair = destination[to >> 1];
-    pair = (pair & (std::byte{0xf0} >> (to & 1) * 4)) | (value << (to & 1) * 4);
-  });
+  std::byte* to = destination.base + destination.bit_offset / 8;
+  const std::byte* from = source.base + source.bit_offset / 8;
+  if (loops.is_dense()) {
+    ThreadTeam team(threads);
+    copy_bytes(to, from, loops.num_elements() * (bits / 8), team);
+    return;
+  }
+  switch (bits / 8) {
+    case 1: copy_in_tiles<1>(to, from, loops.loops(), threads); break;
+    case 2: copy_in_tiles<2>(to, from, loops.loops(), threads); break;
+    case 4: copy_in_tiles<4>(to, from, loops.loops(), threads); break;
+    case 8: copy_in_tiles<8>(to, from, loops.loops(), threads); break;
+    default: copy_in_tiles<16>(to, from, loops.loops(), threads);
+  }
 }
 
 }  // namespace wootz

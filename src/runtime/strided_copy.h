@@ -7,6 +7,7 @@
 
 #include "runtime/buffer.h"
 #include "runtime/layout.h"
+#include "runtime/thread_pool.h"
 
 namespace wootz {
 
@@ -32,12 +33,19 @@ class CopyLoops {
   size_t count_ = 0;
 };
 
-/// The sides must not overlap, and need no alignment. Allocates nothing.
-void copy_strided(std::byte* destination, const std::byte* source, const CopyLoops& loops,
-                  int element_bytes, int threads);
+/// Where a tensor starts. Only a packed 4-bit one can start in the middle of a byte.
+struct HostPosition {
+  std::byte* base;
+  int64_t bit_offset;
+};
 
-/// The same for packed 4-bit elements. The offsets count elements.
-void copy_strided_nibbles(std::byte* destination, int64_t destination_offset,
-                          const std::byte* source, int64_t source_offset, const CopyLoops& loops);
+inline HostPosition host_position(const Buffer& buffer) {
+  return {buffer.data(), buffer.bit_offset() % 8};
+}
+
+// The sides of a copy must not overlap, and need no alignment. Nothing is allocated.
+void copy_bytes(std::byte* destination, const std::byte* source, int64_t bytes, ThreadTeam& team);
+void copy_strided(HostPosition destination, HostPosition source, const CopyLoops& loops,
+                  DType dtype, int threads);
 
 }  // namespace wootz

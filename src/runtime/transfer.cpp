@@ -32,8 +32,8 @@ void Buffer::inplace_copy_from(const Buffer& source) const {
     inplace_copy_from(source.copy().view(dtype_, shape_));
     return;
   }
-  copy_strided(data(), source.data(), CopyLoops(shape_, strides_, source.strides_),
-               wootz::size_in_bytes(dtype_), default_thread_count());
+  copy_strided(host_position(*this), host_position(source),
+               CopyLoops(shape_, strides_, source.strides_), dtype_, default_thread_count());
 }
 
 void Buffer::synchronize() const {}

@@ -11,3 +11,15 @@ foreach(layer IN LISTS WOOTZ_LAYERS)
     add_test(NAME ${layer} COMMAND test_${layer})
   endif()
 endforeach()
+
+# The loader's tests need a freestanding object, so this one takes none of the build's flags.
+set(test_kernel "${CMAKE_CURRENT_BINARY_DIR}/test_kernel.o")
+add_custom_command(
+  OUTPUT "${test_kernel}"
+  COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -O1 -fPIC -fno-builtin -fno-exceptions
+          -fno-stack-protector -I "${PROJECT_SOURCE_DIR}/src" -I "${CMAKE_CURRENT_SOURCE_DIR}"
+          -c "${CMAKE_CURRENT_SOURCE_DIR}/runtime/test_kernel.cc" -o "${test_kernel}"
+  DEPENDS runtime/test_kernel.cc runtime/test_kernel.h)
+add_custom_target(test_kernel DEPENDS "${test_kernel}")
+add_dependencies(test_runtime test_kernel)
+target_compile_definitions(test_runtime PRIVATE "TEST_KERNEL_PATH=\"${test_kernel}\"")

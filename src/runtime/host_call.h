@@ -1,0 +1,26 @@
+// Functions of the host that a Program calls by name.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "runtime/buffer.h"
+
+namespace wootz {
+
+/// Blocks until a started call is complete, and throws if it failed. Empty if it is complete now.
+using HostCallWait = std::function<void()>;
+
+/// Reads `arguments` and fills `results`, whose memory is valid until the wait returns.
+using HostFunction =
+    std::function<HostCallWait(std::span<const Buffer> arguments, std::span<const Buffer> results)>;
+
+/// Replaces any function of that name; an empty one removes it. Programs look a name up each time
+/// that they call it, so they may be loaded first.
+void register_host_function(const std::string& name, HostFunction function);
+
+HostCallWait start_host_call(const std::string& name, std::span<const Buffer> arguments,
+                             std::span<const Buffer> results);
+
+}  // namespace wootz

@@ -1,0 +1,26 @@
+// The loader of CPU kernels.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/kernel_abi.h"
+#include "runtime/program.h"
+
+namespace wootz {
+
+/// Kernels mapped side by side and relocated. No page is ever both writable and executable.
+class LoadedCode {
+ public:
+  /// Throws a Value error that names the kernel if an object is damaged or not freestanding.
+  explicit LoadedCode(std::span<const Kernel> kernels);
+
+  KernelFunction entry(int kernel) const { return entries_[kernel]; }
+
+ private:
+  std::shared_ptr<void> mapping_;
+  std::vector<KernelFunction> entries_;
+};
+
+}  // namespace wootz
