@@ -31,11 +31,6 @@ wootz_require(ZLIB_FOUND zlib zlib1g-dev)
 find_library(ZSTD_LIBRARY zstd)
 wootz_require(ZSTD_LIBRARY "zstd, which LLVM needs," libzstd-dev)
 
-wootz_header_library(wootz_minizip minizip/unzip.h libminizip-dev)
-find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip)
-wootz_require(MINIZIP_LIBRARY minizip libminizip-dev)
-target_link_libraries(wootz_minizip INTERFACE ${MINIZIP_LIBRARY} ZLIB::ZLIB)
-
 find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19)
 wootz_require(LLVM_FOUND "LLVM 19" llvm-19-dev)
 llvm_map_components_to_libnames(llvm_libraries x86codegen x86asmparser passes)

@@ -1,122 +1,131 @@
+// Debian 12's minizip ignores ZIP64 sizes and offsets, and so cannot read past 4 GiB.
 #include "formats/zip_reader.h"
 
-#include <minizip/unzip.h>
+#define ZLIB_CONST
+#include <zlib.h>
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "base/error.h"
+#include "formats/zip_records.h"
 
 namespace wootz {
 namespace {
 
+using namespace zip;
+
 /// Deflate cannot shrink data further, so an entry that claims more is refused before allocating.
 constexpr uint64_t kLargestDeflateRatio = 1032;
+constexpr uint64_t kEndRecordBytes = 22;
+constexpr uint64_t kLocatorBytes = 20;
+constexpr uint64_t kDirectoryHeaderBytes = 46;
 
-/// The archive as the file that minizip reads.
-struct MemoryFile {
-  std::string_view bytes;
-  uint64_t position = 0;
-};
-
-zlib_filefunc64_def callbacks_for(MemoryFile& file) {
-  zlib_filefunc64_def callbacks{};
-  callbacks.opaque = &file;
-  callbacks.zopen64_file = [](void* opaque, const void*, int) { return opaque; };
-  callbacks.zclose_file = [](void*, void*) { return 0; };
-  callbacks.zerror_file = [](void*, void*) { return 0; };
-  callbacks.ztell64_file = [](void* opaque, void*) -> ZPOS64_T {
-    return static_cast<MemoryFile*>(opaque)->position;
-  };
-  callbacks.zread_file = [](void* opaque, void*, void* destination, uLong size) -> uLong {
-    auto& self = *static_cast<MemoryFile*>(opaque);
-    const size_t count = self.bytes.copy(static_cast<char*>(destination), size, self.position);
-    self.position += count;
-    return count;
-  };
-  callbacks.zseek64_file = [](void* opaque, void*, ZPOS64_T offset, int origin) -> long {
-    auto& self = *static_cast<MemoryFile*>(opaque);
-    uint64_t start = 0;
-    if (origin == ZLIB_FILEFUNC_SEEK_CUR) start = self.position;
-    if (origin == ZLIB_FILEFUNC_SEEK_END) start = self.bytes.size();
-    if (offset > self.bytes.size() - start) return -1;
-    self.position = start + offset;
-    return 0;
-  };
-  return callbacks;
+/// Whether `input` inflates to exactly fill `output`.
+bool inflate_into(std::span<std::byte> output, std::string_view input) {
+  z_stream stream{};
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+  stream.next_in = reinterpret_cast<const Bytef*>(input.data());
+  stream.next_out = reinterpret_cast<Bytef*>(output.data());
+  int status = Z_OK;
+  while (status == Z_OK) {
+    stream.avail_in = std::min<uint64_t>(input.size() - stream.total_in, UINT32_MAX);
+    stream.avail_out = std::min<uint64_t>(output.size() - stream.total_out, UINT32_MAX);
+    status = inflate(&stream, Z_NO_FLUSH);
+  }
+  const bool filled = stream.total_out == output.size();
+  inflateEnd(&stream);
+  return status == Z_STREAM_END && filled;
 }
 
 }  // namespace
 
-struct ZipReader::Cursor {
-  Buffer archive;
-  MemoryFile file;
-  std::unique_ptr<void, int (*)(unzFile)> zip{nullptr, unzClose};
-};
-
-ZipReader::ZipReader(Buffer archive, std::string name)
-    : name_(std::move(name)), cursor_(std::make_unique<Cursor>()) {
-  cursor_->archive = std::move(archive);
-  cursor_->file.bytes = as_text(cursor_->archive);
-  zlib_filefunc64_def callbacks = callbacks_for(cursor_->file);
-  cursor_->zip.reset(unzOpen2_64("", &callbacks));
-  unzFile zip = cursor_->zip.get();
-  unz_global_info64 global{};
-  if (zip == nullptr || unzGetGlobalInfo64(zip, &global) != UNZ_OK) {
-    fail_damaged("its zip directory is missing");
-  }
-  std::string entry(UINT16_MAX, '\0');
-  for (uint64_t i = 0; i < global.number_entry; ++i) {
-    unz_file_info64 info{};
-    unz64_file_pos position{};
-    if ((i == 0 ? unzGoToFirstFile(zip) : unzGoToNextFile(zip)) != UNZ_OK ||
-        unzGetCurrentFileInfo64(zip, &info, entry.data(), entry.size(), nullptr, 0, nullptr, 0) !=
-            UNZ_OK ||
-        unzGetFilePos64(zip, &position) != UNZ_OK) {
-      fail_damaged("its zip directory cannot be read");
-    }
-    entries_.emplace_back(entry, 0, info.size_filename);
-    positions_[entries_.back()] = {position.pos_in_zip_directory, position.num_of_file};
-  }
+std::string_view ZipReader::slice(std::string_view bytes, uint64_t offset, uint64_t size) const {
+  if (offset > bytes.size() || size > bytes.size() - offset) fail_damaged("a record is cut short");
+  return bytes.substr(offset, size);
 }
 
-ZipReader::~ZipReader() = default;
+template <class Integer>
+Integer ZipReader::field(std::string_view bytes, uint64_t offset) const {
+  Integer value = 0;
+  std::memcpy(&value, slice(bytes, offset, sizeof(value)).data(), sizeof(value));
+  return value;
+}
+
+ZipReader::ZipReader(Buffer archive, std::string name)
+    : archive_(std::move(archive)), name_(std::move(name)) {
+  // The end record is last but for a comment of up to 64 KiB.
+  const std::string_view file = as_text(archive_);
+  const uint64_t tail = file.size() - std::min(file.size(), kEndRecordBytes + UINT16_MAX);
+  const size_t found = file.substr(tail).rfind("PK\5\6", file.size() - tail - kEndRecordBytes);
+  if (found == std::string_view::npos) fail_damaged("its zip directory is missing");
+  const uint64_t end = tail + found;
+  std::string_view directory;
+  if (end >= kLocatorBytes && field<uint32_t>(file, end - kLocatorBytes) == kZip64Locator) {
+    const std::string_view record = slice(file, field<uint64_t>(file, end - kLocatorBytes + 8), 56);
+    if (field<uint32_t>(record, 0) != kZip64EndRecord) fail_damaged("its zip directory is missing");
+    directory = slice(file, field<uint64_t>(record, 48), field<uint64_t>(record, 40));
+  } else {
+    directory = slice(file, field<uint32_t>(file, end + 16), field<uint32_t>(file, end + 12));
+  }
+  while (!directory.empty()) directory.remove_prefix(add_entry(directory));
+}
+
+uint64_t ZipReader::add_entry(std::string_view header) {
+  if (field<uint32_t>(header, 0) != kDirectoryHeader) {
+    fail_damaged("its zip directory cannot be read");
+  }
+  Entry entry{.encrypted = (field<uint16_t>(header, 8) & 1) != 0,
+              .method = field<uint16_t>(header, 10),
+              .checksum = field<uint32_t>(header, 16),
+              .stored_size = field<uint32_t>(header, 20),
+              .size = field<uint32_t>(header, 24),
+              .header_offset = field<uint32_t>(header, 42)};
+  const std::string_view name = slice(header, kDirectoryHeaderBytes, field<uint16_t>(header, 28));
+  const std::string_view extras =
+      slice(header, kDirectoryHeaderBytes + name.size(), field<uint16_t>(header, 30));
+  for (uint64_t at = 0; at + 4 <= extras.size(); at += 4 + field<uint16_t>(extras, at + 2)) {
+    if (field<uint16_t>(extras, at) != kZip64Field) continue;
+    uint64_t next = at + 4;
+    for (uint64_t* value : {&entry.size, &entry.stored_size, &entry.header_offset}) {
+      if (*value == kSeeZip64) *value = field<uint64_t>(extras, std::exchange(next, next + 8));
+    }
+  }
+  by_name_[entries_.emplace_back(name)] = entry;
+  const uint64_t comment_bytes = field<uint16_t>(header, 32);
+  return slice(header, 0, kDirectoryHeaderBytes + name.size() + extras.size() + comment_bytes)
+      .size();
+}
 
 bool ZipReader::has_magic(const Buffer& bytes) {
   const std::string_view text = as_text(bytes);
   return text.starts_with("PK\3\4") || text.starts_with("PK\5\6");
 }
 
-Buffer ZipReader::read(std::string_view entry) {
-  const auto found = positions_.find(entry);
-  if (found == positions_.end()) fail_damaged(format("it lacks the entry '{}'", entry));
+Buffer ZipReader::read(std::string_view entry) const {
+  const auto found = by_name_.find(entry);
+  if (found == by_name_.end()) fail_damaged(format("it lacks the entry '{}'", entry));
   const auto require = [&](bool holds) {
     if (!holds) fail_damaged(format("the entry '{}' cannot be read", entry));
   };
-  unzFile zip = cursor_->zip.get();
-  const unz64_file_pos position{found->second.offset, found->second.number};
-  unz_file_info64 info{};
-  require(unzGoToFilePos64(zip, &position) == UNZ_OK &&
-          unzGetCurrentFileInfo64(zip, &info, nullptr, 0, nullptr, 0, nullptr, 0) == UNZ_OK &&
-          (info.flag & 1) == 0 && unzOpenCurrentFile(zip) == UNZ_OK);
-  const uint64_t start = unzGetCurrentFileZStreamPos64(zip);
-  const uint64_t end = cursor_->file.bytes.size();
-  require(start <= end && info.compressed_size <= end - start);
-  const auto size = static_cast<int64_t>(info.uncompressed_size);
+  const auto& [encrypted, method, checksum, stored_size, size, header_offset] = found->second;
+  const std::string_view file = as_text(archive_);
+  const std::string_view header = slice(file, header_offset, kLocalHeaderBytes);
+  require(field<uint32_t>(header, 0) == kLocalHeader && !encrypted);
+  const uint64_t start =
+      header_offset + header.size() + field<uint16_t>(header, 26) + field<uint16_t>(header, 28);
+  require(start <= file.size() && stored_size <= file.size() - start);
+  const Sizes shape{static_cast<int64_t>(size)};
 
-  if (info.compression_method == 0) {
-    require(info.compressed_size == info.uncompressed_size);
-    return cursor_->archive.reinterpret(static_cast<int64_t>(start), DType::UInt8, {size});
+  if (method == 0) {
+    require(stored_size == size);
+    return archive_.reinterpret(static_cast<int64_t>(start), DType::UInt8, shape);
   }
-  require(info.compression_method == Z_DEFLATED &&
-          info.uncompressed_size / kLargestDeflateRatio <= info.compressed_size);
-  Buffer inflated(DType::UInt8, {size});
-  for (int64_t done = 0; done < size;) {
-    const auto wanted = static_cast<unsigned>(std::min<int64_t>(size - done, 1 << 30));
-    const int count = unzReadCurrentFile(zip, inflated.data() + done, wanted);
-    require(count > 0);
-    done += count;
-  }
-  require(unzCloseCurrentFile(zip) == UNZ_OK);
+  require(method == Z_DEFLATED && size / kLargestDeflateRatio <= stored_size);
+  Buffer inflated(DType::UInt8, shape);
+  require(inflate_into(inflated.bytes(), file.substr(start, stored_size)) &&
+          crc32_z(0, reinterpret_cast<const Bytef*>(inflated.data()), size) == checksum);
   return inflated;
 }
 

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,39 +11,44 @@
 
 namespace wootz {
 
-/// A damaged archive raises a Value error. One reader serves one thread.
+/// A damaged archive raises a Value error.
 class ZipReader {
  public:
   /// `archive` is a contiguous tensor of bytes; `name` is what errors call it.
   ZipReader(Buffer archive, std::string name);
-  ZipReader(const ZipReader&) = delete;
-  ZipReader& operator=(const ZipReader&) = delete;
-  ~ZipReader();
 
   /// Whether the bytes begin as a zip archive does. A truncated one still does.
   static bool has_magic(const Buffer& bytes);
 
   /// In the order of the archive.
   const std::vector<std::string>& entries() const { return entries_; }
-  bool contains(std::string_view entry) const { return positions_.contains(entry); }
+  bool contains(std::string_view entry) const { return by_name_.contains(entry); }
 
   /// The entry as a uint8 vector. A stored entry is a view of the archive, at any alignment, whose
   /// pages are not touched. A compressed one is inflated and checked against its CRC.
-  Buffer read(std::string_view entry);
+  Buffer read(std::string_view entry) const;
 
  private:
-  struct Cursor;
-  struct Position {
-    uint64_t offset = 0;  // in the central directory
-    uint64_t number = 0;
+  struct Entry {
+    bool encrypted = false;
+    uint16_t method = 0;
+    uint32_t checksum = 0;
+    uint64_t stored_size = 0;
+    uint64_t size = 0;
+    uint64_t header_offset = 0;
   };
 
+  /// Takes the first header of what is left of the directory, and returns its length.
+  uint64_t add_entry(std::string_view header);
+  std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size) const;
+  template <class Integer>
+  Integer field(std::string_view bytes, uint64_t offset) const;
   [[noreturn]] void fail_damaged(std::string_view detail) const;
 
+  Buffer archive_;
   std::string name_;
-  std::unique_ptr<Cursor> cursor_;
   std::vector<std::string> entries_;
-  std::map<std::string, Position, std::less<>> positions_;
+  std::map<std::string, Entry, std::less<>> by_name_;
 };
 
 /// The contents of a contiguous tensor of bytes, valid for as long as its storage is.

@@ -1,0 +1,98 @@
+#include "formats/tensor_file.h"
+
+#include <filesystem>
+#include <fstream>
+
+#include "buffer_testing.h"
+#include "formats/atomic_file.h"
+#include "formats/file_error.h"
+#include "formats/mapped_file.h"
+#include "formats/zip_reader.h"
+
+namespace wootz {
+namespace {
+
+class Files : public testing::Test {
+ protected:
+  void SetUp() override { ASSERT_NE(mkdtemp(folder_.data()), nullptr); }
+  void TearDown() override { std::filesystem::remove_all(folder_); }
+
+  std::string path(const std::string& name) const { return folder_ + "/" + name; }
+  std::string write(const std::string& name, const std::string& contents) const {
+    std::ofstream(path(name), std::ios::binary) << contents;
+    return path(name);
+  }
+  std::string read(const std::string& name) const {
+    return std::string(as_text(map_file(path(name))));
+  }
+  int64_t file_count() const {
+    return std::distance(std::filesystem::directory_iterator(folder_), {});
+  }
+
+ private:
+  std::string folder_ = testing::TempDir() + "wootz-XXXXXX";
+};
+
+TEST_F(Files, AnAtomicFileChangesNothingUntilCommitted) {
+  const Buffer old_mapping = map_file(write("file", "old"));
+  AtomicFile(path("file")).write("abandoned");
+  EXPECT_EQ(read("file"), "old");
+  AtomicFile file(path("file"));
+  file.write("new");
+  file.write_zeros(10000);
+  file.commit();
+  EXPECT_EQ(read("file"), "new" + std::string(10000, '\0'));
+  EXPECT_EQ(as_text(old_mapping), "old");
+  EXPECT_EQ(file_count(), 1);
+  EXPECT_THROW(AtomicFile(path("absent/file")), FileError);
+}
+
+TEST_F(Files, ReleasedPagesKeepTheirContents) {
+  write("file", std::string(20000, 'a'));
+  for (const MapMode mode : {MapMode::ReadOnly, MapMode::CopyOnWrite, MapMode::ReadWrite}) {
+    const Buffer view = map_file(path("file"), mode).reinterpret(5000, DType::UInt8, {10000});
+    if (!view.read_only()) view.bytes()[6000] = std::byte{'b'};
+    const std::string before(as_text(view));
+    view.release_pages();
+    EXPECT_EQ(as_text(view), before);
+  }
+}
+
+TEST_F(Files, TensorsOfAnyStridesComeBack) {
+  const std::vector<NamedTensor> saved{{"a", counting({2, 3}).as_strided({3, 2}, {1, 3})},
+                                       {"empty", counting({0, 2})},
+                                       {"scalar", counting({})}};
+  for (const char* name : {"t.npz", "t.safetensors"}) {
+    save_tensors(path(name), saved);
+    const std::vector<NamedTensor> loaded = load_tensors(path(name));
+    ASSERT_EQ(loaded.size(), saved.size());
+    for (size_t i = 0; i < saved.size(); ++i) {
+      EXPECT_EQ(loaded[i].name, saved[i].name);
+      EXPECT_EQ(loaded[i].tensor.shape(), saved[i].tensor.shape());
+      EXPECT_EQ(integers_of(loaded[i].tensor), integers_of(saved[i].tensor));
+    }
+  }
+}
+
+TEST_F(Files, EveryTruncationIsRefusedAndNoDamageCrashes) {
+  const std::vector<NamedTensor> saved{{"a", counting({2, 3})}};
+  for (const char* name : {"t.npy", "t.npz", "t.safetensors"}) {
+    save_tensors(path(name), saved);
+    const std::string intact = read(name);
+    for (size_t i = 0; i < intact.size(); ++i) {
+      const std::string cut = write("cut", intact.substr(0, i));
+      EXPECT_TRUE(raises(ErrorKind::Value, "cut", [&] { load_tensors(cut); })) << name << i;
+      std::string damaged = intact;
+      damaged[i] ^= 0x11;
+      try {
+        for (const NamedTensor& entry : load_tensors(write("damaged", damaged)))
+          entry.tensor.copy();
+      } catch (const Error& error) {
+        EXPECT_NE(error.kind(), ErrorKind::Internal) << error.what();
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace wootz
