@@ -9,6 +9,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+# libstdc++ 12 uses a function that it deprecates itself, and Clang 19 warns of that.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 # The disk cache is keyed by the build id. LLVM lists libraries, such as Z3, that are never called.
 add_link_options(LINKER:--build-id=sha1,--as-needed)
 

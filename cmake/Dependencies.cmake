@@ -33,7 +33,7 @@ wootz_require(ZSTD_LIBRARY "zstd, which LLVM needs," libzstd-dev)
 
 find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19)
 wootz_require(LLVM_FOUND "LLVM 19" llvm-19-dev)
-llvm_map_components_to_libnames(llvm_libraries x86codegen x86asmparser passes)
+llvm_map_components_to_libnames(llvm_libraries x86codegen scalaropts transformutils)
 add_library(wootz_llvm INTERFACE)
 target_include_directories(wootz_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(wootz_llvm INTERFACE ${llvm_libraries})

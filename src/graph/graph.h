@@ -251,6 +251,8 @@ struct Graph {
 
 /// The primitive's name, such as "matmul".
 std::string name_of(const Primitive& primitive);
+/// The name and the attributes.
+std::string to_string(const Primitive& primitive);
 std::string to_string(const Node& node);
 std::string to_string(const Graph& graph);
 

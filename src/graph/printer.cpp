@@ -80,6 +80,10 @@ std::string name_of(const Primitive& primitive) {
   return kNames[primitive.index()];
 }
 
+std::string to_string(const Primitive& primitive) {
+  return name_of(primitive) + print_attributes(primitive);
+}
+
 std::string to_string(const Node& node) {
   std::string text;
   if (node.is<prim::Cond, prim::While>()) {

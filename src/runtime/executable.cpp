@@ -137,8 +137,10 @@ class Interpreter {
   }
 
   void operator()(const step::ReadScalar& read) {
-    std::memcpy(&workspace_.symbols[read.symbol], checked_pointer(read.source, sizeof(int64_t)),
-                sizeof(int64_t));
+    const int bytes = read.dtype == DType::Bool ? 1 : sizeof(int64_t);
+    int64_t value = 0;
+    std::memcpy(&value, checked_pointer(read.source, bytes), bytes);
+    workspace_.symbols[read.symbol] = value;
   }
 
   void operator()(const step::Allocate& allocate) {

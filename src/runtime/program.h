@@ -91,10 +91,11 @@ struct EvaluateSize {
   Sym value;
 };
 
-/// Sets a size register from an int64 in memory.
+/// Sets a size register from memory.
 struct ReadScalar {
   int symbol = 0;
   Address source;
+  DType dtype = DType::Int64;  // or Bool
 };
 
 /// Makes room for an output, whose shape is known by now, or for a segment of the arena.

@@ -1,0 +1,104 @@
+#include "passes/fold_into_convolutions.h"
+
+#include <cmath>
+#include <unordered_map>
+
+#include "passes/rewrite.h"
+
+namespace wootz {
+namespace {
+
+class Folder {
+ public:
+  explicit Folder(const Graph& graph)
+      : constant_(find_constants(graph)), users_(count_users(graph)) {}
+
+  Value fold(GraphBuilder& b, Value old, const Values& operands) {
+    if (const auto* attributes = old->as<prim::Convolution>()) {
+      Value convolution = with_padding(b, *attributes, operands);
+      if (constant_[old->operands[1]->id]) affine_[old] = {convolution, nullptr};
+      return convolution;
+    }
+    const auto* pointwise = old->as<prim::Pointwise>();
+    if (pointwise == nullptr ||
+        (pointwise->op != ScalarOp::Mul && pointwise->op != ScalarOp::Add)) {
+      return nullptr;
+    }
+    for (const int side : {0, 1}) {
+      const auto found = affine_.find(old->operands[side]);
+      if (found != affine_.end() && users_[found->first->id] == 1 &&
+          is_channel_constant(old->operands[1 - side])) {
+        const Affine folded = affine_[old] =
+            absorb(b, found->second, pointwise->op, operands[1 - side]);
+        if (folded.bias == nullptr) return folded.convolution;
+        return b.pointwise(ScalarOp::Add,
+                           {folded.convolution, along(b, folded.bias, old->shape, 1)});
+      }
+    }
+    return nullptr;
+  }
+
+ private:
+  /// A value of the old graph as a convolution plus a bias of shape [channels], in the new.
+  struct Affine {
+    Value convolution;
+    Value bias;
+  };
+
+  static Value with_padding(GraphBuilder& b, prim::Convolution attributes, const Values& operands) {
+    Value x = operands[0];
+    const auto* pad = x->as<prim::Pad>();
+    if (pad != nullptr && pad->value.as_double() == 0 && is_static(pad->before) &&
+        is_static(pad->after) &&
+        pad->before[0] + pad->before[1] + pad->after[0] + pad->after[1] == 0) {
+      for (size_t d = 0; d < attributes.stride.size(); ++d) {
+        attributes.pad_before[d] += pad->before[d + 2].offset();
+        attributes.pad_after[d] += pad->after[d + 2].offset();
+      }
+      x = x->operands[0];
+    }
+    return b.convolution(x, operands[1], attributes);
+  }
+
+  /// A broadcast to a symbolic shape is not constant, but what it repeats may be.
+  bool is_channel_constant(Value value) const {
+    for (int d = 0; d < value->rank(); ++d) {
+      if (d != 1 && !repeats_along(value, d)) return false;
+    }
+    if (const auto* full = value->as<prim::Full>()) return std::isfinite(full->value.as_double());
+    return constant_[(value->is<prim::View>() ? value->operands[0] : value)->id];
+  }
+
+  static Value along(GraphBuilder& b, Value vector, const Shape& shape, int axis) {
+    return b.view(vector, shape, {Sym::variable(axis, shape[axis])});
+  }
+
+  static Affine absorb(GraphBuilder& b, const Affine& affine, ScalarOp op, Value broadcast) {
+    const Sym& channels = broadcast->shape[1];
+    Index position(broadcast->shape.size(), 0);
+    position[1] = Sym::variable(0, channels);
+    const auto* full = broadcast->as<prim::Full>();
+    Value vector = full != nullptr ? b.full(broadcast->dtype, {channels}, full->value)
+                                   : b.view(broadcast, {channels}, position);
+    Value bias = affine.bias != nullptr ? b.pointwise(op, {affine.bias, vector}) : nullptr;
+    if (op == ScalarOp::Add) return {affine.convolution, bias != nullptr ? bias : vector};
+    Value weight = affine.convolution->operands[1];
+    Value scaled = b.pointwise(ScalarOp::Mul, {weight, along(b, vector, weight->shape, 0)});
+    return {copy_node(b, affine.convolution, {affine.convolution->operands[0], scaled}), bias};
+  }
+
+  std::vector<bool> constant_;
+  std::vector<int> users_;
+  std::unordered_map<Value, Affine> affine_;
+};
+
+}  // namespace
+
+Graph fold_into_convolutions(const Graph& graph) {
+  Folder folder(graph);
+  return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) {
+    return folder.fold(b, old, operands);
+  });
+}
+
+}  // namespace wootz

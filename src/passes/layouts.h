@@ -1,0 +1,23 @@
+// Chooses the order in which each value's axes would lie in memory.
+//
+// A convolution gives channels-last, and most other values follow their largest operand, so a
+// layout carries through a network with no copies between its layers.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace wootz {
+
+/// Dense strides for each node. With `follow_operands` false, all are row-major; so are those of
+/// values that the outside sees.
+std::vector<std::vector<Sym>> choose_strides(const Graph& graph, bool follow_operands = true);
+
+/// How far `offset` moves, at typical sizes, when a variable goes from 0 to 1.
+int64_t typical_step(const Sym& offset, int variable);
+
+/// The axes of `shape` from the outermost to the innermost, as `offset` walks through memory.
+std::vector<int> axis_order(const Sym& offset, const Shape& shape);
+
+}  // namespace wootz

@@ -1,0 +1,66 @@
+#include "passes/pack_operands.h"
+
+#include "passes/rewrite.h"
+
+namespace wootz {
+namespace {
+
+/// With fewer rows on the left, each element on the right is read only once or twice.
+constexpr int64_t kRowsWorthPacking = 16;
+
+/// The matrices of `x`, without the batch axes along which they repeat.
+Value distinct_matrices(GraphBuilder& b, Value x) {
+  return first_slices(b, x,
+                      [&](int axis) { return axis < x->rank() - 2 && repeats_along(x, axis); });
+}
+
+Value in_panels(GraphBuilder& b, Value right) {
+  Value matrices = distinct_matrices(b, right);
+  const size_t rank = matrices->shape.size();
+  const Sym columns = matrices->shape.back();
+  const Sym panels = ceil_div(columns, kPanelWidth);
+  const std::vector<Sym> before(rank, 0);
+  std::vector<Sym> after = before;
+  after.back() = panels * kPanelWidth - columns;
+
+  Shape shape = matrices->shape;
+  shape.insert(shape.end() - 2, panels);
+  shape.back() = kPanelWidth;
+  Index at = coordinates(shape);
+  at.back() = at.back() + at[rank - 2] * kPanelWidth;
+  at.erase(at.end() - 3);
+  Value packed = b.materialize(b.view(b.pad(matrices, before, after, 0), shape, at));
+
+  at = coordinates(matrices->shape);
+  at.insert(at.end() - 2, floor_div(at.back(), kPanelWidth));
+  at.back() = mod(at.back(), kPanelWidth);
+  return b.broadcast(b.view(packed, matrices->shape, at), right->shape);
+}
+
+Value with_queries_innermost(GraphBuilder& b, Value bias) {
+  const int last = bias->rank() - 1;
+  Value stored = b.materialize(b.transpose(distinct_matrices(b, bias), last - 1, last));
+  return b.broadcast(b.transpose(stored, last - 1, last), bias->shape);
+}
+
+}  // namespace
+
+Graph pack_operands(const Graph& graph) {
+  const std::vector<bool> constant = find_constants(graph);
+  return rewrite(graph, [&](GraphBuilder& b, Value old, Values operands) -> Value {
+    if (old->is<prim::MatMul>()) {
+      Value right = old->operands[1];
+      if (!constant[(right->is<prim::View>() ? right->operands[0] : right)->id] &&
+          old->shape.end()[-2].bounds().max < kRowsWorthPacking) {
+        return nullptr;
+      }
+      operands[1] = in_panels(b, operands[1]);
+    } else if (old->is<prim::Attention>() && operands.size() > 3 &&
+               !repeats_along(operands[3], old->rank() - 2)) {
+      operands[3] = with_queries_innermost(b, operands[3]);
+    }
+    return copy_node(b, old, operands);
+  });
+}
+
+}  // namespace wootz

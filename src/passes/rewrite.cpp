@@ -1,0 +1,135 @@
+#include "passes/rewrite.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/overloaded.h"
+
+namespace wootz {
+namespace {
+
+bool has_symbols(const std::vector<Sym>& expressions) {
+  bool found = false;
+  for (const Sym& expression : expressions) {
+    expression.for_each_leaf(
+        [&](const AtomPtr& leaf) { found |= leaf->kind == Atom::Kind::Symbol; });
+  }
+  return found;
+}
+
+bool varies_by_itself(const Node& node) {
+  return !is_static(node.shape) ||
+         std::visit(Overloaded{
+                        [](const prim::Iota& p) { return has_symbols({p.expression}); },
+                        [](const prim::View& p) { return has_symbols(p.position); },
+                        [](const prim::Pad& p) { return has_symbols(p.before); },
+                        [](const prim::Gather& p) { return has_symbols(p.addressing.position); },
+                        [](const prim::Scatter& p) { return has_symbols(p.addressing.position); },
+                        [&](const auto&) {
+                          return node.has_effect() ||
+                                 node.is<prim::Input, prim::Cond, prim::While>();
+                        },
+                    },
+                    node.primitive);
+}
+
+}  // namespace
+
+Value copy_node(GraphBuilder& b, Value old, const Values& operands) {
+  if (const auto* view = old->as<prim::View>())
+    return b.view(operands[0], old->shape, view->position);
+  return b.add(old->primitive, operands, old->dtype, old->shape);
+}
+
+Graph rewrite(const Graph& graph, const Rule& rule) {
+  GraphBuilder b;
+  Values copies;
+  copies.reserve(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    Values operands;
+    operands.reserve(node->operands.size());
+    for (Value operand : node->operands) operands.push_back(copies[operand->id]);
+    b.set_origin(node->origin);
+    Value replacement = node->is<prim::Input>() ? nullptr : rule(b, node.get(), operands);
+    copies.push_back(replacement != nullptr ? replacement : copy_node(b, node.get(), operands));
+    WOOTZ_ASSERT(copies.back()->dtype == node->dtype && copies.back()->rank() == node->rank());
+  }
+  Graph result = b.finish();
+  result.symbol_count = graph.symbol_count;
+  for (const auto& [name, value] : graph.inputs) result.inputs.push_back({name, copies[value->id]});
+  for (const auto& [name, value] : graph.outputs)
+    result.outputs.push_back({name, copies[value->id]});
+  for (const auto& [input, value] : graph.mutations)
+    result.mutations.push_back({input, copies[value->id]});
+  remove_dead_nodes(result);
+  return result;
+}
+
+void remove_dead_nodes(Graph& graph) {
+  std::vector<int> users = count_users(graph);
+  for (size_t id = graph.nodes.size(); id-- > 0;) {
+    std::unique_ptr<Node>& node = graph.nodes[id];
+    if (users[id] > 0 || node->has_effect() || node->is<prim::Input>()) continue;
+    for (Value operand : node->operands) --users[operand->id];
+    node.reset();
+  }
+  std::erase(graph.nodes, nullptr);
+  for (size_t id = 0; id < graph.nodes.size(); ++id) graph.nodes[id]->id = static_cast<int>(id);
+}
+
+Graph for_all_graphs(const Graph& graph, const std::function<Graph(const Graph&)>& pass) {
+  Graph result = pass(graph);
+  const auto descend = [&](std::shared_ptr<const Graph>& nested) {
+    nested = std::make_shared<const Graph>(for_all_graphs(*nested, pass));
+  };
+  for (const auto& node : result.nodes) {
+    if (auto* cond = std::get_if<prim::Cond>(&node->primitive)) {
+      descend(cond->then_branch);
+      descend(cond->else_branch);
+    } else if (auto* loop = std::get_if<prim::While>(&node->primitive)) {
+      descend(loop->test);
+      descend(loop->body);
+    }
+  }
+  return result;
+}
+
+std::vector<int> count_users(const Graph& graph) {
+  std::vector<int> users(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    for (Value operand : node->operands) ++users[operand->id];
+  }
+  for (const NamedValue& output : graph.outputs) ++users[output.value->id];
+  for (const Mutation& mutation : graph.mutations) ++users[mutation.value->id];
+  return users;
+}
+
+std::vector<bool> find_constants(const Graph& graph) {
+  std::vector<bool> constant(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    constant[node->id] =
+        std::ranges::all_of(node->operands, [&](Value x) { return constant[x->id]; }) &&
+        !varies_by_itself(*node);
+  }
+  return constant;
+}
+
+bool repeats_along(Value value, int axis) {
+  if (const auto* iota = value->as<prim::Iota>()) return !iota->expression.uses_variable(axis);
+  if (const auto* view = value->as<prim::View>()) {
+    return std::ranges::none_of(view->position,
+                                [&](const Sym& at) { return at.uses_variable(axis); });
+  }
+  return value->is<prim::Full>();
+}
+
+Value first_slices(GraphBuilder& b, Value value, const std::function<bool(int)>& shrink) {
+  Shape shape = value->shape;
+  for (int d = 0; d < value->rank(); ++d) {
+    // An axis of size 0 or 1 has no coordinate, and so only seems to repeat.
+    if (shape[d].bounds().max > 1 && shrink(d)) shape[d] = 1;
+  }
+  return b.view(value, shape, coordinates(shape));
+}
+
+}  // namespace wootz

@@ -1,0 +1,40 @@
+// What the passes share: a pass copies a graph node by node, and may replace any node on the way.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "graph/builder.h"
+
+namespace wootz {
+
+/// `old` is a node of the graph being read, and `operands` are its operands in the new one.
+/// Returns the replacement, or null to copy the node as it is.
+using Rule = std::function<Value(GraphBuilder& b, Value old, const Values& operands)>;
+
+/// Applies `rule` to each node, and drops those that end up unused. Subgraphs are left alone: see
+/// `for_all_graphs`.
+Graph rewrite(const Graph& graph, const Rule& rule);
+
+/// Drops the nodes that no output, mutation or effect depends on. Inputs stay.
+void remove_dead_nodes(Graph& graph);
+
+/// Applies `pass` to the graph and to each graph nested in it.
+Graph for_all_graphs(const Graph& graph, const std::function<Graph(const Graph&)>& pass);
+
+/// `old` on other operands. Views are composed, and may vanish.
+Value copy_node(GraphBuilder& b, Value old, const Values& operands);
+
+/// For each node, how many nodes, outputs and mutations read it.
+std::vector<int> count_users(const Graph& graph);
+
+/// For each node, whether it is the same on every call.
+std::vector<bool> find_constants(const Graph& graph);
+
+/// Whether all elements along `axis` are plainly the same.
+bool repeats_along(Value value, int axis);
+
+/// The first slice along each axis for which `shrink` holds; `broadcast` restores the rest.
+Value first_slices(GraphBuilder& b, Value value, const std::function<bool(int axis)>& shrink);
+
+}  // namespace wootz
