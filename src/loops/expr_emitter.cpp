@@ -1,0 +1,110 @@
+#include "loops/expr_emitter.h"
+
+#include "base/error.h"
+#include "base/overloaded.h"
+#include "loops/conversions.h"
+#include "loops/vector_math.h"
+
+namespace wootz {
+
+Sym ExprEmitter::translate(const Sym& index) {
+  return index.substitute([&](const Atom& leaf) -> std::optional<Sym> {
+    if (leaf.kind != Atom::Kind::Variable) return std::nullopt;
+    for (ExprId id = 0; !coordinates_.contains(leaf.id); ++id) {
+      WOOTZ_ASSERT(static_cast<size_t>(id) < nest_->exprs.size());
+      const auto* lookup = nest_->exprs[id].as<expr::Lookup>();
+      if (lookup != nullptr && lookup->axis.variable == leaf.id) emit(id);
+    }
+    return coordinates_.at(leaf.id);
+  });
+}
+
+Reg ExprEmitter::emit(ExprId id) {
+  if (values_[id]) return values_[id];
+  const Expr& expr = nest_->exprs[id];
+  return values_[id] = std::visit(
+             Overloaded{
+                 [&](const expr::Constant& e) { return make_constant(*b_, expr.dtype, e.value); },
+                 [&](const expr::IndexValue& e) {
+                   const Sym value = translate(e.value);
+                   return expr.dtype == DType::Bool ? b_->condition(value) : b_->index(value);
+                 },
+                 [&](const expr::Load& e) {
+                   const Sym offset = translate(e.offset);
+                   return b_->load({e.buffer, expr.dtype}, offset, lanes_, translate(e.guard));
+                 },
+                 [&](const expr::Apply& e) { return emit_apply(expr, e); },
+                 [&](const expr::Cast&) { return cast(emit(expr.operands[0]), expr.dtype); },
+                 [&](const expr::Bitcast&) {
+                   return b_->bitcast(emit(expr.operands[0]), expr.dtype);
+                 },
+                 [&](const expr::Lookup& e) { return emit_lookup(expr, e); },
+                 [&](const expr::Sequence&) {
+                   for (const ExprId operand : expr.operands) emit(operand);
+                   return values_[expr.operands.back()];
+                 },
+                 [&](const auto&) -> Reg { fail(ErrorKind::Internal, "e{} was not supplied", id); },
+             },
+             expr.operation);
+}
+
+Reg ExprEmitter::emit_apply(const Expr& expr, const expr::Apply& apply) {
+  std::vector<Reg> operands;
+  operands.reserve(expr.operands.size());
+  for (const ExprId operand : expr.operands) operands.push_back(emit(operand));
+  if (apply.fault >= 0) {
+    report(apply.fault, equal(operands[1], operands[1].like(0)), operands[1], 0);
+  }
+  return compute(apply.op, operands);
+}
+
+Reg ExprEmitter::emit_lookup(const Expr& expr, const expr::Lookup& lookup) {
+  const Reg given = emit(expr.operands[0]);
+  const Reg zero = given.like(0);
+  const Reg limit = b_->index(lookup.axis.extent);
+  const Reg wrapped = lookup.wrap_negative ? select(given < zero, given + limit, given) : given;
+  const Reg valid = b_->bitcast(wrapped, DType::UInt64) < b_->bitcast(limit, DType::UInt64);
+  report(lookup.fault, !valid, given, lookup.axis.extent);
+  const Reg safe = select(valid, wrapped, zero);
+  coordinates_[lookup.axis.variable] = b_->bind(safe, lookup.axis.extent);
+  return safe;
+}
+
+void ExprEmitter::report(int fault, Reg bad, Reg value, const Sym& limit) {
+  b_->report(fault, bad.width > 1 ? bad & b_->active_mask(lanes_) : bad, value, limit);
+}
+
+void ExprEmitter::emit_store() {
+  const Store& store = nest_->store;
+  Sym has_room = 1;
+  for (const ExprId lookup : store.lookups) {
+    emit(lookup);
+    has_room =
+        has_room * less(0, std::get<expr::Lookup>(nest_->exprs[lookup].operation).axis.extent);
+  }
+  const Reg value = emit(store.value);
+  const Sym offset = translate(store.offset);
+  const Memory result{kResultBuffer, value.dtype};
+  b_->branch(has_room, [&] {
+    b_->store(
+        result, offset,
+        store.combine ? compute(*store.combine, {b_->load(result, offset, lanes_), value}) : value,
+        lanes_);
+  });
+}
+
+void emit_epilogue(const Nest& nest, const Index& position, const Lanes& lanes, Reg value) {
+  ExprEmitter emitter(*value.builder, nest);
+  emitter.set_lanes(lanes);
+  for (size_t d = 0; d < position.size(); ++d) {
+    emitter.set_coordinate(nest.axes[d].variable, position[d]);
+  }
+  for (size_t id = 0; id < nest.exprs.size(); ++id) {
+    if (nest.exprs[id].as<expr::AnchorValue>() != nullptr) {
+      emitter.set_value(static_cast<ExprId>(id), value);
+    }
+  }
+  emitter.emit_store();
+}
+
+}  // namespace wootz

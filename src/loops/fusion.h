@@ -1,0 +1,42 @@
+// Decides which values are stored, and lowers each to nests that compute the others in place.
+//
+// One sweep from the outputs back notes, for each value, every position at which some nest reads
+// it. A value read at a single position is computed right there, unless that would repeat work.
+// So a reduction joins the rows that use it, and a matmul takes its consumers as its epilogue.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+#include "loops/nest.h"
+#include "runtime/program.h"
+
+namespace wootz {
+
+/// The memory of a stored value, from `offset` elements in.
+struct BufferBinding {
+  Value value = nullptr;
+  int64_t offset = 0;
+};
+
+struct BoundNest {
+  Nest nest;
+  std::vector<BufferBinding> buffers;
+  std::vector<Fault> faults;
+  std::vector<Origin> origins;
+  /// An estimate: no buffer counts for more elements than it has, or than the nest visits.
+  Sym bytes_moved;
+};
+
+struct FusionOptions {
+  bool fuse = true;       // false stores everything but views and generated values
+  bool epilogues = true;  // false gives each template a nest of its own
+  bool layouts = true;    // false stores everything in row-major order
+};
+
+/// For each node, the nests that fill its memory, to be run in order. A node that is computed
+/// inside other nests, or whose memory comes from elsewhere, has none. Graph outputs, mutations
+/// and the operands of control flow are stored in row-major order. The graph has no dead nodes.
+std::vector<std::vector<BoundNest>> fuse(const Graph& graph, const FusionOptions& options);
+
+}  // namespace wootz

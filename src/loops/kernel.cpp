@@ -1,0 +1,65 @@
+#include "loops/kernel.h"
+
+#include <array>
+
+#include "base/format.h"
+
+namespace wootz {
+namespace {
+
+std::string print_attributes(const Instruction& instruction) {
+  const std::string place =
+      instruction.slot == kScratchBuffer ? "scratch" : format("b{}", instruction.slot);
+  switch (instruction.opcode) {
+    case Opcode::Constant: return format(" {}", instruction.constant);
+    case Opcode::Index: return format(" {}", instruction.index);
+    case Opcode::Load:
+    case Opcode::Gather:
+    case Opcode::Store:
+    case Opcode::Scatter:
+    case Opcode::Prefetch:
+      return format(" {}[{}]", place, instruction.index) +
+             (instruction.active < instruction.width ? format(" first {}", instruction.active)
+                                                     : "");
+    case Opcode::Bind: return format(" as i{}", instruction.slot);
+    case Opcode::Loop: return format(" i{} < {}", instruction.slot, instruction.index);
+    case Opcode::Shuffle:
+    case Opcode::CallMath:
+    case Opcode::Fault: return format(" #{}", instruction.slot);
+    default: return {};
+  }
+}
+
+}  // namespace
+
+std::string to_string(const KernelCode& kernel) {
+  static constexpr std::array kNames = {"constant", "index", "apply",   "fma",      "convert",
+                                        "bitcast",  "splat", "shuffle", "assemble", "any",
+                                        "call",     "load",  "gather",  "store",    "scatter",
+                                        "prefetch", "local", "get",     "set",      "bind",
+                                        "loop",     "if",    "else",    "end",      "fault"};
+  static_assert(kNames.size() == static_cast<size_t>(Opcode::Fault) + 1);
+
+  const auto print_symbol = [](const Sym& symbol) {
+    return format("{} in [{}, {}]", symbol, symbol.bounds().min, symbol.bounds().max);
+  };
+  std::string text =
+      format("kernel({}) tasks {}\n", join(kernel.symbols, ", ", print_symbol), kernel.tasks);
+  size_t depth = 1;
+  for (size_t id = 0; id < kernel.instructions.size(); ++id) {
+    const Instruction& instruction = kernel.instructions[id];
+    const Opcode opcode = instruction.opcode;
+    if (opcode == Opcode::Else || opcode == Opcode::End) --depth;
+    text.append(2 * depth, ' ');
+    if (opcode < Opcode::Set)
+      text += format("v{}: {}x{} = ", id, instruction.dtype, instruction.width);
+    text +=
+        opcode == Opcode::Apply ? to_string(instruction.op) : kNames[static_cast<size_t>(opcode)];
+    for (const int operand : instruction.operands) text += format(" v{}", operand);
+    text += print_attributes(instruction) + '\n';
+    if (opcode == Opcode::Loop || opcode == Opcode::If || opcode == Opcode::Else) ++depth;
+  }
+  return text;
+}
+
+}  // namespace wootz

@@ -1,0 +1,79 @@
+// The scheduled IR of one CPU kernel: explicit loops, vectors and masks, and nothing of LLVM.
+// Build one with KernelBuilder.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/scalar.h"
+#include "base/sym.h"
+#include "graph/scalar_op.h"
+
+namespace wootz {
+
+/// An instruction's value is known by its position. Addresses and loop counts are Syms, whose
+/// variables are the lane number, the task range, loop counters and values named by `Bind`.
+enum class Opcode : uint8_t {
+  Constant,  // `constant`, in every lane
+  Index,     // the value of `index`: int64, or bool for a condition
+  Apply,     // `op`, as the hardware has it: no transcendentals, float extrema or guarded limits
+  Fma,       // a * b + c, rounded once where the target can
+  Convert,   // between bool, integers, float32 and float64
+  Bitcast,   //
+  Splat,     //
+  Shuffle,   // the operand's lanes `slot` to `slot + width`
+  Assemble,  // a vector of its scalar operands, then zeros
+  AnyLane,   // whether any lane of a bool vector is set
+  CallMath,  // MathFunction `slot` on two float64 scalars
+  Load,      // from buffer `slot` at `index`: `active` lanes, or those of a mask operand
+  Gather,    // as Load, with an `index` for each lane
+  Store,     // operands: the value, then as Load
+  Scatter,   // operands: the value, then as Gather
+  Prefetch,  // buffer `slot` at `index`, which may lie outside it
+  Local,     // a mutable variable
+  Get,       // operand: the Local
+  Set,       // operands: the Local and its new value
+  Bind,      // names its int64 operand as variable `slot`
+  Loop,      // runs up to the matching End with variable `slot` from 0 to below `index`
+  If,        // runs up to the matching Else or End if its operand is true
+  Else,      //
+  End,       //
+  Fault,     // notes fault `slot`; operands: the bad value and its limit
+};
+
+struct Instruction {
+  Opcode opcode = Opcode::Constant;
+  DType dtype = DType::Bool;
+  int width = 1;
+  std::vector<int> operands;
+  int slot = 0;
+  Sym index;
+  int active = 0;
+  ScalarOp op = ScalarOp::Add;
+  Scalar constant;
+};
+
+inline constexpr int kLaneVariable = 0;
+inline constexpr int kFirstTaskVariable = 1;
+inline constexpr int kEndTaskVariable = 2;
+/// The buffer number of the thread's scratch memory.
+inline constexpr int kScratchBuffer = -1;
+/// The buffer that a kernel writes. It only reads the others.
+inline constexpr int kResultBuffer = 0;
+
+struct KernelCode {
+  std::vector<Instruction> instructions;
+  /// The size symbols that it takes as scalar arguments, in order.
+  std::vector<Sym> symbols;
+  Sym tasks;
+  /// A rough count of the cycles that one task takes.
+  Sym task_cycles;
+  Sym scratch_bytes;
+};
+
+/// The whole of the code: kernels that print alike compile alike.
+std::string to_string(const KernelCode& kernel);
+
+}  // namespace wootz

@@ -1,0 +1,146 @@
+// The small vector builder that every CPU schedule and template is written in.
+//
+// An address is a Sym. If it holds the lane number (see Lanes), the builder works out whether the
+// access is contiguous, strided or scattered. A scalar joins vectors by repeating itself.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include "loops/kernel.h"
+#include "runtime/kernel_abi.h"
+#include "runtime/target.h"
+
+namespace wootz {
+
+class KernelBuilder;
+
+/// A scalar or a vector that the kernel computes.
+struct Reg {
+  KernelBuilder* builder = nullptr;
+  int id = -1;
+  DType dtype = DType::Bool;
+  int width = 1;
+
+  explicit operator bool() const { return builder != nullptr; }
+  /// A constant of the same dtype.
+  Reg like(Scalar value) const;
+};
+
+/// The lanes of one vector step, of which the first `active` do real work.
+struct Lanes {
+  int width = 1;
+  Sym active = 1;
+
+  static Lanes all(int width) { return {width, width}; }
+  Sym number() const { return Sym::variable(kLaneVariable, width); }
+  bool is_full() const { return active == width; }
+};
+
+/// An array in a buffer or in scratch memory, starting `base` elements in.
+struct Memory {
+  int buffer = 0;
+  DType dtype = DType::Float32;
+  Sym base;
+};
+
+/// A mutable variable.
+struct Local {
+  Reg slot;
+  Reg get() const;
+  void set(Reg value) const;
+};
+
+class KernelBuilder {
+ public:
+  using Body = std::function<void()>;
+
+  explicit KernelBuilder(const Target& target) : target_(target) {}
+  const Target& target() const { return target_; }
+  /// How many elements of `dtype` the target's vectors hold. Narrow types count as 32 bits.
+  int lanes_for(DType dtype) const;
+  KernelCode finish();
+
+  // Tasks. A kernel calls one of these, once.
+  void for_each_task(const Sym& tasks, const Sym& cycles, const std::function<void(Sym)>& body);
+  /// Tasks form `rows` of `columns`. Calls `body(row, first, count)` for runs of at most `longest`
+  /// neighbours in a row, so that they can share work.
+  void for_each_run(const Sym& rows, const Sym& columns, int64_t longest, const Sym& cycles,
+                    const std::function<void(Sym, Sym, Sym)>& body);
+
+  // Control flow. What a body computes is not visible after it, except through a Local.
+  void loop(const Sym& count, const std::function<void(Sym)>& body);
+  /// Covers [0, count) with whole vectors, then a partial one. The position includes the lane.
+  void vector_loop(const Sym& count, int width, const std::function<void(Sym, Lanes)>& body);
+  void branch(const Sym& condition, const Body& then_body, const Body& else_body = nullptr);
+  void branch(Reg condition, const Body& then_body, const Body& else_body = nullptr);
+  Local local(Reg initial, int width);
+
+  // Between Syms and values.
+  Reg constant(DType dtype, Scalar value);
+  Reg index(const Sym& value);
+  Reg condition(const Sym& value);
+  /// Names an int64 that lies in [0, extent).
+  Sym bind(Reg value, const Sym& extent);
+  /// Computes `value`, which lies in [0, extent), once, and hides its form from the simplifier.
+  Sym let(const Sym& value, const Sym& extent);
+  Reg active_mask(const Lanes& lanes);
+
+  // Arithmetic. See Opcode for what these can do, and vector_math.h for the rest.
+  Reg apply(ScalarOp op, std::vector<Reg> operands);
+  Reg fma(Reg a, Reg b, Reg c);
+  Reg convert(Reg x, DType dtype);
+  Reg bitcast(Reg x, DType dtype);
+  Reg splat(Reg x, int width);
+  Reg extract(Reg x, int first_lane, int width = 1);
+  Reg any_lane(Reg mask);
+  /// The C library's function, one lane at a time.
+  Reg call_math(MathFunction function, Reg a, Reg b);
+  /// Reports fault number `fault` if any lane of `bad` is set.
+  void report(int fault, Reg bad, Reg value, const Sym& limit);
+
+  // Memory. Lanes that are inactive, or where `guard` is 0, are not touched and load as zero.
+  Memory scratch(DType dtype, const Sym& elements);
+  Reg load(const Memory& memory, const Sym& offset, const Lanes& lanes = {}, const Sym& guard = 1);
+  void store(const Memory& memory, const Sym& offset, Reg value, const Lanes& lanes = {});
+  void prefetch(const Memory& memory, const Sym& offset);
+
+ private:
+  friend struct Local;
+
+  Reg add(Instruction instruction);
+  Reg add(Opcode opcode, DType dtype, int width, const std::vector<Reg>& operands, int slot = 0);
+  int width_of(const Sym& value) const;
+  bool is_contiguous(const Sym& offset) const;
+  /// The fields that loads and stores share.
+  Instruction access(const Memory& memory, const Sym& offset, const Lanes& lanes, const Sym& guard);
+
+  Target target_;
+  KernelCode kernel_;
+  int next_variable_ = kEndTaskVariable + 1;
+  std::unordered_map<int, int> vector_variables_;  // their widths
+};
+
+Reg operator+(Reg a, Reg b);
+Reg operator-(Reg a, Reg b);
+Reg operator*(Reg a, Reg b);
+Reg operator/(Reg a, Reg b);
+Reg operator&(Reg a, Reg b);
+Reg operator|(Reg a, Reg b);
+Reg operator^(Reg a, Reg b);
+Reg operator<(Reg a, Reg b);
+Reg operator<=(Reg a, Reg b);
+Reg operator!(Reg a);
+Reg operator<<(Reg a, int count);
+Reg operator>>(Reg a, int count);
+Reg equal(Reg a, Reg b);
+Reg select(Reg condition, Reg a, Reg b);
+Reg fma(Reg a, Reg b, Reg c);
+inline Reg operator>(Reg a, Reg b) { return b < a; }
+inline Reg is_nan(Reg x) { return !equal(x, x); }
+/// One instruction each. If either operand is NaN they give `x`.
+inline Reg at_least(Reg x, Reg bound) { return select(bound > x, bound, x); }
+inline Reg at_most(Reg x, Reg bound) { return select(bound < x, bound, x); }
+
+}  // namespace wootz
