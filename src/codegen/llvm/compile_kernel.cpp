@@ -1,0 +1,105 @@
+#include "codegen/llvm/compile_kernel.h"
+
+#include <llvm/Analysis/AliasAnalysis.h>
+#include <llvm/Analysis/TargetLibraryInfo.h>
+#include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/raw_ostream.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Scalar.h>
+#include <llvm/Transforms/Utils.h>
+
+#include <memory>
+#include <span>
+
+#include "base/error.h"
+#include "codegen/llvm/translate.h"
+
+extern "C" {
+void LLVMInitializeX86TargetInfo();
+void LLVMInitializeX86Target();
+void LLVMInitializeX86TargetMC();
+void LLVMInitializeX86AsmPrinter();
+}
+
+namespace wootz {
+namespace {
+
+constexpr const char* kTriple = "x86_64-unknown-linux-gnu";
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  static const llvm::Target* const x86 = [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    std::string error;
+    return llvm::TargetRegistry::lookupTarget(kTriple, error);
+  }();
+  WOOTZ_ASSERT(x86 != nullptr);
+  llvm::TargetOptions options;
+  // Only an explicit Fma may fuse: a product and a sum must round as they do in PyTorch.
+  options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
+  return std::unique_ptr<llvm::TargetMachine>(x86->createTargetMachine(
+      kTriple, to_string(target.instruction_set), "", options, llvm::Reloc::PIC_,
+      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+}
+
+llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,
+                              llvm::CodeGenFileType file_type) {
+  const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  llvm::Module module("kernel", context);
+  module.setTargetTriple(kTriple);
+  module.setDataLayout(machine->createDataLayout());
+
+  llvm::Function* function = translate(kernel, module);
+  const std::string vector_bits = std::to_string(target.lanes * 32);
+  function->addFnAttr("prefer-vector-width", vector_bits);
+  function->addFnAttr("min-legal-vector-width", vector_bits);
+  function->addFnAttr("no-builtins");
+  function->addFnAttr("no-jump-tables", "true");
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+
+  // LLVM aborts on what it cannot compile, so a fault of ours must be caught before it.
+  std::string problems;
+  llvm::raw_string_ostream problem_stream(problems);
+  if (llvm::verifyFunction(*function, &problem_stream)) {
+    fail(ErrorKind::Internal, "Wootz generated invalid code: {}", problems);
+  }
+
+  // The kernel is already vectorised and unrolled, so a few clean-ups are all that it needs.
+  llvm::legacy::PassManager passes;
+  passes.add(llvm::createTargetTransformInfoWrapperPass(machine->getTargetIRAnalysis()));
+  passes.add(llvm::createPromoteMemoryToRegisterPass());
+  passes.add(llvm::createEarlyCSEPass());
+  passes.add(llvm::createCFGSimplificationPass());
+  passes.add(llvm::createLICMPass());
+  passes.add(llvm::createEarlyCSEPass());
+  passes.add(llvm::createDeadCodeEliminationPass());
+
+  llvm::SmallString<0> output;
+  llvm::raw_svector_ostream stream(output);
+  const bool refused = machine->addPassesToEmitFile(passes, stream, nullptr, file_type);
+  WOOTZ_ASSERT(!refused);
+  passes.run(module);
+  return output;
+}
+
+}  // namespace
+
+std::vector<std::byte> compile_kernel(const KernelCode& kernel, const Target& target) {
+  const llvm::SmallString<0> object = generate(kernel, target, llvm::CodeGenFileType::ObjectFile);
+  const auto bytes = std::as_bytes(std::span(object.data(), object.size()));
+  return {bytes.begin(), bytes.end()};
+}
+
+std::string kernel_assembly(const KernelCode& kernel, const Target& target) {
+  return std::string(generate(kernel, target, llvm::CodeGenFileType::AssemblyFile));
+}
+
+}  // namespace wootz

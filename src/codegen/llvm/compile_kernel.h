@@ -1,0 +1,19 @@
+// The only door to LLVM.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "loops/kernel.h"
+#include "runtime/target.h"
+
+namespace wootz {
+
+/// A freestanding ELF object that follows runtime/kernel_abi.h. Safe to call from many threads.
+std::vector<std::byte> compile_kernel(const KernelCode& kernel, const Target& target);
+
+/// The same code as assembly text, for reading.
+std::string kernel_assembly(const KernelCode& kernel, const Target& target);
+
+}  // namespace wootz

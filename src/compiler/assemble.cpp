@@ -1,0 +1,244 @@
+#include "compiler/assemble.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "compiler/arena_planner.h"
+
+namespace wootz {
+namespace {
+
+Sym bytes_of(Value value) { return element_count(value->shape) * size_in_bytes(value->dtype); }
+
+TensorSpec spec_of(const NamedValue& tensor) {
+  const Shape& shape = tensor.value->shape;
+  return {tensor.name, tensor.value->dtype, shape, contiguous_strides(shape)};
+}
+
+struct Context {
+  const AssembleOptions& options;
+  KernelTable& kernels;
+  Program program;
+  ArenaPlanner arena;
+};
+
+/// Appends the steps of one graph, whose inputs and outputs lie at given addresses.
+class Assembler {
+ public:
+  Assembler(Context& context, const Graph& graph, Steps& steps)
+      : context_(context),
+        graph_(graph),
+        steps_(steps),
+        nests_(fuse(graph, context.options.fusion)),
+        places_(graph.nodes.size()),
+        in_arena_(graph.nodes.size()),
+        dies_at_(graph.nodes.size()) {}
+
+  void run(const std::vector<Address>& inputs, const std::vector<Address>& outputs) {
+    find_lifetimes();
+    std::vector<std::vector<Address>> destinations(graph_.nodes.size());
+    for (size_t i = 0; i < outputs.size(); ++i)
+      destinations[graph_.outputs[i].value->id].push_back(outputs[i]);
+
+    for (const auto& node : graph_.nodes) {
+      std::span<const Address> copies = destinations[node->id];
+      for (const Address& output : copies) {
+        if (output.region.kind == Region::Kind::Output)
+          add(step::Allocate{output.region, bytes_of(node.get())});
+      }
+      if (const auto* input = node->as<prim::Input>()) {
+        places_[node->id] = inputs[input->index];
+      } else if (!nests_[node->id].empty() && !copies.empty()) {
+        places_[node->id] = copies.front();
+        copies = copies.subspan(1);
+      }
+      compute(node.get());
+      for (const Address& output : copies) copy(output, node.get());
+      for (Value dead : dies_at_[node->id]) release(dead);
+    }
+    write_mutations(inputs);
+  }
+
+ private:
+  template <class Action>
+  void add(Action action) {
+    steps_.push_back({std::move(action)});
+  }
+
+  void copy(const Address& destination, Value value) {
+    if (bytes_of(value) != 0) add(step::Copy{destination, place_of(value), bytes_of(value)});
+  }
+
+  Address allocate(Value like) {
+    if (!segment_) segment_ = context_.arena.open_segment(steps_);
+    return context_.arena.allocate(*segment_, bytes_of(like));
+  }
+
+  const Address& place_of(Value value) {
+    std::optional<Address>& place = places_[value->id];
+    if (!place) {
+      place = allocate(value);
+      in_arena_[value->id] = true;
+    }
+    return *place;
+  }
+
+  void release(Value value) {
+    const std::optional<Address>& place = places_[value->id];
+    if (!place) return;
+    if (in_arena_[value->id]) {
+      context_.arena.release(*place);
+    } else if (context_.options.release_inputs && place->region.kind == Region::Kind::Input) {
+      add(step::Release{place->region.index});
+    }
+  }
+
+  void find_lifetimes() {
+    std::vector<int> last_use(graph_.nodes.size());
+    for (const auto& node : graph_.nodes) {
+      last_use[node->id] = node->id;
+      for (const BoundNest& bound : nests_[node->id]) {
+        for (const BufferBinding& buffer : bound.buffers) last_use[buffer.value->id] = node->id;
+      }
+      if (node->is<prim::BindSymbol, prim::Cond, prim::While>()) {
+        for (Value operand : node->operands) last_use[operand->id] = node->id;
+      }
+    }
+    for (const Mutation& mutation : graph_.mutations) last_use[mutation.value->id] = -1;
+    for (const auto& node : graph_.nodes) {
+      if (last_use[node->id] >= 0) dies_at_[last_use[node->id]].push_back(node.get());
+    }
+  }
+
+  void compute(Value node) {
+    if (const auto* weight = node->as<prim::Weight>()) {
+      std::vector<Buffer>& weights = context_.program.weights;
+      places_[node->id] = Address{{Region::Kind::Weight, static_cast<int>(weights.size())}, 0};
+      weights.push_back(weight->data.copy());
+    } else if (const auto* check = node->as<prim::Check>()) {
+      add(step::Check{check->condition, check->message});
+    } else if (const auto* bind = node->as<prim::BindSymbol>()) {
+      add(step::ReadScalar{bind->symbol, place_of(node->operands[0])});
+      segment_.reset();  // Later sizes may depend on the symbol.
+    } else if (const auto* cond = node->as<prim::Cond>()) {
+      branch(node, *cond);
+    } else if (const auto* loop = node->as<prim::While>()) {
+      repeat(node, *loop);
+    } else if (const auto* result = node->as<prim::Result>()) {
+      places_[node->id] = results_.at(node->operands[0])[result->index];
+    }
+    for (const BoundNest& bound : nests_[node->id]) launch(bound);
+  }
+
+  void launch(const BoundNest& bound) {
+    step::Launch launch = context_.kernels.launch_for(bound.nest);
+    for (const auto& [value, offset] : bound.buffers) {
+      Address address = place_of(value);
+      address.byte_offset = address.byte_offset + offset * size_in_bytes(value->dtype);
+      launch.buffers.push_back(address);
+    }
+    launch.faults = bound.faults;
+    launch.origins = bound.origins;
+    launch.bytes_moved = bound.bytes_moved;
+    add(std::move(launch));
+  }
+
+  std::vector<Address> places_of(std::span<const Value> values) {
+    std::vector<Address> places;
+    for (Value value : values) places.push_back(place_of(value));
+    return places;
+  }
+
+  /// The results of control flow keep their memory to the end of the graph.
+  std::vector<Address> allocate_outputs(const Graph& graph) {
+    std::vector<Address> places;
+    for (const NamedValue& output : graph.outputs) places.push_back(allocate(output.value));
+    return places;
+  }
+
+  Sym read_condition(const Address& place, Steps& steps) {
+    const int symbol = context_.program.symbol_count++;
+    steps.push_back({step::ReadScalar{symbol, place, DType::Bool}});
+    return Sym::symbol(symbol, {0, 1}, 1);
+  }
+
+  void branch(Value node, const prim::Cond& cond) {
+    const std::vector<Address> inputs = places_of(std::span(node->operands).subspan(1));
+    const std::vector<Address>& outputs = results_[node] = allocate_outputs(*cond.then_branch);
+    step::If choice{.condition = read_condition(place_of(node->operands[0]), steps_)};
+    Assembler(context_, *cond.then_branch, choice.then_steps).run(inputs, outputs);
+    Assembler(context_, *cond.else_branch, choice.else_steps).run(inputs, outputs);
+    add(std::move(choice));
+  }
+
+  void repeat(Value node, const prim::While& loop) {
+    const std::vector<Address>& carried = results_[node] = allocate_outputs(*loop.body);
+    const std::vector<Address> next = allocate_outputs(*loop.body);
+    const std::vector<Address> condition = allocate_outputs(*loop.test);
+    std::vector<Address> inputs = places_of(node->operands);
+    for (size_t i = 0; i < carried.size(); ++i) {
+      copy(carried[i], node->operands[i]);
+      inputs[i] = carried[i];
+    }
+    step::While repetition;
+    Assembler(context_, *loop.test, repetition.test).run(inputs, condition);
+    repetition.condition = read_condition(condition[0], repetition.test);
+    Assembler(context_, *loop.body, repetition.body).run(inputs, next);
+    for (size_t i = 0; i < carried.size(); ++i) {
+      repetition.body.push_back({step::Copy{carried[i], next[i], bytes_of(node->operands[i])}});
+      context_.arena.release(next[i]);
+    }
+    add(std::move(repetition));
+  }
+
+  /// Inputs change only when nothing can fail any more, so an error leaves them as they were.
+  void write_mutations(const std::vector<Address>& inputs) {
+    for (const Mutation& mutation : graph_.mutations) {
+      if (!mutation.value->is<prim::Input>()) continue;
+      const Address saved = allocate(mutation.value);
+      copy(saved, mutation.value);
+      places_[mutation.value->id] = saved;
+    }
+    for (const Mutation& mutation : graph_.mutations) copy(inputs[mutation.input], mutation.value);
+  }
+
+  Context& context_;
+  const Graph& graph_;
+  Steps& steps_;
+  std::vector<std::vector<BoundNest>> nests_;
+  std::optional<int> segment_;
+  std::vector<std::optional<Address>> places_;
+  std::vector<bool> in_arena_;
+  std::vector<Values> dies_at_;
+  std::unordered_map<Value, std::vector<Address>> results_;
+};
+
+}  // namespace
+
+Program assemble(const Graph& graph, const AssembleOptions& options, KernelTable& kernels) {
+  Context context{options, kernels};
+  Program& program = context.program;
+  program.symbol_count = graph.symbol_count;
+  program.weights.assign(options.weights.begin(), options.weights.end());
+
+  std::vector<Address> inputs;
+  const int own_inputs = static_cast<int>(graph.inputs.size() - options.weights.size());
+  for (int i = 0; i < static_cast<int>(graph.inputs.size()); ++i) {
+    if (i < own_inputs) program.inputs.push_back(spec_of(graph.inputs[i]));
+    inputs.push_back({i < own_inputs ? Region{Region::Kind::Input, i}
+                                     : Region{Region::Kind::Weight, i - own_inputs},
+                      0});
+  }
+  for (const Mutation& mutation : graph.mutations) program.inputs[mutation.input].mutated = true;
+  std::vector<Address> outputs;
+  for (const NamedValue& output : graph.outputs) {
+    outputs.push_back({{Region::Kind::Output, static_cast<int>(outputs.size())}, 0});
+    program.outputs.push_back(spec_of(output));
+  }
+
+  Assembler(context, graph, program.steps).run(inputs, outputs);
+  context.arena.finish(program);
+  return std::move(program);
+}
+
+}  // namespace wootz

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+
+#include "compiler/kernel_table.h"
+#include "loops/fusion.h"
+#include "runtime/program.h"
+
+namespace wootz {
+
+struct AssembleOptions {
+  FusionOptions fusion;
+  /// The values of the graph's last inputs. They become the Program's weights.
+  std::span<const Buffer> weights;
+  /// Whether to give up each input's pages after its last use.
+  bool release_inputs = false;
+};
+
+/// The steps and the memory plan of a graph that the passes have lowered. The Program's kernels
+/// are noted in `kernels`, for the caller to compile.
+Program assemble(const Graph& graph, const AssembleOptions& options, KernelTable& kernels);
+
+}  // namespace wootz

@@ -1,0 +1,41 @@
+// The distinct kernels of a Program. Equal nests, as in a transformer's layers, get one kernel.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "compiler/compile.h"
+#include "compiler/dump.h"
+#include "loops/kernel.h"
+#include "loops/nest.h"
+
+namespace wootz {
+
+class KernelTable {
+ public:
+  /// `prefix` starts each kernel's name.
+  KernelTable(const Target& target, std::string prefix)
+      : target_(target), prefix_(std::move(prefix)) {}
+
+  /// A launch of the nest's kernel, still without its buffers, faults and origins.
+  step::Launch launch_for(const Nest& nest);
+
+  /// Object code for each kernel: from the disk cache, or else compiled, in parallel.
+  std::vector<Kernel> compile(const CompileOptions& options, const Dump& dump) const;
+
+ private:
+  struct Entry {
+    std::string name;
+    std::string nest;
+    KernelCode code;
+    step::Launch launch;
+  };
+
+  Target target_;
+  std::string prefix_;
+  std::vector<Entry> entries_;
+  std::unordered_map<std::string, int> numbers_;  // by the text of the nest
+};
+
+}  // namespace wootz

@@ -1,0 +1,304 @@
+// Attention that never stores the matrix of scores: the keys go by in blocks, and each query keeps
+// a running maximum, a running sum and a result that is rescaled when the maximum grows.
+//
+// Scores are computed transposed, with queries along the lanes. So the softmax needs no work
+// across lanes, and K is read as scalars, wherever it lies. A task is one group of queries; a run
+// of them shares each block of keys and values while it is in cache.
+#include <algorithm>
+#include <limits>
+
+#include "loops/expr_emitter.h"
+#include "loops/vector_math.h"
+#include "templates/register_tile.h"
+#include "templates/templates.h"
+
+namespace wootz {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr int64_t kKeyBlock = 96;
+constexpr int64_t kLongestRun = 8;
+
+class Attention {
+ public:
+  Attention(const Nest& nest, const Target& target)
+      : nest_(nest),
+        attributes_(std::get<prim::Attention>(nest.anchor->primitive)),
+        query_(nest.anchor->operands[0]),
+        key_(nest.anchor->operands[1]),
+        value_(nest.anchor->operands[2]),
+        dtype_(query_.dtype),
+        queries_(query_.shape.end()[-2]),
+        keys_(key_.shape.end()[-2]),
+        b_(target),
+        lanes_(Lanes::all(b_.lanes_for(dtype_))),
+        vectors_(queries_.bounds().max <= lanes_.width ? 1 : 2),
+        group_(vectors_ * lanes_.width),
+        tiling_(b_, std::min<int64_t>(group_, queries_.bounds().max), value_.shape.back(), dtype_),
+        result_width_(tiling_.column_tiles() * tiling_.width()),
+        key_block_(keys_.bounds().max <= 3 * kKeyBlock / 2
+                       ? std::max<int64_t>(keys_.bounds().max, 1)
+                       : kKeyBlock) {}
+
+  KernelCode run() {
+    const Sym& depth = query_.shape.back();
+    transposed_ = b_.scratch(dtype_, kLongestRun * group_ * depth);
+    results_ = b_.scratch(dtype_, kLongestRun * group_ * result_width_);
+    maxima_ = b_.scratch(dtype_, kLongestRun * group_);
+    totals_ = b_.scratch(dtype_, kLongestRun * group_);
+    rescale_ = b_.scratch(dtype_, group_);
+    weights_ = b_.scratch(dtype_, (key_block_ + key_tile()) * group_);
+    values_ = b_.scratch(dtype_, key_block_ * result_width_);
+
+    const Shape batch(query_.shape.begin(), query_.shape.end() - 2);
+    const Sym cycles = 50 + floor_div(keys_ * (depth + result_width_ + 16) * vectors_, 2);
+    b_.for_each_run(
+        element_count(batch), ceil_div(queries_, group_), kLongestRun, cycles,
+        [&](const Sym& head, const Sym& first_group, const Sym& groups) {
+          batch_ = delinearize(head, batch);
+          for (size_t d = 0; d < batch.size(); ++d) batch_[d] = b_.let(batch_[d], batch[d]);
+          const auto for_each_group = [&](const std::function<void(const Group&)>& body) {
+            b_.loop(groups, [&](const Sym& g) { body({g * group_, (first_group + g) * group_}); });
+          };
+          for_each_group([&](const Group& group) { start(group); });
+          const Sym seen = keys_seen((first_group + groups) * group_);
+          b_.loop(ceil_div(seen, key_block_), [&](const Sym& block) {
+            const Sym first_key = block * key_block_;
+            copy_values(first_key, b_.let(min(key_block_, seen - first_key), key_block_ + 1));
+            for_each_group([&](const Group& group) {
+              const Sym count = min(key_block_, keys_seen(group.first_query + group_) - first_key);
+              b_.branch(less(0, count),
+                        [&] { attend(group, first_key, b_.let(count, key_block_ + 1)); });
+            });
+          });
+          for_each_group([&](const Group& group) { finish(group); });
+        });
+    return b_.finish();
+  }
+
+ private:
+  struct Group {
+    Sym slot;  // where its first query's state lies in scratch
+    Sym first_query;
+  };
+
+  /// How many keys the queries below `end` see.
+  Sym keys_seen(const Sym& end) const { return attributes_.causal ? min(keys_, end) : keys_; }
+  Sym lanes_at(int vector) const { return vector * lanes_.width + lanes_.number(); }
+  Reg constant(double value) { return b_.constant(dtype_, value); }
+
+  /// The keys in a tile of scores. The last tile repeats a key, so a divisor wastes least.
+  int key_tile() const {
+    const int most = std::min((vector_registers(b_.target()) - 4) / vectors_, 8);
+    for (int tile = most; tile * vectors_ >= 8; --tile) {
+      if (key_block_ % tile == 0) return tile;
+    }
+    return most;
+  }
+
+  /// The lanes of a vector that hold real queries.
+  Lanes real_queries(const Group& group, int vector) const {
+    if (divide_exactly(queries_, group_)) return lanes_;
+    return {lanes_.width,
+            max(min(queries_ - group.first_query - vector * lanes_.width, lanes_.width), 0)};
+  }
+
+  void start(const Group& group) {
+    const Sym& depth = query_.shape.back();
+    b_.loop(group_, [&](const Sym& i) {
+      // Lanes past the end repeat the last query, and are not stored.
+      const Sym query = b_.let(min(group.first_query + i, queries_ - 1), queries_);
+      b_.vector_loop(depth, lanes_.width, [&](const Sym& d, const Lanes& lanes) {
+        const Reg x =
+            b_.load(memory_of(query_), query_.offset_at(extended(batch_, {query, d})), lanes);
+        b_.store(transposed_, group.slot * depth + d * group_ + i, x * constant(attributes_.scale),
+                 lanes);
+      });
+      b_.vector_loop(result_width_, lanes_.width, [&](const Sym& e, const Lanes& lanes) {
+        b_.store(results_, (group.slot + i) * result_width_ + e, constant(0), lanes);
+      });
+    });
+    for (int v = 0; v < vectors_; ++v) {
+      b_.store(maxima_, group.slot + lanes_at(v), constant(-kInfinity), lanes_);
+      b_.store(totals_, group.slot + lanes_at(v), constant(0), lanes_);
+    }
+  }
+
+  Sym value_slot(const Sym& column_tile, const Sym& key, int vector) const {
+    return (column_tile * key_block_ + key) * tiling_.width() + tiling_.columns_of(0, vector);
+  }
+
+  /// Rows of V are often a power of two apart, and would evict each other from the cache.
+  void copy_values(const Sym& first_key, const Sym& count) {
+    b_.loop(count, [&](const Sym& key) {
+      b_.loop(tiling_.column_tiles(), [&](const Sym& column) {
+        tiling_.for_width(column, [&](const std::vector<Lanes>& vectors) {
+          for (int v = 0; v < static_cast<int>(vectors.size()); ++v) {
+            const Index at = extended(batch_, {first_key + key, tiling_.columns_of(column, v)});
+            b_.store(values_, value_slot(column, key, v),
+                     b_.load(memory_of(value_), value_.offset_at(at), vectors[v]), lanes_);
+          }
+        });
+      });
+    });
+  }
+
+  void attend(const Group& group, const Sym& first_key, const Sym& count) {
+    score(group, first_key, count);
+    exponentiate(group, first_key, count);
+    b_.loop(tiling_.column_tiles(), [&](const Sym& column) {
+      b_.loop(tiling_.row_tiles(), [&](const Sym& row_tile) {
+        const Sym first_row = b_.let(tiling_.first_row(row_tile), group_);
+        b_.branch(less(group.first_query + first_row, queries_),
+                  [&] { add_values(group, row_tile, first_row, column, count); });
+      });
+    });
+  }
+
+  void score(const Group& group, const Sym& first_key, const Sym& count) {
+    const Sym& depth = query_.shape.back();
+    const int height = key_tile();
+    b_.loop(ceil_div(count, height), [&](const Sym& t) {
+      std::vector<Sym> keys(height);
+      for (int row = 0; row < height; ++row) {
+        keys[row] = first_key + t * height + row;
+        if (!divide_exactly(keys_, height)) keys[row] = b_.let(min(keys[row], keys_ - 1), keys_);
+      }
+      const RegisterTile tile(b_, dtype_, height, vectors_, lanes_.width);
+      tile.accumulate(
+          depth,
+          [&](int row, const Sym& d) {
+            return b_.load(memory_of(key_), key_.offset_at(extended(batch_, {keys[row], d})));
+          },
+          [&](int v, const Sym& d) {
+            return b_.load(transposed_, group.slot * depth + d * group_ + lanes_at(v), lanes_);
+          });
+      tile.for_each([&](int row, int v, const Local& sum) {
+        b_.store(weights_, (t * height + row) * group_ + lanes_at(v), sum.get(), lanes_);
+      });
+    });
+  }
+
+  Reg biased(Reg score, const Group& group, int vector, const Sym& key) {
+    const Sym query = group.first_query + lanes_at(vector);
+    if (nest_.anchor->operands.size() > 3) {
+      const AnchorOperand& bias = nest_.anchor->operands[3];
+      score = score + b_.load(memory_of(bias), bias.offset_at(extended(batch_, {query, key})),
+                              real_queries(group, vector));
+    }
+    if (!attributes_.causal) return score;
+    const Sym hidden = min(max(key - group.first_query - vector * lanes_.width, 0), lanes_.width);
+    return select(b_.active_mask({lanes_.width, hidden}), constant(-kInfinity), score);
+  }
+
+  /// Turns the block's scores into weights, and updates the running maxima and sums.
+  void exponentiate(const Group& group, const Sym& first_key, const Sym& count) {
+    const auto for_each_score = [&](const std::function<void(int, const Sym&, const Sym&)>& body) {
+      b_.loop(count, [&](const Sym& key) {
+        for (int v = 0; v < vectors_; ++v) body(v, key, key * group_ + lanes_at(v));
+      });
+    };
+    std::vector<Reg> before;
+    std::vector<Local> maxima;
+    std::vector<Local> sums;
+    for (int v = 0; v < vectors_; ++v) {
+      before.push_back(b_.load(maxima_, group.slot + lanes_at(v), lanes_));
+      maxima.push_back(b_.local(before[v], lanes_.width));
+      sums.push_back(b_.local(constant(0), lanes_.width));
+    }
+    for_each_score([&](int v, const Sym& key, const Sym& slot) {
+      const Reg plain = b_.load(weights_, slot, lanes_);
+      const Reg score = biased(plain, group, v, first_key + key);
+      if (score.id != plain.id) b_.store(weights_, slot, score, lanes_);
+      maxima[v].set(at_least(maxima[v].get(), score));  // NaN passes into the weight instead
+    });
+    std::vector<Reg> shifts;
+    for (int v = 0; v < vectors_; ++v) {
+      const Reg maximum = maxima[v].get();
+      b_.store(maxima_, group.slot + lanes_at(v), maximum, lanes_);
+      shifts.push_back(select(equal(maximum, constant(-kInfinity)), constant(0), maximum));
+    }
+    for_each_score([&](int v, const Sym& /*key*/, const Sym& slot) {
+      const Reg weight = exp_of_nonpositive(b_.load(weights_, slot, lanes_) - shifts[v]);
+      b_.store(weights_, slot, weight, lanes_);
+      sums[v].set(sums[v].get() + weight);
+    });
+    for (int v = 0; v < vectors_; ++v) {
+      const Reg rescale = exp_of_nonpositive(before[v] - shifts[v]);
+      const Sym slot = group.slot + lanes_at(v);
+      b_.store(rescale_, lanes_at(v), rescale, lanes_);
+      b_.store(totals_, slot, fma(b_.load(totals_, slot, lanes_), rescale, sums[v].get()), lanes_);
+    }
+  }
+
+  void add_values(const Group& group, const Sym& row_tile, const Sym& first_row, const Sym& column,
+                  const Sym& count) {
+    tiling_.for_width(column, [&](const std::vector<Lanes>& vectors) {
+      tiling_.for_height(row_tile, [&](int height) {
+        const RegisterTile tile(b_, dtype_, height, static_cast<int>(vectors.size()), lanes_.width);
+        tile.accumulate(
+            count,
+            [&](int row, const Sym& key) {
+              return b_.load(weights_, key * group_ + first_row + row);
+            },
+            [&](int v, const Sym& key) {
+              return b_.load(values_, value_slot(column, key, v), lanes_);
+            });
+        tile.for_each([&](int row, int v, const Local& sum) {
+          const Sym slot =
+              (group.slot + first_row + row) * result_width_ + tiling_.columns_of(column, v);
+          const Reg rescale = b_.load(rescale_, first_row + row);
+          b_.store(results_, slot, fma(b_.load(results_, slot, lanes_), rescale, sum.get()),
+                   lanes_);
+        });
+      });
+    });
+  }
+
+  void finish(const Group& group) {
+    b_.loop(min(group_, queries_ - group.first_query), [&](const Sym& i) {
+      const Sym query = b_.let(group.first_query + i, queries_);
+      const Reg total = b_.load(totals_, group.slot + i);
+      const Reg factor = select(equal(total, constant(0)), constant(0), constant(1) / total);
+      b_.vector_loop(value_.shape.back(), lanes_.width, [&](const Sym& e, const Lanes& lanes) {
+        const Reg sum = b_.load(results_, (group.slot + i) * result_width_ + e, lanes_);
+        emit_epilogue(nest_, extended(batch_, {query, e}), lanes, sum * factor);
+      });
+    });
+  }
+
+  const Nest& nest_;
+  const prim::Attention& attributes_;
+  const AnchorOperand& query_;
+  const AnchorOperand& key_;
+  const AnchorOperand& value_;
+  DType dtype_;
+  Sym queries_;
+  Sym keys_;
+  KernelBuilder b_;
+  Lanes lanes_;
+  int vectors_;  // in a group of queries
+  int group_;
+  Tiling tiling_;  // of a group's results
+  Sym result_width_;
+  int64_t key_block_;
+  Index batch_;
+
+  // In scratch, for each query of a run:
+  Memory transposed_;  // the scaled queries, as [group][depth][query]
+  Memory results_;
+  Memory maxima_;
+  Memory totals_;
+  // And for the block in hand:
+  Memory rescale_;
+  Memory weights_;  // [key][query]
+  Memory values_;   // [column tile][key][column]
+};
+
+}  // namespace
+
+KernelCode attention_kernel(const Nest& nest, const Target& target) {
+  return Attention(nest, target).run();
+}
+
+}  // namespace wootz

@@ -1,0 +1,167 @@
+#include "templates/register_tile.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+namespace wootz {
+namespace {
+
+/// Past this, the rows' addresses no longer fit in the general registers.
+constexpr int kMostRows = 8;
+constexpr int kMostVectors = 8;
+
+/// Cycles for one step, with two multiply-adds and two loads a cycle and a latency of four. Of
+/// tiles that tie, the one that loads less leaves more room for the rest.
+double step_cycles(int64_t rows, int64_t vectors) {
+  const auto loads = static_cast<double>(rows + vectors);
+  return std::max({static_cast<double>(rows * vectors) / 2, loads / 2, 4.0}) + 0.02 * loads +
+         0.04 * static_cast<double>(vectors);
+}
+
+double matrix_cycles(int64_t rows, int64_t vectors, int height, int tile_vectors) {
+  const int64_t tiles = (rows + height - 1) / height;
+  const auto column_of = [&](int64_t width) {
+    const int64_t higher = rows % tiles;
+    return static_cast<double>(higher) * step_cycles(rows / tiles + 1, width) +
+           static_cast<double>(tiles - higher) * step_cycles(rows / tiles, width);
+  };
+  const int64_t whole = vectors / tile_vectors;
+  const int64_t rest = vectors % tile_vectors;
+  return static_cast<double>(whole) * column_of(tile_vectors) + (rest > 0 ? column_of(rest) : 0);
+}
+
+/// A size that varies may well be large, whatever it was at export.
+int64_t expected(const Sym& size) {
+  constexpr int64_t kLarge = 960;
+  return std::max<int64_t>(size.is_constant() ? size.offset() : std::min(size.bounds().max, kLarge),
+                           1);
+}
+
+}  // namespace
+
+Index extended(Index position, std::initializer_list<Sym> more) {
+  position.insert(position.end(), more);
+  return position;
+}
+
+int vector_registers(const Target& target) {
+  // Sixteen lanes always get the AVX-512 schedule, so that other CPUs can test it.
+  return target.instruction_set == InstructionSet::X86_64_V4 || target.lanes == 16 ? 32 : 16;
+}
+
+Tiling::Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype)
+    : b_(builder), rows_(rows), columns_(columns), lanes_(builder.lanes_for(dtype)) {
+  const bool has_fma = builder.target().instruction_set >= InstructionSet::X86_64_V3;
+  const int registers = vector_registers(builder.target()) - (has_fma ? 0 : 1);
+  const int64_t all_vectors = (expected(columns) + lanes_ - 1) / lanes_;
+  double best = std::numeric_limits<double>::infinity();
+  for (int vectors = 1; vectors <= std::min<int64_t>(kMostVectors, all_vectors); ++vectors) {
+    for (int height = 1; height <= std::min<int64_t>(kMostRows, expected(rows)); ++height) {
+      if (height * vectors + std::min(height, vectors) + 1 > registers) break;
+      const double cycles = matrix_cycles(expected(rows), all_vectors, height, vectors);
+      if (cycles < best) std::tie(best, height_, vectors_) = std::tuple(cycles, height, vectors);
+    }
+  }
+  row_tiles_ = ceil_div(rows, height_);
+  column_tiles_ = ceil_div(columns, width());
+}
+
+Sym Tiling::first_row(const Sym& row_tile) const {
+  const Sym tiles = max(row_tiles_, 1);
+  return row_tile * floor_div(rows_, tiles) + min(row_tile, mod(rows_, tiles));
+}
+
+Sym Tiling::rows_in(const Sym& row_tile) const {
+  if (divide_exactly(rows_, height_)) return height_;
+  const Sym tiles = max(row_tiles_, 1);
+  return floor_div(rows_, tiles) + less(row_tile, mod(rows_, tiles));
+}
+
+std::vector<int> Tiling::heights() const {
+  const Range range = rows_in(Sym::variable(0, row_tiles_)).bounds();
+  std::vector<int> heights;
+  for (int height = height_; height > 0; --height) {
+    if (height >= range.min && height <= range.max) heights.push_back(height);
+  }
+  return heights;
+}
+
+int Tiling::variants() const {
+  return static_cast<int>(heights().size()) * (mod(columns_, width()) == 0 ? 1 : 2);
+}
+
+void Tiling::for_height(const Sym& row_tile, const std::function<void(int)>& body) const {
+  const std::vector<int> all = heights();
+  const Sym actual = rows_in(row_tile);
+  const std::function<void(size_t)> from = [&](size_t i) {
+    if (i + 1 == all.size()) return body(all[i]);
+    b_.branch(equal(actual, all[i]), [&] { body(all[i]); }, [&] { from(i + 1); });
+  };
+  if (!all.empty()) from(0);
+}
+
+void Tiling::for_width(const Sym& column_tile,
+                       const std::function<void(const std::vector<Lanes>&)>& body) const {
+  const Sym rest = mod(columns_, width());
+  b_.branch(
+      rest == 0 ? Sym(1) : less(column_tile, floor_div(columns_, width())),
+      [&] { body(std::vector(vectors_, Lanes::all(lanes_))); },
+      [&] {
+        std::vector<Lanes> vectors;
+        for (int v = 0; v < vectors_ && less(v * lanes_, rest) != 0; ++v) {
+          vectors.push_back({lanes_, min(rest - v * lanes_, lanes_)});
+        }
+        body(vectors);
+      });
+}
+
+Sym Tiling::columns_of(const Sym& column_tile, int vector) const {
+  return (column_tile * vectors_ + vector) * lanes_ + Lanes::all(lanes_).number();
+}
+
+RegisterTile::RegisterTile(KernelBuilder& builder, DType dtype, int rows, int vectors, int lanes)
+    : b_(builder), rows_(rows), vectors_(vectors) {
+  const Reg zero = b_.splat(b_.constant(dtype, 0), lanes);
+  for (int i = 0; i < rows * vectors; ++i) sums_.push_back(b_.local(zero, lanes));
+}
+
+void RegisterTile::for_each(const std::function<void(int, int, const Local&)>& visit) const {
+  for (int row = 0; row < rows_; ++row) {
+    for (int vector = 0; vector < vectors_; ++vector) visit(row, vector, sum(row, vector));
+  }
+}
+
+void RegisterTile::add_product(const Sym& step, const Operand& scalar,
+                               const Operand& vector) const {
+  // The shorter side stays in registers, and the longer passes through one.
+  const int lanes = sums_.front().slot.width;
+  const bool hold_vectors = vectors_ <= rows_;
+  const auto fetch = [&](bool is_vector, int i) {
+    return b_.splat(is_vector ? vector(i, step) : scalar(i, step), lanes);
+  };
+  std::vector<Reg> held(std::min(rows_, vectors_));
+  for (size_t i = 0; i < held.size(); ++i) held[i] = fetch(hold_vectors, static_cast<int>(i));
+  for (int j = 0; j < std::max(rows_, vectors_); ++j) {
+    const Reg passing = fetch(!hold_vectors, j);
+    for (int i = 0; i < static_cast<int>(held.size()); ++i) {
+      const Local& total = hold_vectors ? sum(j, i) : sum(i, j);
+      total.set(fma(passing, held[i], total.get()));
+    }
+  }
+}
+
+void RegisterTile::accumulate(const Sym& steps, const Operand& scalar, const Operand& vector,
+                              const std::function<void(Sym)>& each_round) const {
+  const Sym rounds = floor_div(steps, kUnroll);
+  b_.loop(rounds, [&](const Sym& round) {
+    if (each_round) each_round(round);
+    for (int i = 0; i < kUnroll; ++i) add_product(round * kUnroll + i, scalar, vector);
+  });
+  const Sym rest = mod(steps, kUnroll);
+  const auto finish = [&](const Sym& i) { add_product(rounds * kUnroll + i, scalar, vector); };
+  if (!rest.is_constant()) return b_.loop(rest, finish);
+  for (int i = 0; i < rest.offset(); ++i) finish(i);
+}
+
+}  // namespace wootz

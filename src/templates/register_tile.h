@@ -1,0 +1,85 @@
+// The inner loop that the contractions share: a tile of sums held in registers, to which each
+// step adds a column of scalars times a row of vectors.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "loops/kernel_builder.h"
+#include "loops/nest.h"
+
+namespace wootz {
+
+inline Memory memory_of(const AnchorOperand& operand) { return {operand.buffer, operand.dtype}; }
+
+/// `position` followed by `more`.
+Index extended(Index position, std::initializer_list<Sym> more);
+
+/// How many vector registers schedules for this target count on.
+int vector_registers(const Target& target);
+
+/// Cuts a matrix into tiles of the shape that multiplies fastest. Rows are spread evenly, so that
+/// no tile is much lower than the others; the last column of tiles may be narrow.
+class Tiling {
+ public:
+  Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype);
+
+  int lanes() const { return lanes_; }
+  int height() const { return height_; }
+  int width() const { return vectors_ * lanes_; }
+  const Sym& row_tiles() const { return row_tiles_; }
+  const Sym& column_tiles() const { return column_tiles_; }
+  Sym first_row(const Sym& row_tile) const;
+  Sym rows_in(const Sym& row_tile) const;
+  /// The number of different tiles that the code must handle.
+  int variants() const;
+
+  /// Emits `body(height)` for each height that the tile can have.
+  void for_height(const Sym& row_tile, const std::function<void(int)>& body) const;
+  /// Emits `body(vectors)` for a whole tile and for the narrow one.
+  void for_width(const Sym& column_tile,
+                 const std::function<void(const std::vector<Lanes>&)>& body) const;
+  /// The columns of vector number `vector` in a tile.
+  Sym columns_of(const Sym& column_tile, int vector) const;
+
+ private:
+  std::vector<int> heights() const;
+
+  KernelBuilder& b_;
+  Sym rows_;
+  Sym columns_;
+  int lanes_;
+  int height_ = 1;
+  int vectors_ = 1;
+  Sym row_tiles_;
+  Sym column_tiles_;
+};
+
+class RegisterTile {
+ public:
+  /// Gives the scalar of a row, or one vector, for a step.
+  using Operand = std::function<Reg(int which, const Sym& step)>;
+
+  /// All sums start at zero.
+  RegisterTile(KernelBuilder& builder, DType dtype, int rows, int vectors, int lanes);
+
+  const Local& sum(int row, int vector) const { return sums_[row * vectors_ + vector]; }
+  void for_each(const std::function<void(int row, int vector, const Local&)>& visit) const;
+
+  /// Adds `steps` products. `each_round` is emitted once for each `kUnroll` steps, with their
+  /// number.
+  void accumulate(const Sym& steps, const Operand& scalar, const Operand& vector,
+                  const std::function<void(Sym)>& each_round = nullptr) const;
+
+  static constexpr int kUnroll = 4;
+
+ private:
+  void add_product(const Sym& step, const Operand& scalar, const Operand& vector) const;
+
+  KernelBuilder& b_;
+  int rows_;
+  int vectors_;
+  std::vector<Local> sums_;
+};
+
+}  // namespace wootz

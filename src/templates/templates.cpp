@@ -1,0 +1,65 @@
+#include "templates/templates.h"
+
+#include "base/error.h"
+#include "base/overloaded.h"
+#include "loops/cpu_schedule.h"
+
+namespace wootz {
+
+KernelCode cpu_kernel(const Nest& nest, const Target& target) {
+  if (!nest.anchor) return schedule_for_cpu(nest, target);
+  const auto generate =
+      std::visit(Overloaded{
+                     [](const prim::MatMul&) { return &matmul_kernel; },
+                     [](const prim::Convolution&) { return &depthwise_kernel; },
+                     [](const prim::Attention&) { return &attention_kernel; },
+                     [](const prim::Scan&) { return &scan_kernel; },
+                     [](const prim::ArgSort&) { return &argsort_kernel; },
+                     [](const auto& other) -> decltype(&matmul_kernel) {
+                       fail(ErrorKind::Internal, "no template computes {}", name_of(other));
+                     },
+                 },
+                 nest.anchor->primitive);
+  return generate(nest, target);
+}
+
+Sym count_flops(const Nest& nest) {
+  const Shape shape = extents_of(nest.axes);
+  const Sym points = element_count(shape);
+  if (nest.anchor) {
+    const std::vector<AnchorOperand>& operands = nest.anchor->operands;
+    const Primitive& primitive = nest.anchor->primitive;
+    if (std::holds_alternative<prim::MatMul>(primitive))
+      return 2 * points * operands[0].shape.back();
+    if (std::holds_alternative<prim::Convolution>(primitive)) {
+      return 2 * points * element_count(std::span(operands[1].shape).subspan(1));
+    }
+    if (std::holds_alternative<prim::Attention>(primitive)) {
+      const Sym queries = element_count(std::span(shape).first(shape.size() - 1));
+      return 2 * queries * operands[1].shape.end()[-2] * (operands[1].shape.back() + shape.back());
+    }
+  }
+  // Each operation runs once for each point of the axes that it depends on.
+  Axes axes = nest.axes;
+  for (const Expr& expr : nest.exprs) {
+    const auto* reduce = expr.as<expr::Reduce>();
+    if (reduce != nullptr && (variables_of(reduce->axes) & variables_of(axes)).none()) {
+      axes.insert(axes.end(), reduce->axes.begin(), reduce->axes.end());
+    }
+  }
+  const std::vector<VariableSet> depends = dependencies(nest);
+  Sym flops = 0;
+  for (size_t id = 0; id < nest.exprs.size(); ++id) {
+    const Expr& expr = nest.exprs[id];
+    const bool folds = expr.as<expr::Reduce>() != nullptr;
+    if (!is_floating(expr.dtype) || (!folds && expr.as<expr::Apply>() == nullptr)) continue;
+    Sym count = 1;
+    for (const Axis& axis : axes) {
+      if (depends[folds ? expr.operands[0] : id].test(axis.variable)) count = count * axis.extent;
+    }
+    flops = flops + count;
+  }
+  return flops;
+}
+
+}  // namespace wootz

@@ -1,0 +1,24 @@
+// CPU kernels for the nests that have an anchor. Each finishes its results with the nest's
+// epilogue, and reads operands of any layout; the passes arrange the layouts that are fast.
+#pragma once
+
+#include "loops/kernel.h"
+#include "loops/nest.h"
+#include "runtime/target.h"
+
+namespace wootz {
+
+/// Also every convolution but the depthwise ones: their left operand is a view of windows.
+KernelCode matmul_kernel(const Nest& nest, const Target& target);
+KernelCode depthwise_kernel(const Nest& nest, const Target& target);
+KernelCode attention_kernel(const Nest& nest, const Target& target);
+KernelCode scan_kernel(const Nest& nest, const Target& target);
+KernelCode argsort_kernel(const Nest& nest, const Target& target);
+
+/// The kernel of any nest: from its anchor's template, or else from the general schedule.
+KernelCode cpu_kernel(const Nest& nest, const Target& target);
+
+/// The nest's floating-point operations, with a multiply-add as two.
+Sym count_flops(const Nest& nest);
+
+}  // namespace wootz

@@ -1,0 +1,44 @@
+// Compiles and runs hand-built graphs.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "compiler/compile.h"
+#include "graph/builder.h"
+#include "runtime/executable.h"
+
+namespace wootz {
+
+template <class T>
+std::span<T> elements(const Buffer& buffer) {
+  return {reinterpret_cast<T*>(buffer.data()), static_cast<size_t>(buffer.num_elements())};
+}
+
+template <class T>
+Buffer buffer_of(DType dtype, const std::vector<T>& values) {
+  Buffer buffer(dtype, {static_cast<int64_t>(values.size())});
+  std::ranges::copy(values, elements<T>(buffer).begin());
+  return buffer;
+}
+
+/// The baseline, which has no FMA and no rounding instructions, and this CPU at each width.
+inline std::vector<Target> test_targets() {
+  std::vector<Target> targets;
+  for (const char* name : {"x86-64", "native:lanes=8", "native:lanes=16"}) {
+    targets.push_back(Target::parse(name));
+  }
+  return targets;
+}
+
+inline Buffer run_graph(GraphBuilder& b, Value result, const std::vector<Buffer>& inputs,
+                        const Target& target) {
+  b.graph().outputs = {{"result", result}};
+  const Executable executable(compile(b.finish(), {.target = target}));
+  Buffer output;
+  executable.run(inputs, {&output, 1}, {});
+  return output;
+}
+
+}  // namespace wootz
