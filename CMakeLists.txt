@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(wootz VERSION 0.1.0 LANGUAGES C CXX)
 
+option(WOOTZ_BUILD_PYTHON "Build the Python package" OFF)
 option(WOOTZ_BUILD_TESTS "Build the C++ tests" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -31,6 +32,13 @@ wootz_layer(templates)
 wootz_layer(codegen wootz_llvm)
 wootz_layer(compiler wootz_xxhash)
 wootz_layer(api)
+
+# The command line and the Python extension share this library, and so one LLVM and one pool.
+wootz_shared_library(compiler ${WOOTZ_LAYERS})
+
+if(WOOTZ_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(WOOTZ_BUILD_TESTS)
   enable_testing()

@@ -29,3 +29,21 @@ function(wootz_layer name)
   target_link_libraries(wootz_${name} PUBLIC ${below} wootz_fmt Threads::Threads PRIVATE ${ARGN})
   set(WOOTZ_LAYERS ${WOOTZ_LAYERS} ${name} PARENT_SCOPE)
 endfunction()
+
+# wootz_shared_library(<name> <layers...>) links whole layers into libwootz_<name>.so, the target
+# wootz::<name>.
+function(wootz_shared_library name)
+  set(target wootz_${name}_shared)
+  set(exports "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exported_symbols.map")
+  add_library(${target} SHARED)
+  add_library(wootz::${name} ALIAS ${target})
+  foreach(layer IN LISTS ARGN)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:wootz_${layer}>)
+    target_link_libraries(${target} PRIVATE wootz_${layer})
+  endforeach()
+  target_include_directories(${target} INTERFACE "${PROJECT_SOURCE_DIR}/src")
+  target_link_libraries(${target} INTERFACE wootz_fmt)
+  target_link_options(${target} PRIVATE
+    "LINKER:--version-script=${exports},--gc-sections,--no-undefined,-Bsymbolic-functions")
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME wootz_${name} LINK_DEPENDS "${exports}")
+endfunction()

@@ -1,0 +1,243 @@
+#include "arguments.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "api/options.h"
+#include "base/error.h"
+#include "literals.h"
+
+namespace wootz::python {
+namespace {
+
+/// A position within an argument. Its text is built only for an error.
+struct Place {
+  const Parameter* parameter = nullptr;
+  const Place* parent = nullptr;
+  const Literal* key = nullptr;  // in the parent, unless that is a sequence
+  size_t index = 0;
+
+  std::string path() const {
+    if (parent == nullptr) return parameter->name;
+    return format("{}[{}]", parent->path(), key ? wootz::describe(*key) : format("{}", index));
+  }
+};
+
+[[noreturn]] void reject(ErrorKind kind, const Place& place, const std::string& expected,
+                         const std::string& actual) {
+  fail(kind, "argument {}: expected {}, got {}", place.path(), expected, actual);
+}
+
+/// As Python's `==` on numbers and strings, except that NaN equals itself.
+bool is_same_constant(const Literal& fixed, const Literal& given) {
+  const auto* real = std::get_if<double>(&fixed);
+  if (real == nullptr) return fixed == given;
+  if (const auto* integer = std::get_if<int64_t>(&given)) {
+    return *real == static_cast<double>(*integer);
+  }
+  const auto* other = std::get_if<double>(&given);
+  return other != nullptr && (*real == *other || (std::isnan(*real) && std::isnan(*other)));
+}
+
+template <class T>
+Buffer scalar_buffer(DType dtype, T value) {
+  Buffer buffer(dtype, {});
+  std::memcpy(buffer.data(), &value, sizeof(value));
+  return buffer;
+}
+
+std::optional<Buffer> number_buffer(DType dtype, const Literal& value) {
+  const auto* integer = std::get_if<int64_t>(&value);
+  const auto* real = std::get_if<double>(&value);
+  const auto* flag = std::get_if<bool>(&value);
+  if (dtype == DType::Int64 && integer) return scalar_buffer(dtype, *integer);
+  if (dtype == DType::Bool && flag) return scalar_buffer(dtype, *flag);
+  if (dtype == DType::Float64 && (real || integer)) {
+    return scalar_buffer(dtype, real ? *real : static_cast<double>(*integer));
+  }
+  return std::nullopt;
+}
+
+bool is_mapping(nb::handle object) {
+  return PyDict_Check(object.ptr()) ||
+         nb::isinstance(object, nb::module_::import_("collections.abc").attr("Mapping"));
+}
+
+class Binder {
+ public:
+  explicit Binder(const Model& model) : specs_(model.inputs()) {
+    bound_.inputs.resize(specs_.size());
+    bound_.owners.reserve(specs_.size());
+  }
+
+  BoundArguments finish() { return std::move(bound_); }
+
+  void bind(const Tree& tree, nb::handle object, const Place& place) {
+    switch (tree.kind) {
+      case Tree::Kind::Tensor: return bind_tensor(tree.slot, object, place);
+      case Tree::Kind::Number: return bind_number(tree.slot, object, place);
+      case Tree::Kind::Constant: return check_constant(tree.value, object, place);
+      case Tree::Kind::Tuple:
+      case Tree::Kind::List:
+      case Tree::Kind::NamedTuple: return bind_sequence(tree, object, place);
+      case Tree::Kind::Dict: return bind_mapping(tree, object, place);
+      case Tree::Kind::Object: return bind_object(tree, object, place);
+    }
+  }
+
+ private:
+  void bind_tensor(int slot, nb::handle object, const Place& place) {
+    const TensorSpec& spec = specs_[slot];
+    std::optional<BorrowedTensor> tensor;
+    try {
+      tensor = borrow_tensor(object);
+    } catch (const Error& error) {
+      fail(error.kind(), "argument {}: {}", place.path(), error.what());
+    }
+    if (!tensor) {
+      reject(ErrorKind::Type, place, format("a tensor of {} {}", spec.dtype, spec.shape),
+             describe(object));
+    }
+    if (spec.mutated && !tensor->writable) {
+      reject(ErrorKind::Value, place, "a writable tensor, since the model changes it in place",
+             "one that is read-only, unaligned or byte-swapped");
+    }
+    if (bound_.owners.empty()) bound_.result_kind = tensor->kind;
+    bound_.inputs[slot] = std::move(tensor->buffer);
+    bound_.owners.push_back(std::move(tensor->owner));
+  }
+
+  void bind_number(int slot, nb::handle object, const Place& place) {
+    const DType dtype = specs_[slot].dtype;
+    const std::optional<Literal> value = literal_from_python(object);
+    std::optional<Buffer> buffer = value ? number_buffer(dtype, *value) : std::nullopt;
+    if (!buffer) reject(ErrorKind::Type, place, format("a number ({})", dtype), describe(object));
+    bound_.inputs[slot] = std::move(*buffer);
+  }
+
+  static void check_constant(const Literal& fixed, nb::handle object, const Place& place) {
+    const std::optional<Literal> given = literal_from_python(object);
+    if (given && is_same_constant(fixed, *given)) return;
+    reject(given && given->index() == fixed.index() ? ErrorKind::Value : ErrorKind::Type, place,
+           wootz::describe(fixed) + ", the value that was fixed at export", describe(object));
+  }
+
+  void bind_sequence(const Tree& tree, nb::handle object, const Place& place) {
+    const size_t length = tree.children.size();
+    const auto expected = [&] { return format("a tuple or list of length {}", length); };
+    if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr())) {
+      reject(ErrorKind::Type, place, expected(), describe(object));
+    }
+    if (nb::len(object) != length) {
+      reject(ErrorKind::Value, place, expected(), format("length {}", nb::len(object)));
+    }
+    for (size_t i = 0; i < length; ++i) {
+      bind(tree.children[i], nb::object(object[i]), {.parent = &place, .index = i});
+    }
+  }
+
+  void bind_mapping(const Tree& tree, nb::handle object, const Place& place) {
+    const auto expected = [&] {
+      return format("a mapping with the keys [{}]", join(tree.keys, ", ", wootz::describe));
+    };
+    if (!is_mapping(object)) reject(ErrorKind::Type, place, expected(), describe(object));
+    const auto has_key = [&](const Literal& key) {
+      return PySequence_Contains(object.ptr(), literal_to_python(key).ptr()) == 1;
+    };
+    if (nb::len(object) != tree.keys.size() || !std::ranges::all_of(tree.keys, has_key)) {
+      reject(ErrorKind::Value, place, expected(), nb::repr(nb::list(object)).c_str());
+    }
+    for (size_t i = 0; i < tree.keys.size(); ++i) {
+      const nb::object item = object[literal_to_python(tree.keys[i])];
+      bind(tree.children[i], item, {.parent = &place, .key = &tree.keys[i]});
+    }
+  }
+
+  /// A library's container may come as itself, or as a plain mapping or sequence of its fields.
+  void bind_object(const Tree& tree, nb::handle object, const Place& place) {
+    if (tree.keys.size() != tree.children.size() || PyTuple_Check(object.ptr()) ||
+        PyList_Check(object.ptr())) {
+      return bind_sequence(tree, object, place);
+    }
+    if (is_mapping(object)) return bind_mapping(tree, object, place);
+    for (size_t i = 0; i < tree.keys.size(); ++i) {
+      const nb::object name = literal_to_python(tree.keys[i]);
+      if (!PyUnicode_Check(name.ptr()) || !nb::hasattr(object, name)) {
+        reject(ErrorKind::Type, place,
+               format("a {} with the field {}", tree.type_name, wootz::describe(tree.keys[i])),
+               describe(object));
+      }
+      bind(tree.children[i], nb::getattr(object, name), {.parent = &place, .key = &tree.keys[i]});
+    }
+  }
+
+  std::span<const TensorSpec> specs_;
+  BoundArguments bound_;
+};
+
+/// Such as "model(x, *, mask)".
+std::string describe_call(const Signature& signature) {
+  std::vector<std::string> names;
+  for (const Parameter& parameter : signature.parameters) names.push_back(parameter.name);
+  if (signature.positional_count < std::ssize(names)) {
+    names.insert(names.begin() + signature.positional_count, "*");
+  }
+  return format("model({})", join(names));
+}
+
+/// The borrowed value of a keyword argument, or an invalid handle.
+nb::handle find_keyword(const nb::kwargs& kwargs, const std::string& name) {
+  return PyDict_GetItemString(kwargs.ptr(), name.c_str());
+}
+
+[[noreturn]] void reject_call(const Signature& signature, size_t positional_given,
+                              const nb::kwargs& kwargs) {
+  const std::vector<Parameter>& parameters = signature.parameters;
+  const std::string call = describe_call(signature);
+  if (std::cmp_greater(positional_given, signature.positional_count)) {
+    fail(ErrorKind::Type, "{} takes {} by position, as it was exported, but got {}", call,
+         signature.positional_count == 1 ? "1 argument"
+                                         : format("{} arguments", signature.positional_count),
+         positional_given);
+  }
+  for (const auto& [key, value] : kwargs) {
+    const std::string name = nb::str(key).c_str();
+    const auto parameter = std::ranges::find(parameters, name, &Parameter::name);
+    if (parameter == parameters.end()) {
+      fail(ErrorKind::Type, "{} got an unexpected argument '{}'", call, name);
+    }
+    if (std::cmp_less(parameter - parameters.begin(), positional_given)) {
+      fail(ErrorKind::Type, "{} got the argument '{}' both by position and by name", call, name);
+    }
+  }
+  std::vector<std::string> missing;
+  for (size_t i = positional_given; i < parameters.size(); ++i) {
+    const std::string& name = parameters[i].name;
+    if (!find_keyword(kwargs, name).is_valid()) missing.push_back(format("'{}'", name));
+  }
+  fail(ErrorKind::Type, "{} is missing {}", call, join(missing));
+}
+
+}  // namespace
+
+BoundArguments bind_arguments(const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
+  const Signature& signature = model.signature();
+  const size_t positional_given = args.size();
+  if (std::cmp_greater(positional_given, signature.positional_count) ||
+      positional_given + kwargs.size() != signature.parameters.size()) {
+    reject_call(signature, positional_given, kwargs);
+  }
+  Binder binder(model);
+  for (size_t i = 0; i < signature.parameters.size(); ++i) {
+    const Parameter& parameter = signature.parameters[i];
+    const nb::handle value =
+        i < positional_given ? nb::handle(args[i]) : find_keyword(kwargs, parameter.name);
+    if (!value.is_valid()) reject_call(signature, positional_given, kwargs);
+    binder.bind(parameter.tree, value, {.parameter = &parameter});
+  }
+  return binder.finish();
+}
+
+}  // namespace wootz::python

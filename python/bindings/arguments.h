@@ -1,0 +1,23 @@
+// From the arguments of a Python call to the flat inputs of a model.
+#pragma once
+
+#include <vector>
+
+#include "api/model.h"
+#include "bindings.h"
+#include "tensors.h"
+
+namespace wootz::python {
+
+struct BoundArguments {
+  /// In the order of `Model::inputs`.
+  std::vector<Buffer> inputs;
+  /// Keeps the inputs' memory alive while the GIL is released, whatever other threads do.
+  std::vector<nb::object> owners;
+  TensorKind result_kind = TensorKind::NumPy;
+};
+
+/// Checks names, nesting and constants. Dtypes and shapes are the Model's to check.
+BoundArguments bind_arguments(const Model& model, const nb::args& args, const nb::kwargs& kwargs);
+
+}  // namespace wootz::python

@@ -1,0 +1,128 @@
+// The Model class, and the functions behind `wootz.load`.
+#include "api/model.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/explain.h"
+#include "api/load.h"
+#include "api/profile.h"
+#include "arguments.h"
+#include "bindings.h"
+#include "literals.h"
+#include "results.h"
+
+namespace wootz::python {
+namespace {
+
+using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+
+void construct_options(Options* self, const nb::dict& values) {
+  Options options;
+  for (const auto& [key, value] : values) {
+    const std::string name = nb::str(key).c_str();
+    std::optional<Literal> literal = literal_from_python(value);
+    if (!literal && name == "device") literal = nb::str(value).c_str();  // such as a torch.device
+    set_option(options, name, literal.value_or(Literal()));
+    if (!literal) fail(ErrorKind::Type, "the option {} cannot be a {}", name, name_of_type(value));
+  }
+  new (self) Options(options);
+}
+
+nb::dict option_help() {
+  nb::dict help;
+  for (const OptionSpec& spec : option_specs()) {
+    help[std::string(spec.name).c_str()] = std::string(spec.help);
+  }
+  return help;
+}
+
+Model load_file(const nb::bytes& path, const Options& options) {
+  const std::filesystem::path file(path.c_str());
+  const nb::gil_scoped_release release;
+  return load_model(file, options);
+}
+
+Model load_bytes(nb::handle bytes, const std::string& name, const Options& options) {
+  const BorrowedTensor archive = borrow_tensor(bytes).value();
+  const nb::gil_scoped_release release;
+  return load_model(archive.buffer, name, options);
+}
+
+nb::object call(Model& model, const nb::args& args, const nb::kwargs& kwargs) {
+  const BoundArguments bound = bind_arguments(model, args, kwargs);
+  std::vector<Buffer> outputs(model.outputs().size());
+  {
+    const nb::gil_scoped_release release;
+    model.run(bound.inputs, outputs);
+  }
+  return build_result(model.signature().result, outputs, bound.result_kind);
+}
+
+Profile profile_call(const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
+  const BoundArguments bound = bind_arguments(model, args, kwargs);
+  const nb::gil_scoped_release release;
+  return profile(model, bound.inputs);
+}
+
+nb::dict state_of(const Model& model) {
+  nb::dict state;
+  for (size_t i = 0; i < model.state().size(); ++i) {
+    state[model.signature().state[i].name.c_str()] =
+        tensor_to_python(model.state()[i], TensorKind::Buffer);
+  }
+  return state;
+}
+
+std::string describe_model(const Model& model) {
+  const auto tensor = [](const TensorSpec& spec) {
+    return format("{} {}", spec.dtype, spec.shape);
+  };
+  const auto input = [&](const TensorSpec& spec) { return spec.name + ": " + tensor(spec); };
+  return format("<wootz.Model ({}) -> ({})>", join(model.inputs(), ", ", input),
+                join(model.outputs(), ", ", tensor));
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  nb::class_<Options>(module, "Options", "Options that have been checked.")
+      .def("__init__", construct_options, nb::arg("values"));
+  module.def("option_help", option_help, "The help of each option, by name.");
+
+  nb::class_<Model>(module, "Model", nb::is_weak_referenceable(),
+                    "A compiled model, from `wootz.load` or `wootz.compile`.\n\n"
+                    "Call it as the module was called. Any number of threads may do so at once.")
+      .def("__call__", call,
+           "Runs the model, without the GIL. Results are of the first tensor argument's kind.")
+      .def_prop_ro(
+          "inputs", [](const Model& model) { return interface_of(model).inputs; },
+          "The tensors that a call takes, with nested arguments flattened.")
+      .def_prop_ro(
+          "outputs", [](const Model& model) { return interface_of(model).outputs; },
+          "The tensors that a call gives, with nested results flattened.")
+      .def(
+          "explain", [](const Model& model) { return to_string(explain(model)); },
+          "Text that lists each kernel with the operators and modules fused into it, and the "
+          "memory that the model needs.")
+      .def("profile", profile_call,
+           "Times each kernel over repeated calls with these arguments. It changes neither the "
+           "state nor the arguments.")
+      .def_prop_ro("state", state_of, "The live buffers that the model mutates, by name.")
+      .def("reset", &Model::reset, ReleaseGil(), "Restores the state that was exported.")
+      .def("clone", &Model::clone, ReleaseGil(),
+           "A model with the exported state that shares this one's code and weights.")
+      .def(
+          "save",
+          [](const Model&, const nb::args&, const nb::kwargs&) {
+            fail(ErrorKind::NotImplemented,
+                 "this version of Wootz cannot save a compiled model; ship the .pt2 file instead");
+          },
+          "Not available yet.")
+      .def("__repr__", describe_model);
+
+  module.def("load_file", load_file, nb::arg("path"), nb::arg("options"));
+  module.def("load_bytes", load_bytes, nb::arg("archive"), nb::arg("name"), nb::arg("options"));
+}
+
+}  // namespace wootz::python

@@ -1,0 +1,61 @@
+"""Stand-ins for the containers that a model returns. Their own libraries need not be installed."""
+
+from collections import namedtuple
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+
+def _short_name(type_name: str) -> str:
+    return type_name.rpartition(".")[2]
+
+
+class Record(Mapping[Any, Any]):
+    """A library's container, such as `ModelOutput`, whose fields go by key, position or name."""
+
+    __slots__ = ("_fields", "_type_name")
+
+    def __init__(self, type_name: str, fields: dict[Any, Any]) -> None:
+        self._type_name = type_name
+        self._fields = fields
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int | slice):
+            return tuple(self._fields.values())[key]
+        return self._fields[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._fields:
+            raise AttributeError(
+                f"{_short_name(self._type_name)} has no field {name!r}, only {list(self._fields)}"
+            )
+        return self._fields[name]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._fields
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Record, (self._type_name, self._fields)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{key}={value!r}" for key, value in self._fields.items())
+        return f"{_short_name(self._type_name)}({fields})"
+
+
+@cache
+def _named_tuple_class(type_name: str, field_names: tuple[Any, ...]) -> Any:
+    # The names come from the model's file, so they may be anything.
+    created: Any = namedtuple("Result", field_names, rename=True)  # type: ignore[misc]
+    created.__name__ = created.__qualname__ = _short_name(type_name)
+    created.__reduce__ = lambda self: (named_tuple, (type_name, self._asdict()))
+    return created
+
+
+def named_tuple(type_name: str, fields: dict[Any, Any]) -> Any:
+    return _named_tuple_class(type_name, tuple(fields))(*fields.values())

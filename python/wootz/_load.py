@@ -1,0 +1,43 @@
+"""`wootz.load`. Nothing here may import torch."""
+
+import os
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from wootz import _core
+from wootz._errors import WootzTypeError, WootzValueError
+
+
+def load(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview, **options: Any
+) -> _core.Model:
+    """Compiles the output of `torch.export.save`, given as a path or as the file's bytes.
+
+    The model does not depend on the file afterwards. An option that is None keeps its default.
+
+    Options:
+    """
+    checked = _core.Options(options)
+    if isinstance(source, bytes | bytearray | memoryview):
+        view = memoryview(source)
+        archive = np.frombuffer(view if view.c_contiguous else view.tobytes(), np.uint8)
+        return _core.load_bytes(archive, "the archive", checked)
+    if not isinstance(source, str | os.PathLike):
+        raise WootzTypeError(
+            f"wootz.load takes the path or the bytes of a .pt2 file, got {type(source).__name__}; "
+            "for a module or an ExportedProgram, use wootz.compile"
+        )
+    path = os.fsencode(source)
+    if b"\0" in path:
+        raise WootzValueError(f"the path {os.fspath(source)!r} holds a null character")
+    return _core.load_file(path, checked)
+
+
+if load.__doc__:  # python -OO drops it
+    load.__doc__ = load.__doc__.rstrip() + "".join(
+        "\n"
+        + textwrap.fill(f"{name}: {text}", 96, initial_indent=8 * " ", subsequent_indent=12 * " ")
+        for name, text in _core.option_help().items()
+    )

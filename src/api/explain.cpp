@@ -1,0 +1,135 @@
+#include "api/explain.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "api/text.h"
+#include "base/overloaded.h"
+
+namespace wootz {
+namespace {
+
+std::string describe_range(const std::string& symbol, Range range) {
+  if (range.max == INT64_MAX) {
+    return range.min == INT64_MIN ? "any " + symbol : format("{} >= {}", symbol, range.min);
+  }
+  if (range.min == INT64_MIN) return format("{} <= {}", symbol, range.max);
+  return format("{} <= {} <= {}", range.min, symbol, range.max);
+}
+
+std::string describe_tensors(std::string_view heading, std::span<const TensorSpec> tensors) {
+  if (tensors.empty()) return "";
+  std::vector<TableRow> rows;
+  for (const TensorSpec& tensor : tensors) {
+    std::vector<std::string> notes;
+    for (const auto& [symbol, range] : symbol_ranges({&tensor, 1})) {
+      notes.push_back(describe_range(symbol, range));
+    }
+    if (tensor.mutated) notes.emplace_back("written in place");
+    rows.push_back({tensor.name, to_string(tensor.dtype), to_string(tensor.shape), join(notes)});
+  }
+  return format("{}:\n{}", heading, format_table(rows, "<<<<", "  "));
+}
+
+/// One line for each module, with its operators.
+std::string describe_origins(const std::vector<Origin>& origins) {
+  std::vector<TableRow> rows;
+  for (const Origin& origin : origins) {
+    const std::string module = origin.module_path.empty() ? "(top level)" : origin.module_path;
+    const auto row = std::ranges::find(rows, module, [](const TableRow& r) { return r[0]; });
+    if (row == rows.end()) {
+      rows.push_back({module, origin.op});
+    } else {
+      row->back() += ", " + origin.op;
+    }
+  }
+  return format_table(rows, "<<", "      ");
+}
+
+std::string describe_arena(const Sym& bytes) {
+  if (bytes.is_constant()) return format_bytes(bytes.offset());
+  return format("{} at the example's sizes", format_bytes(bytes.hint()));
+}
+
+void summarize(const Program& program, const Steps& steps, std::vector<LaunchSummary>& launches,
+               std::vector<Sym>& segment_bytes) {
+  const auto enter = [&](const Steps& first, const Steps& second) {
+    summarize(program, first, launches, segment_bytes);
+    summarize(program, second, launches, segment_bytes);
+  };
+  for (const Step& step : steps) {
+    std::visit(Overloaded{
+                   [&](const step::Launch& launch) {
+                     launches.push_back({program.kernels[launch.kernel].name, launch.origins});
+                   },
+                   [&](const step::Allocate& allocate) {
+                     if (allocate.region.kind != Region::Kind::Arena) return;
+                     Sym& bytes = segment_bytes[allocate.region.index];
+                     bytes = max(bytes, allocate.bytes);
+                   },
+                   [&](const step::If& branch) { enter(branch.then_steps, branch.else_steps); },
+                   [&](const step::While& loop) { enter(loop.test, loop.body); },
+                   [](const auto&) {},
+               },
+               step.action);
+  }
+}
+
+}  // namespace
+
+std::map<std::string, Range> symbol_ranges(std::span<const TensorSpec> tensors) {
+  std::map<std::string, Range> ranges;
+  for (const TensorSpec& tensor : tensors) {
+    for (const Sym& size : tensor.shape) {
+      size.for_each_leaf(
+          [&](const AtomPtr& symbol) { ranges[to_string(Sym::of(symbol))] = symbol->range; });
+    }
+  }
+  return ranges;
+}
+
+Interface interface_of(const Model& model) {
+  Interface interface{.inputs = {model.inputs().begin(), model.inputs().end()},
+                      .outputs = model.program().outputs};
+  for (const StateSpec& state : model.signature().state) {
+    const TensorSpec& input = model.program().inputs[state.slot];
+    interface.state.push_back({.name = state.name, .dtype = input.dtype, .shape = input.shape});
+  }
+  return interface;
+}
+
+std::string to_string(const Interface& interface) {
+  return describe_tensors("inputs", interface.inputs) +
+         describe_tensors("outputs", interface.outputs) +
+         describe_tensors("state", interface.state);
+}
+
+Explanation explain(const Model& model) {
+  const Program& program = model.program();
+  Explanation explanation{.interface = interface_of(model),
+                          .target = program.target,
+                          .kernel_count = std::ssize(program.kernels)};
+  std::vector<Sym> segment_bytes(program.segment_count);
+  summarize(program, program.steps, explanation.launches, segment_bytes);
+  for (const Sym& bytes : segment_bytes) explanation.arena_bytes = explanation.arena_bytes + bytes;
+  for (const Kernel& kernel : program.kernels) explanation.code_bytes += std::ssize(kernel.code);
+  for (const Buffer& weight : program.weights) explanation.weight_bytes += weight.size_in_bytes();
+  return explanation;
+}
+
+std::string to_string(const Explanation& explanation) {
+  std::string text = to_string(explanation.interface) + "launches:\n";
+  for (size_t i = 0; i < explanation.launches.size(); ++i) {
+    const LaunchSummary& launch = explanation.launches[i];
+    text += format("{:4}  {}\n{}", i, launch.kernel, describe_origins(launch.origins));
+  }
+  return text +
+         format_table({{"target:", to_string(explanation.target)},
+                       {"kernels:", format("{} distinct, {} of code", explanation.kernel_count,
+                                           format_bytes(explanation.code_bytes))},
+                       {"weights:", format_bytes(explanation.weight_bytes)},
+                       {"arena:", describe_arena(explanation.arena_bytes)}},
+                      "<<");
+}
+
+}  // namespace wootz

@@ -1,0 +1,49 @@
+// What a model takes and gives, and what the compiler made of it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "api/model.h"
+#include "base/sym.h"
+#include "runtime/program.h"
+
+namespace wootz {
+
+/// The symbols in the shapes of `tensors`, by name.
+std::map<std::string, Range> symbol_ranges(std::span<const TensorSpec> tensors);
+
+struct Interface {
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  std::vector<TensorSpec> state;
+};
+
+Interface interface_of(const Model& model);
+std::string to_string(const Interface& interface);
+
+struct LaunchSummary {
+  std::string kernel;
+  std::vector<Origin> origins;
+};
+
+struct Explanation {
+  Interface interface;
+  Target target;
+  /// In the order of the Program, with both branches of each condition.
+  std::vector<LaunchSummary> launches;
+  /// Launches that differ only in their data share a kernel.
+  int64_t kernel_count = 0;
+  int64_t code_bytes = 0;
+  int64_t weight_bytes = 0;
+  /// The memory for intermediate values that one call needs.
+  Sym arena_bytes;
+};
+
+Explanation explain(const Model& model);
+std::string to_string(const Explanation& explanation);
+
+}  // namespace wootz

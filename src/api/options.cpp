@@ -1,0 +1,121 @@
+#include "api/options.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "base/error.h"
+#include "base/overloaded.h"
+#include "runtime/host_info.h"
+
+namespace wootz {
+namespace {
+
+using Type = OptionSpec::Type;
+
+void set_device(Options&, const Literal& value) {
+  const auto& device = std::get<std::string>(value);
+  if (device == "cpu" || device == "cpu:0" || device == "auto") return;
+  const std::string kind = device.substr(0, device.find(':'));
+  if (kind == "opencl" || kind == "cuda") {
+    fail(ErrorKind::NotImplemented, "device '{}': this version of Wootz runs models only on 'cpu'",
+         device);
+  }
+  fail(ErrorKind::Value, "unknown device '{}'; expected 'cpu' or 'auto'", device);
+}
+
+[[noreturn]] void refuse_conversion(std::string_view option, const Literal& value,
+                                    std::initializer_list<std::string_view> meaningful) {
+  if (std::ranges::count(meaningful, std::get<std::string>(value)) == 0) {
+    fail(ErrorKind::Value, "unknown {} {}; expected {}", option, describe(value),
+         join(meaningful, " or ", [](auto name) { return format("'{}'", name); }));
+  }
+  fail(ErrorKind::NotImplemented,
+       "{} {} is not available in this version of Wootz; leave it out to keep the model's dtypes",
+       option, describe(value));
+}
+
+void set_precision(Options&, const Literal& value) {
+  refuse_conversion("precision", value, {"bfloat16", "int8"});
+}
+
+void set_weight_dtype(Options&, const Literal& value) {
+  refuse_conversion("weight_dtype", value, {"int8", "int4"});
+}
+
+void set_threads(Options& options, const Literal& value) {
+  const int64_t threads = std::get<int64_t>(value);
+  if (threads < 1 || threads > kMaxThreads) {
+    fail(ErrorKind::Value, "threads must be from 1 to {}, got {}", kMaxThreads, threads);
+  }
+  options.threads = static_cast<int>(threads);
+}
+
+void set_target(Options& options, const Literal& value) {
+  options.target = Target::parse(std::get<std::string>(value));
+}
+
+void set_autotune(Options&, const Literal& value) {
+  if (std::get<bool>(value)) {
+    fail(ErrorKind::NotImplemented, "autotune is not available in this version of Wootz");
+  }
+}
+
+constexpr OptionSpec kOptions[] = {
+    {"threads", Type::Integer,
+     "Threads for one call. Default: WOOTZ_NUM_THREADS, or what the affinity mask and the cgroup "
+     "quota allow.",
+     set_threads},
+    {"target", Type::Text,
+     "The CPU to compile for: native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4, then optionally "
+     ":lanes=4, 8 or 16. Default: WOOTZ_TARGET, or native.",
+     set_target},
+    {"device", Type::Text, "Where the model runs: cpu, or auto, which picks it.", set_device},
+    {"precision", Type::Text,
+     "Not available yet: bfloat16 or int8 arithmetic in matmul, convolution and attention.",
+     set_precision},
+    {"weight_dtype", Type::Text, "Not available yet: int8 or int4 storage of weights.",
+     set_weight_dtype},
+    {"autotune", Type::Flag, "Not available yet: time the candidates for each kernel.",
+     set_autotune},
+};
+
+void require_type(const OptionSpec& spec, const Literal& value) {
+  const auto require = [&](bool matches, std::string_view expected) {
+    if (!matches) {
+      fail(ErrorKind::Type, "{} must be {}, got {}", spec.name, expected, describe(value));
+    }
+  };
+  switch (spec.type) {
+    case Type::Text: return require(std::holds_alternative<std::string>(value), "a string");
+    case Type::Integer: return require(std::holds_alternative<int64_t>(value), "an integer");
+    case Type::Flag: return require(std::holds_alternative<bool>(value), "True or False");
+  }
+}
+
+}  // namespace
+
+std::span<const OptionSpec> option_specs() { return kOptions; }
+
+void set_option(Options& options, std::string_view name, const Literal& value) {
+  const OptionSpec* spec = std::ranges::find(kOptions, name, &OptionSpec::name);
+  if (spec == std::end(kOptions)) {
+    fail(ErrorKind::Type, "unknown option '{}'; the options are {}", name,
+         join(kOptions, ", ", [](const OptionSpec& known) { return known.name; }));
+  }
+  if (std::holds_alternative<std::monostate>(value)) return;
+  require_type(*spec, value);
+  spec->apply(options, value);
+}
+
+std::string describe(const Literal& value) {
+  return std::visit(Overloaded{
+                        [](std::monostate) -> std::string { return "None"; },
+                        [](bool flag) -> std::string { return flag ? "True" : "False"; },
+                        [](int64_t number) { return format("{}", number); },
+                        [](double number) { return format("{:#}", number); },
+                        [](const std::string& text) { return format("'{}'", text); },
+                    },
+                    value);
+}
+
+}  // namespace wootz

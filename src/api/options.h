@@ -1,0 +1,39 @@
+// What users may ask of a model. Each option is declared once, in `option_specs`; Python's keyword
+// arguments, the command line's flags and the help of both derive from that.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "runtime/signature.h"
+#include "runtime/target.h"
+
+namespace wootz {
+
+/// An option that is not set comes from the environment, or else from this machine.
+struct Options {
+  std::optional<int> threads;
+  std::optional<Target> target;
+};
+
+struct OptionSpec {
+  enum class Type : uint8_t { Text, Integer, Flag };
+
+  std::string_view name;
+  Type type = Type::Text;
+  std::string_view help;
+  /// Checks and stores a value, which has the right type.
+  void (*apply)(Options& options, const Literal& value) = nullptr;
+};
+
+std::span<const OptionSpec> option_specs();
+
+/// None leaves the default. An unknown name is an error that lists the known ones.
+void set_option(Options& options, std::string_view name, const Literal& value);
+
+/// As Python would write it.
+std::string describe(const Literal& value);
+
+}  // namespace wootz

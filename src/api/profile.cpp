@@ -1,0 +1,118 @@
+#include "api/profile.h"
+
+#include <algorithm>
+#include <chrono>
+#include <unordered_map>
+
+#include "api/text.h"
+
+namespace wootz {
+namespace {
+
+constexpr int kFewestCalls = 5;
+constexpr int kMostCalls = 200;
+constexpr std::chrono::milliseconds kEnoughTime(500);
+constexpr size_t kOperatorsShown = 6;
+
+/// One entry for each launch, with the iterations of a loop added up.
+std::vector<LaunchTiming> time_one_call(const Model& model, std::span<const Buffer> inputs) {
+  std::vector<Buffer> arguments(inputs.begin(), inputs.end());
+  for (size_t i = 0; i < std::min(arguments.size(), model.inputs().size()); ++i) {
+    if (model.inputs()[i].mutated) arguments[i] = arguments[i].copy();
+  }
+  std::vector<Buffer> outputs(model.outputs().size());
+  std::vector<LaunchTiming> timings;
+  model.snapshot().run(arguments, outputs, &timings);
+
+  std::vector<LaunchTiming> totals;
+  std::unordered_map<const step::Launch*, size_t> positions;
+  for (const LaunchTiming& timing : timings) {
+    const auto [position, is_new] = positions.try_emplace(timing.launch, totals.size());
+    if (is_new) totals.push_back({.launch = timing.launch});
+    LaunchTiming& total = totals[position->second];
+    total.seconds += timing.seconds;
+    total.flops += timing.flops;
+    total.bytes_moved += timing.bytes_moved;
+  }
+  return totals;
+}
+
+/// "aten.linear.default" becomes "linear".
+std::string short_name(const std::string& op) {
+  const size_t begin = op.find('.') + 1;
+  return op.substr(begin, op.find('.', begin) - begin);
+}
+
+std::string list_operators(const std::vector<Origin>& origins) {
+  std::vector<std::string> names;
+  for (const Origin& origin : origins) {
+    std::string name = short_name(origin.op);
+    if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+  }
+  if (names.size() > kOperatorsShown) {
+    names.resize(kOperatorsShown);
+    names.emplace_back("...");
+  }
+  return join(names);
+}
+
+std::string first_module(const std::vector<Origin>& origins) {
+  for (const Origin& origin : origins) {
+    if (!origin.module_path.empty()) return origin.module_path;
+  }
+  return "";
+}
+
+}  // namespace
+
+double Profile::seconds() const {
+  double total = 0;
+  for (const KernelProfile& kernel : kernels) total += kernel.seconds;
+  return total;
+}
+
+Profile profile(const Model& model, std::span<const Buffer> inputs) {
+  // The first call also warms the caches, so its times are left out.
+  const std::vector<LaunchTiming> launches = time_one_call(model, inputs);
+  std::unordered_map<const step::Launch*, std::vector<double>> samples;
+  const auto deadline = std::chrono::steady_clock::now() + kEnoughTime;
+  for (int call = 0; call < kMostCalls; ++call) {
+    if (call >= kFewestCalls && std::chrono::steady_clock::now() > deadline) break;
+    for (const LaunchTiming& timing : time_one_call(model, inputs)) {
+      samples[timing.launch].push_back(timing.seconds);
+    }
+  }
+
+  Profile result;
+  for (const LaunchTiming& first : launches) {
+    const std::vector<double>& seconds = samples[first.launch];
+    result.kernels.push_back({.name = model.program().kernels[first.launch->kernel].name,
+                              .origins = first.launch->origins,
+                              .seconds = seconds.empty() ? first.seconds : median(seconds),
+                              .flops = first.flops,
+                              .bytes_moved = first.bytes_moved});
+  }
+  return result;
+}
+
+std::string to_string(const Profile& profile) {
+  const double total = profile.seconds();
+  std::vector<TableRow> rows = {
+      {"kernel", "time", "share", "GFLOP/s", "GB/s", "module", "operators"}};
+  for (const KernelProfile& kernel : profile.kernels) {
+    rows.push_back({kernel.name, format_seconds(kernel.seconds),
+                    format("{:.1f}%", total > 0 ? 100 * kernel.seconds / total : 0),
+                    format("{:.1f}", kernel.gigaflops_per_second()),
+                    format("{:.1f}", kernel.gigabytes_per_second()), first_module(kernel.origins),
+                    list_operators(kernel.origins)});
+  }
+  rows.push_back({"total", format_seconds(total)});
+  return format_table(rows, "<>>>><<");
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+}  // namespace wootz
