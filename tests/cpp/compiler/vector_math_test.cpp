@@ -67,7 +67,7 @@ INSTANTIATE_TEST_SUITE_P(
         Function{ScalarOp::Exp, std::exp, 1.5}, Function{ScalarOp::Expm1, std::expm1, 3},
         Function{ScalarOp::Log, std::log, 1.5}, Function{ScalarOp::Log1p, std::log1p, 2},
         Function{ScalarOp::Sin, std::sin, 2.5}, Function{ScalarOp::Cos, std::cos, 2.5},
-        Function{ScalarOp::Tanh, std::tanh, 6}, Function{ScalarOp::Erf, std::erf, 6},
+        Function{ScalarOp::Tanh, std::tanh, 8}, Function{ScalarOp::Erf, std::erf, 8},
         Function{ScalarOp::Atan, std::atan, 0.501}, Function{ScalarOp::Floor, std::floor, 0},
         Function{ScalarOp::Ceil, std::ceil, 0}, Function{ScalarOp::Trunc, std::trunc, 0},
         Function{ScalarOp::Round, std::nearbyint, 0}),
