@@ -1,5 +1,6 @@
 """Where a model's exported files lie. This module does not import torch."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,3 +40,6 @@ class ModelFiles:
     def load_inputs(self) -> dict[str, NDArray[Any]]:
         with np.load(self.inputs) as archive:
             return dict(archive)
+
+    def load_facts(self) -> dict[str, int]:
+        return dict(json.loads(self.facts.read_text()))

@@ -1,0 +1,112 @@
+"""Measures Wootz against other engines, and prints each goal beside its figure.
+
+With no flags it measures everything. Run nothing else meanwhile.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from bench import goals, report
+from bench.engines import ENGINES, READ_ONNX
+from bench.files import ModelFiles
+from bench.measure import ROOT, Contender, Settings, compare, measure_machine
+
+MODELS = goals.SMALL_MODELS + goals.NETWORKS
+MODELS_OF_CHECK = {
+    "lanes": [],
+    "dynamic": ["minilm", "minilm_dynamic"],
+    "scaling": ["minilm", "minilm_deep"],
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=MODELS, default=MODELS, metavar="M", help="of %(choices)s")
+    add(
+        "--engines",
+        nargs="*",
+        choices=ENGINES,
+        default=list(ENGINES),
+        metavar="E",
+        help="of %(choices)s",
+    )
+    add(
+        "--checks",
+        nargs="*",
+        choices=MODELS_OF_CHECK,
+        metavar="C",
+        help="further goals, of %(choices)s (default: all, unless models or engines are chosen)",
+    )
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every engine")
+    add("--rounds", type=int, default=7, help="turns that each engine gets (default: %(default)s)")
+    add("--seconds", type=float, default=0.25, help="length of a turn (default: %(default)s)")
+    add("--files", type=Path, default=ROOT / "build/models", help="keep exported models here")
+    add("--build", type=Path, default=ROOT / "build/dev", help="the build of Wootz to measure")
+    add("--json", type=Path, help="also write the figures to this file")
+    arguments = parser.parse_args()
+    if arguments.checks is None:
+        everything = arguments.models == MODELS and arguments.engines == list(ENGINES)
+        arguments.checks = list(MODELS_OF_CHECK) if everything else []
+    return arguments
+
+
+def export_missing(models: list[str], folder: Path, *, onnx: bool) -> None:
+    """In another process, so that this one stays small and has no threads of torch."""
+    missing = [
+        files.name
+        for files in (ModelFiles(folder, model) for model in models)
+        if not files.facts.exists() or (onnx and not files.onnx.exists())
+    ]
+    if missing:
+        command = [sys.executable, "-m", "bench.export", str(folder), *missing]
+        subprocess.run(command + (["--onnx"] if onnx else []), cwd=ROOT, check=True)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    models, engines, checks = arguments.models, arguments.engines, arguments.checks
+    settings = Settings(
+        folder=arguments.files.resolve(),
+        build=arguments.build.resolve(),
+        threads=arguments.threads,
+        rounds=arguments.rounds,
+        seconds=arguments.seconds,
+    )
+    export_missing(models, settings.folder, onnx=not READ_ONNX.isdisjoint(engines))
+    for check in checks:
+        export_missing(MODELS_OF_CHECK[check], settings.folder, onnx=False)
+
+    machine = measure_machine(settings)
+    results = {}
+    for model in models if engines else []:
+        print(f"measuring {model}", file=sys.stderr)
+        results[model] = compare({name: Contender(name, model) for name in engines}, settings)
+    report.print_machine(machine, settings)
+    if results:
+        report.print_comparison(results, engines, machine, settings)
+    sys.stdout.flush()
+
+    outcomes = list(goals.from_comparison(results, settings)) if "wootz" in engines else []
+    if "lanes" in checks:
+        outcomes += goals.check_lanes(models, settings)
+    if "dynamic" in checks:
+        outcomes += goals.check_dynamic(settings)
+    if "scaling" in checks:
+        outcomes += goals.check_scaling(settings)
+    if outcomes:
+        report.print_goals(outcomes)
+
+    if arguments.json:
+        figures = {"machine": machine, "results": results, "goals": outcomes}
+        arguments.json.write_text(json.dumps(figures, default=asdict, indent=2) + "\n")
+    return 1 if any(goal.required and not goal.met for goal in outcomes) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
