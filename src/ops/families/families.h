@@ -1,0 +1,31 @@
+// The families of operators, one to a file. The registry lists them.
+#pragma once
+
+#include "ops/elementwise.h"
+#include "ops/operator.h"
+
+namespace wootz::ops {
+
+void declare_arithmetic(Family& ops);
+void declare_math(Family& ops);
+void declare_logic(Family& ops);
+void declare_activations(Family& ops);
+void declare_reductions(Family& ops);
+void declare_sorting(Family& ops);
+void declare_normalization(Family& ops);
+void declare_losses(Family& ops);
+void declare_views(Family& ops);
+void declare_assembly(Family& ops);
+void declare_factories(Family& ops);
+void declare_conversions(Family& ops);
+void declare_indexing(Family& ops);
+void declare_scatter(Family& ops);
+void declare_linear_algebra(Family& ops);
+void declare_convolution(Family& ops);
+void declare_pooling(Family& ops);
+void declare_resampling(Family& ops);
+void declare_attention(Family& ops);
+void declare_recurrent(Family& ops);
+void declare_numbers(Family& ops);
+
+}  // namespace wootz::ops

@@ -1,0 +1,47 @@
+// ATen schemas, such as "add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor".
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace wootz::ops {
+
+struct Schema {
+  enum class Type : uint8_t {
+    Tensor,
+    Scalar,
+    Number,  // int, SymInt, float or bool
+    String,
+    DType,
+    Placement,  // a device, layout or memory format, none of which changes a value
+  };
+
+  struct Parameter {
+    std::string name;
+    Type type = Type::Tensor;
+    bool is_optional = false;
+    bool is_list = false;
+    /// The N of `int[N]`, to which a single number is repeated. Otherwise 0.
+    int list_size = 0;
+    std::optional<std::string> default_value;
+  };
+
+  /// Such as "aten.add". A schema that names no namespace is in `aten`.
+  std::string name;
+  /// Such as "Tensor" or "default". Python's own functions have none.
+  std::string overload;
+  std::vector<Parameter> parameters;
+  /// How many results are single tensors.
+  int tensor_results = 0;
+  /// Whether the results are annotated as aliases of the first argument.
+  bool returns_alias = false;
+
+  static Schema parse(std::string_view text);
+  /// Such as "aten.add.Tensor".
+  std::string full_name() const { return overload.empty() ? name : name + "." + overload; }
+};
+
+}  // namespace wootz::ops
