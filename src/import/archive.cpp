@@ -1,0 +1,153 @@
+#include "import/archive.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace wootz::pt2 {
+namespace {
+
+constexpr std::string_view kHowToExport =
+    "Export the model with torch.export.save(torch.export.export(model, inputs), \"model.pt2\").";
+constexpr std::string_view kHowToUpgrade =
+    "Wootz reads what PyTorch 2.9 and later save, because older versions pickle the weights. "
+    "Export the model again with a newer PyTorch.";
+
+[[noreturn]] void refuse(const std::string& name, std::string_view what,
+                         std::string_view remedy = kHowToExport) {
+  fail(ErrorKind::Value, "{} is {}. {}", name, what, remedy);
+}
+
+/// Gives `bytes` back if they are a zip archive, and otherwise says what they are.
+const Buffer& require_zip(const Buffer& bytes, const std::string& name) {
+  if (ZipReader::has_magic(bytes)) return bytes;
+  const std::string_view start = as_text(bytes).substr(0, 64);
+  if (start.empty()) refuse(name, "empty");
+  if (start.starts_with("version https://git-lfs")) {
+    refuse(name, "a Git LFS pointer, not the file that it stands for",
+           "Fetch that with `git lfs pull`.");
+  }
+  if (start.find("{\"") == sizeof(uint64_t))
+    refuse(name, "a safetensors file, which holds weights but no program");
+  if (start.starts_with('\x80'))
+    refuse(name, "a pickle, such as an old torch.save checkpoint, not an exported program");
+  if (start.starts_with("\x93NUMPY")) refuse(name, "a NumPy array, not a model");
+  if (start.starts_with("GGUF")) refuse(name, "a GGUF file, not a PyTorch export");
+  if (start.starts_with('\x08') && name.ends_with(".onnx"))
+    refuse(name, "an ONNX model, not a PyTorch export");
+  refuse(name, "not a .pt2 file: it is not a zip archive");
+}
+
+}  // namespace
+
+template <class Parse>
+auto Archive::parse_entry(const std::string& entry, const Parse& parse) {
+  const Buffer json = zip_.read(root_ + entry);
+  try {
+    return parse(as_text(json));
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Value)
+      fail(error.kind(), "{} cannot be loaded: {}", name_, error.what());
+    fail(ErrorKind::Value, "{} is damaged: {} cannot be read ({}). Copy or save it again.", name_,
+         entry, error.what());
+  }
+}
+
+Archive::Archive(const Buffer& bytes, const std::string& name)
+    : name_(name), zip_(require_zip(bytes, name), name) {
+  if (!zip_.entries().empty()) root_ = zip_.entries()[0].substr(0, zip_.entries()[0].find('/') + 1);
+  const std::string model = find_model();
+  if (zip_.contains(root_ + "byteorder") && as_text(zip_.read(root_ + "byteorder")) == "big") {
+    refuse(name, "from a big-endian machine", "Export the model again on a little-endian one.");
+  }
+  program_ = parse_entry(format("models/{}.json", model), parse_program);
+  for (const std::string_view folder : {"weights", "constants"}) {
+    for (auto& [qualified_name, payload] :
+         parse_entry(format("data/{0}/{1}_{0}_config.json", folder, model), parse_payloads)) {
+      payload.entry = format("{}data/{}/{}", root_, folder, payload.entry);
+      payloads_.emplace(qualified_name, std::move(payload));
+    }
+  }
+}
+
+std::string Archive::find_model() const {
+  if (zip_.contains("serialized_exported_program.json"))
+    refuse(name_, "an export of PyTorch 2.7 or older", kHowToUpgrade);
+  if (zip_.contains(root_ + "constants.pkl"))
+    refuse(name_, "a TorchScript archive, not an exported program");
+  if (zip_.contains(root_ + "data.pkl"))
+    refuse(name_, "a torch.save checkpoint, which holds weights but no program");
+  if (!zip_.contains(root_ + "archive_format")) refuse(name_, "a zip archive, but not a .pt2 file");
+
+  const std::string folder = root_ + "models/";
+  constexpr std::string_view kSuffix = ".json";
+  std::vector<std::string> models;
+  for (const std::string& entry : zip_.entries()) {
+    if (!entry.starts_with(folder) || !entry.ends_with(kSuffix)) continue;
+    models.push_back(entry.substr(folder.size(), entry.size() - folder.size() - kSuffix.size()));
+  }
+  if (models.empty())
+    refuse(name_, "a .pt2 package without an exported program, such as AOTInductor makes");
+  if (std::ranges::count(models, "model") != 0) models = {"model"};
+  if (models.size() > 1) {
+    refuse(name_, format("a package of several programs ({})", join(models)),
+           "Save the one to run with torch.export.save.");
+  }
+  if (zip_.contains(format("{}data/weights/{}.pt", root_, models[0])))
+    refuse(name_, "an export of PyTorch 2.8", kHowToUpgrade);
+  return models[0];
+}
+
+const Buffer& Archive::storage(const std::string& entry) {
+  Buffer& bytes = storages_[entry];
+  if (!bytes.defined()) {
+    bytes = zip_.read(entry);
+    if (reinterpret_cast<uintptr_t>(bytes.data()) % alignof(double) != 0) bytes = bytes.copy();
+  }
+  return bytes;
+}
+
+Buffer Archive::tensor(const std::string& qualified_name) {
+  const auto require = [&](bool holds, std::string_view problem) {
+    if (!holds)
+      fail(ErrorKind::Value, "{} is damaged: '{}' {}. Copy or save it again.", name_,
+           qualified_name, problem);
+  };
+  const auto support = [&](bool holds, std::string_view problem) {
+    if (!holds) fail(ErrorKind::NotImplemented, "'{}' {}", qualified_name, problem);
+  };
+  const auto found = payloads_.find(qualified_name);
+  require(found != payloads_.end(), "is missing");
+  const TensorMeta& meta = found->second.meta;
+  support(!found->second.is_pickled,
+          "is a tensor subclass or an object, which PyTorch stores as a pickle");
+  support(meta.is_dense, "is sparse");
+  const DType dtype = meta.dtype.value_or(DType::Complex64);
+  support(dtype <= DType::Float64,
+          format("has the dtype {}, in which Wootz does not compute", dtype));
+
+  const auto fixed = [&](const Size& size) {
+    require(size.expression.empty() && size.hint >= 0 && size.hint <= kMaxElements,
+            "has an impossible layout");
+    return size.hint.value_or(0);
+  };
+  Sizes shape;
+  Sizes strides;
+  const int64_t offset = fixed(meta.storage_offset);
+  __int128 last = offset;
+  for (size_t d = 0; d < meta.sizes.size(); ++d) {
+    shape.push_back(fixed(meta.sizes[d]));
+    strides.push_back(fixed(meta.strides[d]));
+    last += static_cast<__int128>(shape[d] - 1) * strides[d];
+  }
+  if (std::ranges::count(shape, 0) != 0) return {dtype, shape};
+  const Buffer& bytes = storage(found->second.entry);
+  support(bytes.num_elements() > 0,
+          "has no data; the model was exported on the meta device or with fake tensors");
+  const int64_t element = size_in_bytes(dtype);
+  require(last < bytes.num_elements() / element, "is larger than its data");
+  return bytes.reinterpret(offset * element, dtype, {static_cast<int64_t>(last) - offset + 1})
+      .as_strided(shape, strides);
+}
+
+}  // namespace wootz::pt2

@@ -1,0 +1,36 @@
+// The container of a `.pt2` file: its program and its stored tensors.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "formats/zip_reader.h"
+#include "import/exported_program.h"
+
+namespace wootz::pt2 {
+
+class Archive {
+ public:
+  /// A file of any other kind raises an error that says what it is, and what to do about it.
+  Archive(const Buffer& bytes, const std::string& name);
+
+  const ExportedProgram& program() const { return program_; }
+  /// A parameter, buffer or constant, with its strides. It is a view of the file unless that is
+  /// compressed or misaligned. Tied tensors give the same view.
+  Buffer tensor(const std::string& qualified_name);
+
+ private:
+  template <class Parse>
+  auto parse_entry(const std::string& entry, const Parse& parse);
+  std::string find_model() const;
+  const Buffer& storage(const std::string& entry);
+
+  std::string name_;
+  ZipReader zip_;
+  std::string root_;
+  ExportedProgram program_;
+  Payloads payloads_;
+  std::unordered_map<std::string, Buffer> storages_;
+};
+
+}  // namespace wootz::pt2

@@ -1,0 +1,124 @@
+// What a `.pt2` file says about its program, as plain data. Nothing here has been lowered yet.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/sym.h"
+#include "runtime/signature.h"
+
+namespace wootz::pt2 {
+
+inline constexpr int kMaxRank = 16;
+inline constexpr int64_t kMaxElements = int64_t{1} << 48;
+/// For containers, subgraphs and expressions.
+inline constexpr int kMaxNesting = 64;
+
+struct Size {
+  /// The size, or what it was in the example inputs. A size that depends on data has none.
+  std::optional<int64_t> hint;
+  /// In SymPy's constructor form. Empty for a fixed size.
+  std::string expression;
+};
+
+struct TensorMeta {
+  /// Empty for a dtype that Wootz has no name for.
+  std::optional<DType> dtype;
+  std::vector<Size> sizes;
+  std::vector<Size> strides;
+  Size storage_offset;
+  bool is_dense = true;  // as opposed to sparse
+};
+
+/// A value that an input or a node of the same graph defines.
+struct Reference {
+  enum class Kind : uint8_t { Tensor, Int, Bool, Float };
+  Kind kind = Kind::Tensor;
+  std::string name;
+};
+
+/// A kind of argument that Wootz cannot represent, such as a complex number.
+struct Foreign {
+  std::string kind;
+};
+
+struct Graph;
+
+struct Argument {
+  std::variant<Literal, Reference, DType, std::vector<Argument>, std::shared_ptr<const Graph>,
+               Foreign>
+      value;
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&value);
+  }
+};
+
+struct NamedArgument {
+  std::string name;
+  Argument argument;
+};
+
+struct Node {
+  /// Such as "aten.add.Tensor", "higher_order.cond" or "_operator.mul".
+  std::string target;
+  std::vector<NamedArgument> inputs;
+  /// A list of results has been flattened.
+  std::vector<Argument> outputs;
+  std::string module_path;
+};
+
+struct Graph {
+  std::vector<Argument> inputs;
+  std::vector<Argument> outputs;
+  std::vector<Node> nodes;
+  std::unordered_map<std::string, TensorMeta> tensors;
+  std::unordered_map<std::string, Size> integers;
+};
+
+struct InputSpec {
+  enum class Kind : uint8_t { User, Stored, Token };
+  Kind kind = Kind::User;
+  /// The qualified name of a parameter, buffer or constant.
+  std::string target;
+};
+
+struct OutputSpec {
+  enum class Kind : uint8_t { User, InputMutation, StoredMutation, Token };
+  Kind kind = Kind::User;
+  /// The input, or the qualified name of the tensor, that takes this value.
+  std::string target;
+};
+
+struct ExportedProgram {
+  Graph graph;
+  /// One for each of the graph's inputs, and of its outputs.
+  std::vector<InputSpec> input_specs;
+  std::vector<OutputSpec> output_specs;
+  /// Each leaf is a Tensor whose slot counts the user's inputs, or outputs. It has no state.
+  Signature signature;
+  std::unordered_map<std::string, Range> ranges;
+  /// Conditions on the inputs, as Python source.
+  std::vector<std::string> guards;
+};
+
+/// Where a parameter, buffer or constant is stored.
+struct Payload {
+  std::string entry;
+  bool is_pickled = false;
+  TensorMeta meta;
+};
+using Payloads = std::unordered_map<std::string, Payload>;
+
+/// Text that is not what PyTorch writes raises a Value error.
+ExportedProgram parse_program(std::string_view json);
+Payloads parse_payloads(std::string_view json);
+
+}  // namespace wootz::pt2

@@ -1,0 +1,291 @@
+// The outermost graph: its inputs, stored tensors, outputs and mutations.
+#include "import/import.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "import/archive.h"
+#include "import/guards.h"
+#include "import/scope.h"
+
+namespace wootz {
+namespace pt2 {
+namespace {
+
+using ops::require;
+using ops::support_only;
+using ops::Tensor;
+
+/// Calls `visit` with each leaf and its name, such as "batch.ids" or "output_0".
+template <class Visit>
+void for_each_leaf(Tree& tree, const std::string& name, const Visit& visit) {
+  if (tree.kind <= Tree::Kind::Constant) visit(tree, name);
+  for (size_t i = 0; i < tree.children.size(); ++i) {
+    const auto* key = tree.keys.empty() ? nullptr : std::get_if<std::string>(&tree.keys[i]);
+    const std::string child = key == nullptr ? format("{}_{}", name.empty() ? "output" : name, i)
+                                             : (name.empty() ? *key : format("{}.{}", name, *key));
+    for_each_leaf(tree.children[i], child, visit);
+  }
+}
+
+/// The arguments whose spec is of the kind `User`.
+template <class Spec>
+std::vector<const Argument*> of_user(const std::vector<Argument>& arguments,
+                                     const std::vector<Spec>& specs) {
+  std::vector<const Argument*> selected;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (specs[i].kind == Spec::Kind::User) selected.push_back(&arguments[i]);
+  }
+  return selected;
+}
+
+/// A parameter, buffer or constant. Tied ones are one, under the first of their names.
+struct StoredTensor {
+  std::string name;
+  Buffer data;
+  Variable variable;
+};
+
+class Importer {
+ public:
+  /// The stored tensors named in `state` become inputs, and the others weights.
+  Importer(Archive& archive, const std::set<std::string>& state)
+      : archive_(archive),
+        program_(archive.program()),
+        state_(state),
+        translation_{Symbols(program_.ranges)},
+        scope_(translation_, builder_, program_.graph),
+        signature_(program_.signature) {}
+
+  ImportedModel run() {
+    bind_user_inputs();
+    bind_stored_tensors();
+    translation_.first_data_symbol = builder_.graph().symbol_count;
+    check_guards();
+    scope_.lower_nodes();
+    collect_outputs();
+    return {builder_.finish(), std::move(signature_), std::move(translation_.unsupported)};
+  }
+
+  /// The stored tensors that `run` found to be written to.
+  std::set<std::string> written() const {
+    std::set<std::string> names;
+    for (const auto& [address, tensor] : stored_) {
+      if (!tensor.variable.was_written()) continue;
+      names.insert(tensor.name);
+      for (const auto& [other_address, other] : stored_) {
+        support_only(&other == &tensor || !other.data.may_overlap(tensor.data),
+                     "the model writes to '{}', which shares memory with '{}'", tensor.name,
+                     other.name);
+      }
+    }
+    return names;
+  }
+
+ private:
+  Tensor add_input(const std::string& name, DType dtype, Shape shape) {
+    support_only(dtype <= DType::Float64, "the input '{}' is {}, in which Wootz does not compute",
+                 name, dtype);
+    return {builder_, builder_.input(name, dtype, std::move(shape))};
+  }
+
+  Tensor user_input(const Argument& argument, const std::string& name) {
+    const auto* reference = argument.as<Reference>();
+    support_only(reference != nullptr, "the input '{}' is neither a tensor nor a literal", name);
+    if (const TensorMeta* meta = scope_.meta(argument)) {
+      support_only(meta->is_dense, "the input '{}' is sparse", name);
+      Shape shape;
+      for (const Size& size : meta->sizes) shape.push_back(translation_.symbols.evaluate(size));
+      return add_input(name, meta->dtype.value_or(DType::Complex64), std::move(shape));
+    }
+    if (reference->kind == Reference::Kind::Float)
+      return add_input(name, DType::Float64, {}).as_number();
+    const auto size = program_.graph.integers.find(reference->name);
+    require(size != program_.graph.integers.end(), "the type of the input '{}' is not recorded",
+            name);
+    const Tensor input = add_input(name, DType::Int64, {});
+    return input.number(translation_.symbols.read_input(input, size->second));
+  }
+
+  void bind_user_inputs() {
+    const auto arguments = of_user(program_.graph.inputs, program_.input_specs);
+    for (const Argument* argument : arguments) {
+      if (const TensorMeta* meta = scope_.meta(*argument)) {
+        for (const Size& size : meta->sizes) translation_.symbols.define_from_input(builder_, size);
+      }
+    }
+    for (Parameter& parameter : signature_.parameters) {
+      for_each_leaf(parameter.tree, parameter.name, [&](Tree& leaf, const std::string& name) {
+        const Argument& argument = *arguments.at(leaf.slot);
+        if (const auto* literal = argument.as<Literal>()) {
+          leaf = {.kind = Tree::Kind::Constant, .value = *literal};
+          return;
+        }
+        const Tensor input = user_input(argument, name);
+        leaf = {.kind = input.is_number() ? Tree::Kind::Number : Tree::Kind::Tensor,
+                .slot = static_cast<int>(inputs_.size())};
+        scope_.bind(argument, inputs_.emplace_back(input, scope_.meta(argument)));
+      });
+    }
+  }
+
+  Tensor weight(const std::string& name, const Buffer& data) {
+    if (data.is_contiguous()) return {builder_, builder_.weight(name, data)};
+    const Shape shape(data.shape().begin(), data.shape().end());
+    const Sym offset =
+        linearize(coordinates(shape), {data.strides().begin(), data.strides().end()});
+    const Buffer span = data.as_strided({offset.bounds().max + 1}, {1});
+    return Tensor(builder_, builder_.weight(name, span)).view(shape, {offset});
+  }
+
+  Variable stored_tensor(const std::string& name, const TensorMeta* meta) {
+    const Buffer data = archive_.tensor(name);
+    const auto [first, end] = stored_.equal_range(data.data());
+    const auto tied = std::find_if(
+        first, end, [&](const auto& entry) { return entry.second.data.same_view(data); });
+    if (tied != end) return tied->second.variable;
+    const bool is_state = state_.contains(name);
+    const Variable variable(
+        is_state ? add_input(name, data.dtype(), {data.shape().begin(), data.shape().end()})
+                 : weight(name, data),
+        meta);
+    if (is_state) {
+      signature_.state.push_back({name, static_cast<int>(inputs_.size()), data.copy()});
+      inputs_.push_back(variable);
+    }
+    stored_.emplace(data.data(), StoredTensor{name, data, variable});
+    return variable;
+  }
+
+  void bind_stored_tensors() {
+    for (size_t i = 0; i < program_.input_specs.size(); ++i) {
+      const InputSpec& spec = program_.input_specs[i];
+      const Argument& argument = program_.graph.inputs[i];
+      if (spec.kind == InputSpec::Kind::Token) scope_.bind(argument, scope_.stand_in(argument));
+      if (spec.kind != InputSpec::Kind::Stored) continue;
+      stored_arguments_[spec.target] = &argument;
+      try {
+        scope_.bind(argument, stored_tensor(spec.target, scope_.meta(argument)));
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::NotImplemented) throw;
+        scope_.bind(argument, Unavailable{error.what()});
+      }
+    }
+  }
+
+  void check_guards() {
+    ops::Tensors values;
+    for (Variable& input : inputs_) values.push_back(input.read());
+    for (const std::string& guard : program_.guards) {
+      try {
+        check_guard(builder_, guard, signature_, values);
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::NotImplemented) throw;
+        translation_.report("a guard on the inputs", error.what(), "");
+      }
+    }
+  }
+
+  Tensor output_value(const Argument& argument) {
+    try {
+      return scope_.variable(argument).read();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::NotImplemented) throw;
+      translation_.report("an output", error.what(), "");
+      return scope_.stand_in(argument).read();
+    }
+  }
+
+  void collect_outputs() {
+    wootz::Graph& graph = builder_.graph();
+    const auto arguments = of_user(program_.graph.outputs, program_.output_specs);
+    for_each_leaf(signature_.result, "", [&](Tree& leaf, const std::string& name) {
+      const Argument& argument = *arguments.at(leaf.slot);
+      if (const auto* literal = argument.as<Literal>()) {
+        leaf = {.kind = Tree::Kind::Constant, .value = *literal};
+        return;
+      }
+      leaf = {.kind = scope_.meta(argument) != nullptr ? Tree::Kind::Tensor : Tree::Kind::Number,
+              .slot = static_cast<int>(graph.outputs.size())};
+      graph.outputs.push_back({name.empty() ? "output" : name, output_value(argument).value()});
+    });
+    apply_listed_mutations();
+    for (int slot = 0; slot < std::ssize(inputs_); ++slot) {
+      if (inputs_[slot].was_written())
+        graph.mutations.push_back({slot, inputs_[slot].read().value()});
+    }
+  }
+
+  /// A decomposed program has no in-place writes. It returns new values, which take effect at once.
+  void apply_listed_mutations() {
+    std::vector<std::pair<Variable, Tensor>> writes;
+    for (size_t i = 0; i < program_.output_specs.size(); ++i) {
+      const auto& [kind, target] = program_.output_specs[i];
+      Argument input{Reference{Reference::Kind::Tensor, target}};
+      if (kind == OutputSpec::Kind::StoredMutation) {
+        require(stored_arguments_.contains(target), "the mutated tensor '{}' is not an input",
+                target);
+        input = *stored_arguments_[target];
+      } else if (kind != OutputSpec::Kind::InputMutation) {
+        continue;
+      }
+      writes.emplace_back(scope_.variable(input), output_value(program_.graph.outputs[i]));
+    }
+    for (auto& [variable, value] : writes) variable.write(value);
+  }
+
+  Archive& archive_;
+  const ExportedProgram& program_;
+  const std::set<std::string>& state_;
+  GraphBuilder builder_;
+  Translation translation_;
+  Scope scope_;
+  Signature signature_;
+  /// One for each input of the graph being built.
+  std::vector<Variable> inputs_;
+  std::multimap<const std::byte*, StoredTensor> stored_;
+  std::unordered_map<std::string, const Argument*> stored_arguments_;
+};
+
+/// Which stored tensors are state shows only once the aliases have been followed, so a model that
+/// has any is lowered twice.
+ImportedModel import_archive(Archive& archive) {
+  const std::set<std::string> none;
+  Importer first(archive, none);
+  ImportedModel model = first.run();
+  const std::set<std::string> state = first.written();
+  return state.empty() ? std::move(model) : Importer(archive, state).run();
+}
+
+}  // namespace
+}  // namespace pt2
+
+ImportedModel import_pt2(const Buffer& archive, const std::string& name) {
+  pt2::Archive contents(archive, name);
+  try {
+    return pt2::import_archive(contents);
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(name)) throw;
+    fail(error.kind(), "{} cannot be loaded: {}", name, error.what());
+  }
+}
+
+void require_supported(const ImportedModel& model) {
+  if (model.unsupported.empty()) return;
+  constexpr size_t kPathsShown = 3;
+  std::string lines;
+  for (const auto& [name, reason, paths] : model.unsupported) {
+    lines += "\n  " + name;
+    if (!paths.empty())
+      lines += " in " + join(std::span(paths).first(std::min(paths.size(), kPathsShown)));
+    if (paths.size() > kPathsShown) lines += format(" and {} more", paths.size() - kPathsShown);
+    if (!reason.empty()) lines += ": " + reason;
+  }
+  fail(ErrorKind::NotImplemented,
+       "the model uses what Wootz does not support:{}\n`wootz ops` lists the supported operators. "
+       "ExportedProgram.run_decompositions() rewrites many others in terms of them.",
+       lines);
+}
+
+}  // namespace wootz

@@ -1,0 +1,276 @@
+#include "import/scope.h"
+
+#include <algorithm>
+
+#include "base/overloaded.h"
+#include "ops/elementwise.h"
+#include "ops/registry.h"
+
+namespace wootz::pt2 {
+namespace {
+
+using ops::require;
+using ops::support_only;
+using ops::Tensor;
+using ops::Tensors;
+
+std::string describe(const TensorMeta& meta) {
+  const auto size = [](const Size& x) { return x.hint ? std::to_string(*x.hint) : "?"; };
+  return format("{}{}[{}]", meta.is_dense ? "" : "sparse ",
+                meta.dtype ? to_string(*meta.dtype) : "an unknown dtype",
+                join(meta.sizes, ", ", size));
+}
+
+ops::Argument from_literal(const Literal& literal) {
+  return std::visit(Overloaded{[](std::monostate) { return ops::Argument(); },
+                               [](const std::string& text) { return ops::Argument{text}; },
+                               [](auto number) { return ops::Argument{Tensor(number)}; }},
+                    literal);
+}
+
+/// What the node passes for a parameter, or None.
+const Argument& passed(const Node& node, std::string_view parameter) {
+  static const Argument kNone;
+  const auto found = std::ranges::find(node.inputs, parameter, &NamedArgument::name);
+  return found == node.inputs.end() ? kNone : found->argument;
+}
+
+/// Autocast leaves float64 and numbers alone.
+void autocast(ops::Arguments& arguments, DType dtype) {
+  for (ops::Argument& argument : arguments) {
+    ops::for_each_tensor(argument, [&](Tensor& x) {
+      if (ops::widen(x.dtype()) == DType::Float32) x = x.to(dtype);
+    });
+  }
+}
+
+}  // namespace
+
+void Translation::report(const std::string& name, const std::string& reason,
+                         const std::string& module_path) {
+  auto found = std::ranges::find_if(unsupported, [&](const UnsupportedOperator& x) {
+    return x.name == name && x.reason == reason;
+  });
+  if (found == unsupported.end()) found = unsupported.insert(found, {name, reason, {}});
+  auto& paths = found->module_paths;
+  if (!module_path.empty() && std::ranges::find(paths, module_path) == paths.end())
+    paths.push_back(module_path);
+}
+
+void Scope::bind(const Argument& reference, Binding value) {
+  if (const auto* named = reference.as<Reference>())
+    bindings_.insert_or_assign(named->name, std::move(value));
+}
+
+const TensorMeta* Scope::meta(const Argument& reference) const {
+  const auto* named = reference.as<Reference>();
+  if (named == nullptr || named->kind != Reference::Kind::Tensor) return nullptr;
+  const auto found = source_.tensors.find(named->name);
+  return found == source_.tensors.end() ? nullptr : &found->second;
+}
+
+Variable* Scope::find(const Argument& argument) {
+  const auto* named = argument.as<Reference>();
+  if (named == nullptr) return nullptr;
+  const auto found = bindings_.find(named->name);
+  require(found != bindings_.end(), "the value '{}' is used but never defined", named->name);
+  if (const auto* missing = std::get_if<Unavailable>(&found->second))
+    fail(ErrorKind::NotImplemented, "{}", missing->reason);
+  return &std::get<Variable>(found->second);
+}
+
+Variable Scope::variable(const Argument& argument) {
+  if (Variable* named = find(argument)) return *named;
+  const ops::Argument value = evaluate(argument);
+  support_only(value.as<Tensor>() != nullptr, "{} is neither a tensor nor a number", value);
+  return {value.as<Tensor>()->in(builder_), nullptr};
+}
+
+ops::Argument Scope::evaluate(const Argument& argument) {
+  if (Variable* named = find(argument)) return {named->read()};
+  if (const auto* literal = argument.as<Literal>()) return from_literal(*literal);
+  if (const auto* dtype = argument.as<DType>()) return {*dtype};
+  const auto* list = argument.as<std::vector<Argument>>();
+  if (list == nullptr) {
+    const auto* foreign = argument.as<Foreign>();
+    fail(ErrorKind::NotImplemented, "it has an argument of the kind '{}'",
+         foreign != nullptr ? foreign->kind : "as_graph");
+  }
+  ops::Arguments items;
+  for (const Argument& item : *list) items.push_back(evaluate(item));
+  return {std::move(items)};
+}
+
+Variable Scope::stand_in(const Argument& reference) {
+  const auto any_size = [&](int64_t hint) {
+    return Sym::symbol(builder_.graph().symbol_count++, {0, INT64_MAX}, hint);
+  };
+  const TensorMeta* recorded = meta(reference);
+  if (recorded == nullptr) return {Tensor::number(builder_, any_size(1)), nullptr};
+  Shape shape;
+  for (const Size& size : recorded->sizes) {
+    try {
+      shape.push_back(translation_.symbols.evaluate(size));
+    } catch (const Error&) {
+      shape.push_back(any_size(size.hint.value_or(2)));
+    }
+  }
+  const DType dtype = std::min(recorded->dtype.value_or(DType::Float64), DType::Float64);
+  return {ops::full(builder_, dtype, shape, 0), recorded};
+}
+
+void Scope::lower_nodes() {
+  for (const Node& node : source_.nodes) {
+    builder_.set_origin(std::make_shared<const Origin>(Origin{node.target, node.module_path}));
+    try {
+      lower(node);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::NotImplemented) {
+        translation_.report(node.target, error.what(), node.module_path);
+      } else if (translation_.unsupported.empty()) {  // Otherwise a stand-in may be to blame.
+        if (node.module_path.empty()) throw;
+        fail(error.kind(), "{}, in the module '{}'", error.what(), node.module_path);
+      }
+      for (const Argument& output : node.outputs) bind(output, stand_in(output));
+    }
+  }
+  builder_.set_origin(nullptr);
+}
+
+void Scope::lower(const Node& node) {
+  if (node.target.starts_with("higher_order.")) {
+    lower_higher_order(node);
+  } else {
+    lower_operator(node);
+  }
+}
+
+void Scope::lower_operator(const Node& node) {
+  std::vector<ops::NamedArgument> given;
+  for (const auto& [name, argument] : node.inputs) given.push_back({name, evaluate(argument)});
+  const std::optional<ops::Resolution> call = ops::resolve(node.target, given);
+  if (!call) fail(ErrorKind::NotImplemented, "");
+  const ops::Operator& op = *call->op;
+  ops::Arguments arguments =
+      op.bind(builder_, std::span(given).first(given.size() - call->out_count));
+  // A view made in place, as by `squeeze_`, only gets a new name: later nodes use that one.
+  if (op.aliasing != ops::Aliasing::Never)
+    return bind_results(node, lower_view(node, op, arguments));
+
+  const Tensors values = compute(node, op, arguments);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].was_written)
+      write(passed(node, op.schema.parameters[i].name), *arguments[i].as<Tensor>(), false);
+  }
+  std::vector<Variable> results;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!call->is_in_place && call->out_count == 0) {
+      results.emplace_back(values[i], i < node.outputs.size() ? meta(node.outputs[i]) : nullptr);
+      continue;
+    }
+    const Argument& target = call->is_in_place
+                                 ? passed(node, op.schema.parameters[0].name)
+                                 : node.inputs.at(given.size() - call->out_count + i).argument;
+    write(target, values[i], !call->is_in_place);
+    results.push_back(variable(target));
+  }
+  bind_results(node, std::move(results));
+}
+
+/// An autocast region has no casts in it, but the dtype recorded for each result shows them.
+Tensors Scope::compute(const Node& node, const ops::Operator& op, ops::Arguments& arguments) {
+  const TensorMeta* recorded =
+      autocasts_ && !node.outputs.empty() ? meta(node.outputs[0]) : nullptr;
+  const DType dtype = recorded != nullptr ? recorded->dtype.value_or(DType::Bool) : DType::Bool;
+  if (ops::widen(dtype) != DType::Float32) return op.lower(builder_, arguments);
+  if (op.compute != ops::Compute::Contraction) {
+    Tensors values = op.lower(builder_, arguments);
+    const bool writes = node.target != op.schema.full_name();
+    if (writes || values.empty() || values[0].dtype() == dtype) return values;
+  }
+  autocast(arguments, dtype);
+  return op.lower(builder_, arguments);
+}
+
+std::vector<Variable> Scope::lower_view(const Node& node, const ops::Operator& op,
+                                        ops::Arguments& arguments) {
+  const Argument& first = passed(node, op.schema.parameters[0].name);
+  const TensorMeta* from = meta(first);
+  require(from != nullptr, "{} needs a tensor to view", node.target);
+  Variable source = variable(first);
+  if (op.aliasing == ops::Aliasing::Storage) {
+    source = source.storage();
+    arguments[0] = {source.read()};
+    if (arguments.back().is_none())
+      arguments.back() = {
+          Tensor::number(builder_, translation_.symbols.evaluate(from->storage_offset))};
+  }
+  const Tensors values = op.lower(builder_, arguments);
+  if (op.aliasing == ops::Aliasing::UnlessCopied) {
+    const TensorMeta* to = node.outputs.empty() ? nullptr : meta(node.outputs[0]);
+    const Literal* copy = passed(node, "copy").as<Literal>();
+    if (to == nullptr || !shares_memory(*from, *to) || (copy != nullptr && *copy == Literal(true)))
+      return {{values[0], to}};
+  }
+  return source.aliases(values, [&](Tensor stand_in) {
+    arguments[0] = {stand_in};
+    return op.lowering(stand_in.graph(), arguments);
+  });
+}
+
+void Scope::write(const Argument& target, Tensor value, bool may_resize) {
+  Variable* variable = find(target);
+  require(variable != nullptr, "only a tensor can be written to");
+  const Tensor old = variable->read();
+  if (may_resize && old.shape() != value.shape() &&
+      (old.rank() != value.rank() || is_static(old.shape()))) {
+    // Eager resizes an `out=` tensor of another shape, which gives it new memory.
+    *variable = Variable(value.to(old.dtype()), nullptr);
+  } else {
+    variable->write(value);
+  }
+}
+
+void Scope::bind_results(const Node& node, std::vector<Variable> results) {
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const auto* named = node.outputs[i].as<Reference>();
+    if (named == nullptr) continue;
+    std::string problem;
+    if (i >= results.size()) {
+      problem = "is not computed";
+    } else if (const TensorMeta* recorded = meta(node.outputs[i])) {
+      const Tensor value = results[i].read();
+      if (!matches(value, *recorded))
+        problem = format("should be {}, but Wootz computes {}", describe(*recorded), value);
+    } else if (const auto size = source_.integers.find(named->name);
+               size != source_.integers.end()) {
+      if (const auto value = results[i].read().symbolic();
+          value && results[i].read().dtype() == DType::Int64) {
+        const Sym narrowed = translation_.symbols.narrow(builder_, *value, size->second,
+                                                         format("the result of {}", node.target));
+        if (narrowed != *value) results[i] = Variable(Tensor::number(builder_, narrowed), nullptr);
+      }
+    }
+    if (problem.empty()) {
+      bind(node.outputs[i], std::move(results[i]));
+      continue;
+    }
+    support_only(i > 0, "its result {}", problem);
+    bind(node.outputs[i],
+         Unavailable{format("it uses result {} of {}, which {}", i, node.target, problem)});
+  }
+}
+
+bool Scope::matches(Tensor value, const TensorMeta& recorded) const {
+  const auto same_size = [&](const Sym& size, const Size& expected) {
+    bool depends_on_data = !expected.hint;
+    size.for_each_leaf([&](const AtomPtr& leaf) {
+      depends_on_data |= leaf->id >= translation_.first_data_symbol;
+    });
+    return depends_on_data || size.hint() == expected.hint;
+  };
+  return recorded.is_dense && recorded.dtype == value.dtype() &&
+         std::ranges::equal(value.shape(), recorded.sizes, same_size);
+}
+
+}  // namespace wootz::pt2

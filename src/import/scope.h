@@ -1,0 +1,79 @@
+// Lowers the nodes of one exported graph. Each subgraph has a scope of its own.
+#pragma once
+
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "import/exported_program.h"
+#include "import/import.h"
+#include "import/symbols.h"
+#include "import/variable.h"
+#include "ops/operator.h"
+
+namespace wootz::pt2 {
+
+/// What all the scopes of a model share.
+struct Translation {
+  Symbols symbols;
+  /// Symbols from this one on are read from data, so their hints are guesses.
+  int first_data_symbol = 0;
+  std::vector<UnsupportedOperator> unsupported;
+
+  void report(const std::string& name, const std::string& reason, const std::string& module_path);
+};
+
+/// A value that Wootz cannot provide. That matters only if something uses it.
+struct Unavailable {
+  std::string reason;
+};
+
+using Binding = std::variant<Variable, Unavailable>;
+
+class Scope {
+ public:
+  Scope(Translation& translation, GraphBuilder& builder, const Graph& source,
+        bool autocasts = false)
+      : translation_(translation), builder_(builder), source_(source), autocasts_(autocasts) {}
+
+  /// Gives the name in `reference` a value. A literal has no name, and is skipped.
+  void bind(const Argument& reference, Binding value);
+  /// What the file records about a tensor; null for anything else.
+  const TensorMeta* meta(const Argument& reference) const;
+  /// Appends the nodes. An unsupported one is reported, and its results get stand-ins.
+  void lower_nodes();
+  /// The variable that an argument names, or a new one that holds its literal number.
+  Variable variable(const Argument& argument);
+  /// Zeros of the type that the file records.
+  Variable stand_in(const Argument& reference);
+
+ private:
+  Variable* find(const Argument& argument);
+  ops::Argument evaluate(const Argument& argument);
+  void lower(const Node& node);
+  void lower_operator(const Node& node);
+  ops::Tensors compute(const Node& node, const ops::Operator& op, ops::Arguments& arguments);
+  std::vector<Variable> lower_view(const Node& node, const ops::Operator& op,
+                                   ops::Arguments& arguments);
+  void write(const Argument& target, ops::Tensor value, bool may_resize);
+  /// Compares the results with what the file records, and names them.
+  void bind_results(const Node& node, std::vector<Variable> results);
+  bool matches(ops::Tensor value, const TensorMeta& recorded) const;
+
+  // In control_flow.cpp.
+  void lower_higher_order(const Node& node);
+  void lower_inline(const Node& node, size_t graph_position, bool autocasts);
+  void lower_cond(const Node& node);
+  void lower_while(const Node& node);
+  GraphBuilder lower_subgraph(const Argument& subgraph, std::span<const ops::Tensor> operands);
+
+  Translation& translation_;
+  GraphBuilder& builder_;
+  const Graph& source_;
+  bool autocasts_;
+  std::unordered_map<std::string, Binding> bindings_;
+};
+
+}  // namespace wootz::pt2

@@ -1,0 +1,121 @@
+#include "import/variable.h"
+
+#include <algorithm>
+
+namespace wootz::pt2 {
+namespace {
+
+using ops::Tensor;
+
+/// A size that depends on data stands for one that is neither 0 nor 1.
+int64_t example(const Size& size) { return size.hint.value_or(2); }
+
+bool same_size(const Size& a, const Size& b) {
+  return a.hint == b.hint && a.expression == b.expression;
+}
+
+/// Whether stepping off the end of axis `inner` is one step along axis `outer`.
+bool continues(const TensorMeta& meta, size_t outer, size_t inner) {
+  const Size& stride = meta.strides[outer];
+  if (!stride.hint || !meta.strides[inner].hint) return true;
+  return *stride.hint ==
+         static_cast<__int128>(example(meta.strides[inner])) * example(meta.sizes[inner]);
+}
+
+}  // namespace
+
+Variable::Variable(Tensor value, const TensorMeta* layout)
+    : memory_(std::make_shared<Memory>(Memory{value, layout})),
+      position_(coordinates(value.shape())),
+      elements_(value) {}
+
+Tensor Variable::read() {
+  if (std::exchange(version_, memory_->version) != memory_->version) {
+    elements_ = memory_->value.view(elements_.shape(), position_);
+  }
+  return elements_;
+}
+
+void Variable::write(Tensor value) {
+  ops::support_only(!memory_->is_reinterpreted,
+                    "it writes to memory that is also viewed as another dtype");
+  ops::require(!elements_.is_number(), "a number cannot be written to");
+  const Shape& shape = elements_.shape();
+  const Tensor base = memory_->value;
+  elements_ = value.to(base.dtype()).broadcast_to(shape);
+  const bool is_reshape = elements_.numel() == base.numel() &&
+                          linearize(position_, contiguous_strides(base.shape())) ==
+                              linearize(coordinates(shape), contiguous_strides(shape));
+  memory_->value =
+      is_reshape
+          ? elements_.reshape(base.shape())
+          : base.wrap(base.graph().scatter(base.value(), elements_.value(), {}, {position_}));
+  version_ = ++memory_->version;
+}
+
+std::vector<Variable> Variable::aliases(
+    const ops::Tensors& results, const std::function<ops::Tensors(Tensor)>& make_views) const {
+  GraphBuilder scratch;
+  const Tensor base(scratch, scratch.input("", memory_->value.dtype(), memory_->value.shape()));
+  const ops::Tensors views = make_views(base.view(elements_.shape(), position_));
+  std::vector<Variable> variables;
+  for (size_t i = 0; i < results.size(); ++i) {
+    Variable& variable = variables.emplace_back(results[i], nullptr);
+    Value node = views.at(i).value();
+    const auto* view = node->as<prim::View>();
+    if ((view != nullptr ? node->operands[0] : node) != base.value()) {
+      variable.memory_->is_reinterpreted = memory_->is_reinterpreted = true;
+      continue;
+    }
+    if (view != nullptr) variable.position_ = view->position;
+    variable.memory_ = memory_;
+    variable.version_ = memory_->version;
+  }
+  return variables;
+}
+
+Variable Variable::storage() const {
+  const TensorMeta* layout = memory_->layout;
+  const auto require_dense = [](bool holds) {
+    ops::support_only(holds, "the tensor's storage has gaps or overlaps");
+  };
+  require_dense(layout != nullptr && layout->storage_offset.hint == 0 &&
+                std::ssize(layout->strides) == memory_->value.rank());
+  ops::Axes order = ops::axis_range(0, memory_->value.rank());
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int d) { return example(layout->strides[d]); });
+  int64_t expected = 1;
+  for (auto d = order.rbegin(); d != order.rend(); ++d) {
+    require_dense(example(layout->sizes[*d]) == 1 || layout->strides[*d].hint == expected);
+    expected *= example(layout->sizes[*d]);
+  }
+  Variable whole(memory_->value, layout);
+  whole.memory_ = memory_;
+  const auto flatten = [&](Tensor x) { return ops::Tensors{x.permute(order).flatten()}; };
+  return whole.aliases(flatten(memory_->value), flatten)[0];
+}
+
+bool shares_memory(const TensorMeta& from, const TensorMeta& to) {
+  if (from.dtype != to.dtype || !from.is_dense || !to.is_dense) return false;
+  if (std::ranges::equal(from.sizes, to.sizes, same_size)) {
+    for (size_t d = 0; d < from.sizes.size(); ++d) {
+      if (example(from.sizes[d]) > 1 && from.strides[d].hint != to.strides[d].hint) return false;
+    }
+    return true;
+  }
+  // A reshape is a view unless one of its axes spans two that do not continue one another.
+  std::vector<int64_t> boundaries{1};
+  for (const Size& size : to.sizes) boundaries.push_back(boundaries.back() * example(size));
+  int64_t count = 1;
+  std::optional<size_t> outer;
+  for (size_t d = 0; d < from.sizes.size(); ++d) {
+    if (example(from.sizes[d]) == 1) continue;
+    if (outer && !continues(from, *outer, d) && std::ranges::count(boundaries, count) == 0)
+      return false;
+    count *= example(from.sizes[d]);
+    outer = d;
+  }
+  return true;
+}
+
+}  // namespace wootz::pt2

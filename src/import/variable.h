@@ -1,0 +1,52 @@
+// Tensors as eager PyTorch has them, mutable and sharing memory, in terms of pure values.
+//
+// The aliases of one piece of memory share its current value, and each knows its position in that.
+// Reading is a view of the value. Writing replaces the value with a scatter through the position.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "import/exported_program.h"
+#include "ops/tensor.h"
+
+namespace wootz::pt2 {
+
+/// A copy is an alias.
+class Variable {
+ public:
+  /// New memory that holds `value`. `layout`, which may be null, is how eager would lay it out.
+  Variable(ops::Tensor value, const TensorMeta* layout);
+
+  ops::Tensor read();
+  void write(ops::Tensor value);
+  bool was_written() const { return memory_->version > 0; }
+
+  /// `results` came from `make_views(read())`. Gives them as aliases, by running `make_views` again
+  /// on a stand-in. A result that turns out to be no view has memory of its own.
+  std::vector<Variable> aliases(const ops::Tensors& results,
+                                const std::function<ops::Tensors(ops::Tensor)>& make_views) const;
+  /// All of the memory as a vector, in eager's order.
+  Variable storage() const;
+
+ private:
+  struct Memory {
+    ops::Tensor value;
+    const TensorMeta* layout = nullptr;
+    int version = 0;
+    /// Whether it is also seen as another dtype, which no position can describe.
+    bool is_reinterpreted = false;
+  };
+
+  std::shared_ptr<Memory> memory_;
+  Index position_;
+  /// The elements as they were at `version_`.
+  ops::Tensor elements_;
+  int version_ = 0;
+};
+
+/// Whether eager gets from `from` to `to`, which have the same elements, without copying them.
+bool shares_memory(const TensorMeta& from, const TensorMeta& to);
+
+}  // namespace wootz::pt2
