@@ -35,9 +35,14 @@ wootz_layer(api)
 
 # The command line and the Python extension share this library, and so one LLVM and one pool.
 wootz_shared_library(compiler ${WOOTZ_LAYERS})
+add_subdirectory(src/cli)
 
 if(WOOTZ_BUILD_PYTHON)
   add_subdirectory(python)
+endif()
+
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
 endif()
 
 if(WOOTZ_BUILD_TESTS)

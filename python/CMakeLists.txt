@@ -25,8 +25,7 @@ target_include_directories(wootz_python SYSTEM PRIVATE "${numpy_include_dir}")
 target_link_libraries(wootz_python PRIVATE wootz::compiler)
 set_source_files_properties(bindings/module.cpp PROPERTIES
   COMPILE_DEFINITIONS WOOTZ_VERSION="${PROJECT_VERSION}")
-set_target_properties(wootz_python PROPERTIES
-  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}" INSTALL_RPATH "$ORIGIN")
+set_target_properties(wootz_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}")
 
 # Links, so that an edit to the Python source needs no build.
 file(MAKE_DIRECTORY "${package}")

@@ -88,14 +88,18 @@ std::map<std::string, Range> symbol_ranges(std::span<const TensorSpec> tensors) 
   return ranges;
 }
 
-Interface interface_of(const Model& model) {
-  Interface interface{.inputs = {model.inputs().begin(), model.inputs().end()},
-                      .outputs = model.program().outputs};
-  for (const StateSpec& state : model.signature().state) {
-    const TensorSpec& input = model.program().inputs[state.slot];
-    interface.state.push_back({.name = state.name, .dtype = input.dtype, .shape = input.shape});
+Interface interface_of(std::span<const TensorSpec> inputs, std::vector<TensorSpec> outputs,
+                       const Signature& signature) {
+  Interface interface{.inputs = {inputs.begin(), inputs.end() - std::ssize(signature.state)},
+                      .outputs = std::move(outputs)};
+  for (const StateSpec& state : signature.state) {
+    interface.state.push_back({state.name, inputs[state.slot].dtype, inputs[state.slot].shape});
   }
   return interface;
+}
+
+Interface interface_of(const Model& model) {
+  return interface_of(model.program().inputs, model.program().outputs, model.signature());
 }
 
 std::string to_string(const Interface& interface) {

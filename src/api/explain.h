@@ -22,6 +22,9 @@ struct Interface {
   std::vector<TensorSpec> state;
 };
 
+/// `inputs` are a Program's or a graph's, with the state among them.
+Interface interface_of(std::span<const TensorSpec> inputs, std::vector<TensorSpec> outputs,
+                       const Signature& signature);
 Interface interface_of(const Model& model);
 std::string to_string(const Interface& interface);
 

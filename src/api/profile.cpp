@@ -16,13 +16,9 @@ constexpr size_t kOperatorsShown = 6;
 
 /// One entry for each launch, with the iterations of a loop added up.
 std::vector<LaunchTiming> time_one_call(const Model& model, std::span<const Buffer> inputs) {
-  std::vector<Buffer> arguments(inputs.begin(), inputs.end());
-  for (size_t i = 0; i < std::min(arguments.size(), model.inputs().size()); ++i) {
-    if (model.inputs()[i].mutated) arguments[i] = arguments[i].copy();
-  }
   std::vector<Buffer> outputs(model.outputs().size());
   std::vector<LaunchTiming> timings;
-  model.snapshot().run(arguments, outputs, &timings);
+  model.snapshot().run(copy_mutated_inputs(model, inputs), outputs, &timings);
 
   std::vector<LaunchTiming> totals;
   std::unordered_map<const step::Launch*, size_t> positions;
@@ -108,6 +104,14 @@ std::string to_string(const Profile& profile) {
   }
   rows.push_back({"total", format_seconds(total)});
   return format_table(rows, "<>>>><<");
+}
+
+std::vector<Buffer> copy_mutated_inputs(const Model& model, std::span<const Buffer> inputs) {
+  std::vector<Buffer> arguments(inputs.begin(), inputs.end());
+  for (size_t i = 0; i < std::min(arguments.size(), model.inputs().size()); ++i) {
+    if (model.inputs()[i].mutated) arguments[i] = arguments[i].copy();
+  }
+  return arguments;
 }
 
 double median(std::vector<double> values) {

@@ -41,6 +41,9 @@ Profile profile(const Model& model, std::span<const Buffer> inputs);
 
 std::string to_string(const Profile& profile);
 
+/// `inputs`, with a copy in place of each that the model writes to.
+std::vector<Buffer> copy_mutated_inputs(const Model& model, std::span<const Buffer> inputs);
+
 /// `values` is not empty.
 double median(std::vector<double> values);
 

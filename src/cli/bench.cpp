@@ -1,0 +1,92 @@
+#include <algorithm>
+#include <fstream>
+#include <utility>
+
+#include "api/load.h"
+#include "api/text.h"
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "cli/measurement.h"
+#include "cli/progress.h"
+#include "cli/tensors.h"
+
+namespace wootz::cli {
+namespace {
+
+constexpr size_t kFewestCalls = 3;
+/// Bounds the memory that the samples take.
+constexpr size_t kMostCalls = 1'000'000;
+
+/// Not from `getrusage`, whose peak includes that of the process that started this one.
+int64_t peak_memory_bytes() {
+  std::ifstream status("/proc/self/status");
+  int64_t kilobytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kilobytes;
+  }
+  return kilobytes * 1024;
+}
+
+/// Every call starts from the same state and inputs: a cache would otherwise fill up and overflow.
+double time_call(Model& model, std::span<const Buffer> inputs) {
+  model.reset();
+  const std::vector<Buffer> arguments = copy_mutated_inputs(model, inputs);
+  std::vector<Buffer> outputs(model.outputs().size());
+  const Stopwatch stopwatch;
+  model.run(arguments, outputs);
+  return stopwatch.seconds();
+}
+
+Measurement measure(const Request& request) {
+  Measurement result;
+  const Stopwatch loading;
+  Model model = with_progress("compiling " + request.model,
+                              [&] { return load_model(request.model, request.options); });
+  result.load_seconds = loading.seconds();
+  result.target = model.program().target;
+  result.threads = model.threads();
+
+  std::vector<Buffer> inputs = read_inputs(model.inputs(), request.inputs);
+  make_up_inputs(model.inputs(), request.sizes, inputs);
+  result.inputs = with_names(model.inputs(), inputs);
+
+  const Progress progress("timing " + request.model);
+  result.first_call_seconds = time_call(model, inputs);
+  result.peak_bytes = peak_memory_bytes();
+  std::vector<double> times;
+  const Stopwatch timing;
+  while (times.size() < (timing.seconds() < request.seconds ? kMostCalls : kFewestCalls)) {
+    times.push_back(time_call(model, inputs));
+  }
+  result.calls = std::ssize(times);
+  result.fastest_seconds = std::ranges::min(times);
+  result.median_seconds = median(std::move(times));
+  if (request.profile) {
+    model.reset();
+    result.profile = profile(model, inputs);
+  }
+  return result;
+}
+
+std::string as_text(const Measurement& result) {
+  const std::string summary = format_table(
+      {{"inputs", join(result.inputs, "; ", [](const auto& input) { return describe(input); })},
+       {"target", to_string(result.target)},
+       {"threads", format("{}", result.threads)},
+       {"load", format_seconds(result.load_seconds)},
+       {"first call", format_seconds(result.first_call_seconds)},
+       {"median", format("{} over {} calls", format_seconds(result.median_seconds), result.calls)},
+       {"fastest", format_seconds(result.fastest_seconds)},
+       {"peak memory", format_bytes(result.peak_bytes)}},
+      "<<");
+  return result.profile ? to_string(*result.profile) + "\n" + summary : summary;
+}
+
+}  // namespace
+
+void bench(const Request& request) {
+  const Measurement result = measure(request);
+  print(request.json ? as_json(result) : as_text(result));
+}
+
+}  // namespace wootz::cli

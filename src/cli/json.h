@@ -1,0 +1,21 @@
+// The reports in JSON, as docs/cli.md describes them. Each ends with a newline.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "api/explain.h"
+#include "cli/measurement.h"
+#include "formats/tensor_file.h"
+#include "import/import.h"
+#include "ops/registry.h"
+
+namespace wootz::cli {
+
+std::string outputs_as_json(std::span<const NamedTensor> outputs);
+std::string as_json(const Measurement& measurement);
+std::string as_json(const Explanation& explanation);
+std::string as_json(const Interface& interface, std::span<const UnsupportedOperator> unsupported);
+std::string as_json(std::span<const ops::OperatorInfo> operators);
+
+}  // namespace wootz::cli

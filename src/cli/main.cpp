@@ -1,0 +1,144 @@
+// Parses the command line. Exit status: 0 done, 1 failed, 2 wrong usage.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <new>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "formats/file_error.h"
+
+namespace wootz::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+void add_option(CLI::App& command, const OptionSpec& spec, Options& options) {
+  std::string flag = format("--{}", spec.name);
+  std::ranges::replace(flag, '_', '-');
+  const auto set = [&spec, &options](const Literal& value) {
+    try {
+      set_option(options, spec.name, value);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::NotImplemented) throw;
+      throw CLI::ValidationError(error.what());
+    }
+  };
+  const std::string help(spec.help);
+  CLI::Option* option = nullptr;
+  switch (spec.type) {
+    case OptionSpec::Type::Text:
+      option = command.add_option_function<std::string>(flag, set, help);
+      break;
+    case OptionSpec::Type::Integer:
+      option = command.add_option_function<int64_t>(flag, set, help);
+      break;
+    case OptionSpec::Type::Flag:
+      option = command.add_flag_callback(flag, [set] { set(true); }, help);
+      break;
+  }
+  option->group("Options of the model");
+}
+
+CLI::App& add_command(CLI::App& program, Request& request, const std::string& name,
+                      const std::string& help, void (*action)(const Request&)) {
+  CLI::App& command = *program.add_subcommand(name, help);
+  command.add_flag("--json", request.json, "Report in JSON.");
+  command.callback([&request, action] { action(request); });
+  return command;
+}
+
+void add_model(CLI::App& command, Request& request) {
+  command.add_option("model", request.model, "The output of torch.export.save.")
+      ->type_name("FILE")
+      ->required();
+  for (const OptionSpec& spec : option_specs()) add_option(command, spec, request.options);
+}
+
+void add_inputs(CLI::App& command, Request& request) {
+  command
+      .add_option("-i,--input", request.inputs,
+                  "One input from a .npy file, or several by name from a .npz or .safetensors "
+                  "file. Repeat it as needed.")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false);
+}
+
+void declare_commands(CLI::App& program, Request& request) {
+  CLI::App& running = add_command(program, request, "run", "Run a model once.", run);
+  add_model(running, request);
+  add_inputs(running, request);
+  running.add_option("-o,--output", request.output, "Save to a .npz, .safetensors or .npy file.")
+      ->type_name("FILE");
+
+  CLI::App& timing =
+      add_command(program, request, "bench", "Time a model. Inputs not given are made up.", bench);
+  add_model(timing, request);
+  add_inputs(timing, request);
+  timing
+      .add_option("--size", request.sizes,
+                  "A dynamic size of the made-up inputs, such as s0=8. Default: the example's.")
+      ->type_name("SYMBOL=N")
+      ->allow_extra_args(false);
+  timing.add_option("--seconds", request.seconds, "How long to go on calling it. Default: 1.")
+      ->check(CLI::Range(0.0, 86400.0).description(""));
+  timing.add_flag("--profile", request.profile, "Time each kernel too.");
+
+  add_model(add_command(program, request, "inspect",
+                        "Show a model's inputs, outputs, kernels and memory, or what in it is "
+                        "unsupported.",
+                        inspect),
+            request);
+  add_command(program, request, "ops", "List the operators that Wootz supports.", list_ops);
+}
+
+/// CLI11 would say only that a command is required.
+void reject_unknown_command(CLI::App& program, const std::string& word) {
+  const std::vector<CLI::App*> commands = program.get_subcommands({});
+  const auto name_of = [](const CLI::App* command) { return command->get_name(); };
+  if (word.starts_with('-') || std::ranges::count(commands, word, name_of) > 0) return;
+  throw CLI::ValidationError(
+      format("unknown command '{}'; the commands are {}", word, join(commands, ", ", name_of)));
+}
+
+int parse_and_run(int argc, char** argv) {
+  Request request;
+  CLI::App program("Compiles PyTorch exports to native code and runs them.", "wootz");
+  program.set_version_flag("--version", "wootz " WOOTZ_VERSION);
+  program.require_subcommand(1);
+  declare_commands(program, request);
+  try {
+    if (argc > 1) reject_unknown_command(program, argv[1]);
+    program.parse(argc, argv);
+  } catch (const CLI::Success& asked_for_help) {
+    return program.exit(asked_for_help);
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = program.get_subcommands();
+    const std::string command = chosen.empty() ? "" : " " + chosen[0]->get_name();
+    std::fprintf(stderr, "wootz: %s\nSee `wootz%s --help`.\n", error.what(), command.c_str());
+    return kWrongUsage;
+  }
+  return 0;
+}
+
+}  // namespace
+
+void print(const std::string& text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw FileError("write", "standard output");
+  }
+}
+
+}  // namespace wootz::cli
+
+int main(int argc, char** argv) {
+  try {
+    return wootz::cli::parse_and_run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::fputs("wootz: out of memory\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "wootz: %s\n", error.what());
+  }
+  return wootz::cli::kFailed;
+}

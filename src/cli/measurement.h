@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "api/profile.h"
+#include "formats/tensor_file.h"
+#include "runtime/target.h"
+
+namespace wootz::cli {
+
+/// What `wootz bench` found.
+struct Measurement {
+  std::vector<NamedTensor> inputs;
+  Target target;
+  int threads = 1;
+  double load_seconds = 0;
+  double first_call_seconds = 0;
+  int64_t calls = 0;
+  double median_seconds = 0;
+  double fastest_seconds = 0;
+  int64_t peak_bytes = 0;
+  std::optional<Profile> profile;
+};
+
+}  // namespace wootz::cli

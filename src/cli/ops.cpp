@@ -1,0 +1,20 @@
+#include "api/text.h"
+#include "base/format.h"
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "ops/registry.h"
+
+namespace wootz::cli {
+
+void list_ops(const Request& request) {
+  const std::vector<ops::OperatorInfo> operators = ops::list_operators();
+  if (request.json) return print(as_json(operators));
+  std::vector<TableRow> rows;
+  for (const ops::OperatorInfo& op : operators) {
+    rows.push_back(
+        {op.name, op.family, op.derived_forms.empty() ? "" : "also " + join(op.derived_forms)});
+  }
+  print(format_table(rows, "<<<"));
+}
+
+}  // namespace wootz::cli

@@ -1,0 +1,152 @@
+#include "cli/tensors.h"
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <map>
+#include <random>
+#include <utility>
+
+#include "api/explain.h"
+#include "base/error.h"
+#include "formats/tensor_file.h"
+
+namespace wootz::cli {
+namespace {
+
+using SymbolValues = std::map<std::string, int64_t>;
+
+std::string describe_input(const TensorSpec& spec) {
+  return format("{} ({} {})", spec.name, spec.dtype, spec.shape);
+}
+
+/// `only_input` is empty unless the model has exactly one input.
+std::vector<NamedTensor> read_argument(const std::string& argument, const std::string& only_input) {
+  const size_t equals = argument.find('=');
+  std::error_code ignored;
+  if (equals == std::string::npos || std::filesystem::exists(argument, ignored)) {
+    std::vector<NamedTensor> tensors = load_tensors(argument);
+    if (!only_input.empty() && tensors.size() == 1) tensors[0].name = only_input;
+    return tensors;
+  }
+  const std::string name = argument.substr(0, equals);
+  const std::string path = argument.substr(equals + 1);
+  const std::vector<NamedTensor> tensors = load_tensors(path);
+  const auto found =
+      tensors.size() == 1 ? tensors.begin() : std::ranges::find(tensors, name, &NamedTensor::name);
+  if (found == tensors.end()) {
+    fail(ErrorKind::Value, "'{}' has no tensor '{}', only [{}]", path, name,
+         join(tensors, ", ", [](const NamedTensor& tensor) { return tensor.name; }));
+  }
+  return {{name, found->tensor}};
+}
+
+SymbolValues parse_sizes(std::span<const TensorSpec> specs, const std::vector<std::string>& sizes) {
+  const std::map<std::string, Range> symbols = symbol_ranges(specs);
+  SymbolValues values;
+  for (const std::string& size : sizes) {
+    const std::string symbol = size.substr(0, size.find('='));
+    if (!symbols.contains(symbol)) {
+      fail(ErrorKind::Value, "--size {}: the model's dynamic sizes are [{}]", size,
+           join(symbols, ", ", [](const auto& entry) { return entry.first; }));
+    }
+    const char* end = size.data() + size.size();
+    const auto parsed =
+        std::from_chars(std::min(size.data() + symbol.size() + 1, end), end, values[symbol]);
+    if (parsed.ec != std::errc() || parsed.ptr != end || values[symbol] < 0) {
+      fail(ErrorKind::Value, "--size {}: expected a size, as in {}=8", size, symbol);
+    }
+  }
+  return values;
+}
+
+void note_given_sizes(const TensorSpec& spec, const Buffer& input, SymbolValues& values) {
+  if (input.shape().size() != spec.shape.size()) return;  // the run reports it
+  for (size_t axis = 0; axis < spec.shape.size(); ++axis) {
+    if (spec.shape[axis].as_atom())
+      values.emplace(to_string(spec.shape[axis]), input.shape()[axis]);
+  }
+}
+
+Sizes concrete_shape(const TensorSpec& spec, const SymbolValues& values) {
+  const auto value_of = [&](const Atom& symbol) -> std::optional<Sym> {
+    const auto found = values.find(format("s{}", symbol.id));
+    return found != values.end() ? found->second : symbol.hint;
+  };
+  Sizes shape;
+  for (const Sym& size : spec.shape) shape.push_back(size.substitute(value_of).offset());
+  return shape;
+}
+
+Buffer made_up_tensor(DType dtype, Sizes shape, std::minstd_rand& random) {
+  if (!is_floating(dtype)) {
+    const Buffer ones = Buffer::zeros(dtype, std::move(shape));
+    for (int64_t i = 0; i < ones.num_elements(); ++i) {
+      ones.data()[i * size_in_bytes(dtype)] = std::byte{1};
+    }
+    return ones;
+  }
+  if (dtype != DType::Float32) fail(ErrorKind::NotImplemented, "cannot make up {} inputs", dtype);
+  const Buffer values(DType::Float32, std::move(shape));
+  std::uniform_real_distribution<float> uniform;
+  std::generate_n(reinterpret_cast<float*>(values.data()), values.num_elements(),
+                  [&] { return is_floating(dtype) ? uniform(random) : 1; });
+  return values;
+}
+
+}  // namespace
+
+std::vector<Buffer> read_inputs(std::span<const TensorSpec> specs,
+                                const std::vector<std::string>& arguments) {
+  std::vector<Buffer> inputs(specs.size());
+  const std::string only_input = specs.size() == 1 ? specs[0].name : "";
+  for (const std::string& argument : arguments) {
+    for (const auto& [name, tensor] : read_argument(argument, only_input)) {
+      const auto spec = std::ranges::find(specs, name, &TensorSpec::name);
+      if (spec == specs.end()) {
+        fail(ErrorKind::Value, "--input {}: the model has no input '{}'; it takes {}", argument,
+             name, specs.empty() ? "none" : join(specs, ", ", describe_input));
+      }
+      Buffer& input = inputs[spec - specs.begin()];
+      if (input.defined()) fail(ErrorKind::Value, "the input '{}' is given twice", name);
+      input = tensor;
+    }
+  }
+  return inputs;
+}
+
+void require_inputs(std::span<const TensorSpec> specs, std::span<const Buffer> inputs) {
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (!inputs[i].defined()) missing.push_back(describe_input(specs[i]));
+  }
+  if (missing.empty()) return;
+  fail(ErrorKind::Value, "missing {}; give each input as --input NAME=FILE.npy", join(missing));
+}
+
+void make_up_inputs(std::span<const TensorSpec> specs, const std::vector<std::string>& sizes,
+                    std::span<Buffer> inputs) {
+  SymbolValues values = parse_sizes(specs, sizes);
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (inputs[i].defined()) note_given_sizes(specs[i], inputs[i], values);
+  }
+  std::minstd_rand random;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (inputs[i].defined()) continue;
+    inputs[i] = made_up_tensor(specs[i].dtype, concrete_shape(specs[i], values), random);
+  }
+}
+
+std::vector<NamedTensor> with_names(std::span<const TensorSpec> specs,
+                                    std::span<const Buffer> tensors) {
+  std::vector<NamedTensor> named;
+  for (size_t i = 0; i < specs.size(); ++i) named.push_back({specs[i].name, tensors[i]});
+  return named;
+}
+
+std::string describe(const NamedTensor& entry) {
+  return format("{}: {} {}", entry.name, entry.tensor.dtype(),
+                shape_to_string(entry.tensor.shape()));
+}
+
+}  // namespace wootz::cli
