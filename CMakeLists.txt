@@ -15,6 +15,12 @@ add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 # The disk cache is keyed by the build id. LLVM lists libraries, such as Z3, that are never called.
 add_link_options(LINKER:--build-id=sha1,--as-needed)
 
+# With paths relative to the source, every clone and every wheel build shares one cache.
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${CCACHE}")
+endif()
+
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 

@@ -31,6 +31,9 @@ wootz_require(ZLIB_FOUND zlib zlib1g-dev)
 find_library(ZSTD_LIBRARY zstd)
 wootz_require(ZSTD_LIBRARY "zstd, which LLVM needs," libzstd-dev)
 
+# LLVM's package looks for these, and reports their absence, though no part used here needs them.
+set(CMAKE_DISABLE_FIND_PACKAGE_CURL ON)
+set(CMAKE_DISABLE_FIND_PACKAGE_LibEdit ON)
 find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19)
 wootz_require(LLVM_FOUND "LLVM 19" llvm-19-dev)
 llvm_map_components_to_libnames(llvm_libraries x86codegen scalaropts transformutils)

@@ -1,0 +1,65 @@
+# Each target first installs what it needs: Debian packages, and Python packages into .venv.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+BUILD := build/dev
+VENV := .venv/bin
+DEBIAN_PACKAGES := $(shell sed '/^\#/d' requirements/debian.txt)
+CXX_FILES = $(shell find bench python src tests -name '*.cpp' -o -name '*.h')
+
+.PHONY: help demo test bench test-install lint format build clean system lint-tools
+# Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+demo: build ## Rank sentences with a pretrained model, beside PyTorch
+	PYTHONPATH=$(BUILD)/python $(VENV)/python examples/rank_sentences.py
+
+test: build ## Run the C++ and Python tests
+	cmake --build --preset dev --parallel $(JOBS)
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
+	$(VENV)/python -m pytest -q
+
+bench: build .venv/bench.installed ## Measure against other engines; ARGS=--help lists the flags
+	$(VENV)/python -m bench $(ARGS)
+
+test-install: system .venv/test.installed ## Install in each way, and run a model from each
+	$(VENV)/python -m pytest -q tests/install
+
+lint: lint-tools $(BUILD)/build.ninja ## Check formatting, types and clang-tidy
+	@echo clang-format-19 --dry-run; clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(VENV)/ruff format --check
+	$(VENV)/ruff check
+	$(VENV)/mypy
+	cmake --build --preset dev --target build.ninja
+	$(VENV)/python scripts/tidy.py $(BUILD)
+
+format: lint-tools ## Format all C++ and Python
+	@echo clang-format-19 -i; clang-format-19 -i $(CXX_FILES)
+	$(VENV)/ruff check --select I --fix
+	$(VENV)/ruff format
+
+build: $(BUILD)/build.ninja ## Build the program and the Python package in build/dev
+	cmake --build --preset dev --parallel $(JOBS) --target wootz_cli wootz_python bench_machine
+
+clean: ## Remove what was built
+	rm -rf build dist
+
+$(BUILD)/build.ninja: CMakePresets.json | system .venv/test.installed
+	cmake --preset dev
+
+system:
+	@scripts/install_packages.sh $(DEBIAN_PACKAGES)
+
+lint-tools: .venv/lint.installed
+	@scripts/install_packages.sh clang-format-19 clang-tidy-19
+
+$(VENV)/pip: | system
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: requirements/%.txt | $(VENV)/pip
+	$(VENV)/python -m pip install --quiet --requirement $<
+	@touch $@
