@@ -27,7 +27,8 @@ Tensor apply(ScalarOp op, Tensor a, Tensor b);
 class Tensor {
  public:
   Tensor() = default;
-  Tensor(GraphBuilder& graph, Value value) : graph_(&graph), value_(value), dtype_(value->dtype) {}
+  Tensor(GraphBuilder& graph, Value value)
+      : graph_(&graph), value_(value), dtype_(value->dtype), is_number_(false) {}
   /// A literal. It joins the graph of whichever tensor it meets.
   template <class T>
     requires std::is_arithmetic_v<T>
@@ -35,8 +36,7 @@ class Tensor {
       : constant_(literal),
         dtype_(std::is_floating_point_v<T> ? DType::Float64
                : std::is_same_v<T, bool>   ? DType::Bool
-                                           : DType::Int64),
-        is_number_(true) {}
+                                           : DType::Int64) {}
 
   /// An int64 or bool number that is a function of the symbols.
   static Tensor number(GraphBuilder& graph, const Sym& value, DType dtype = DType::Int64);
