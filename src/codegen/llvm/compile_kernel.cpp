@@ -7,6 +7,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/raw_ostream.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
@@ -36,6 +37,9 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    // Strength reduction takes most of the compile time, and x86's addressing modes already cover
+    // the offsets that schedules write. The option belongs to this library's private copy of LLVM.
+    llvm::cl::getRegisteredOptions()["disable-lsr"]->addOccurrence(0, "", "true");
     std::string error;
     return llvm::TargetRegistry::lookupTarget(kTriple, error);
   }();
