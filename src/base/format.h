@@ -5,13 +5,15 @@
 
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 namespace wootz {
 namespace detail {
 
+/// A number would convert to a Sym, and lose its fraction, wherever that overload is visible.
 template <class T>
-concept HasToString = requires(const T& value) { to_string(value); };
+concept HasToString = !std::is_arithmetic_v<T> && requires(const T& value) { to_string(value); };
 
 template <class T>
 decltype(auto) printable(const T& value) {
