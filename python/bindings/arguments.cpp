@@ -157,8 +157,7 @@ class Binder {
 
   /// A library's container may come as itself, or as a plain mapping or sequence of its fields.
   void bind_object(const Tree& tree, nb::handle object, const Place& place) {
-    if (tree.keys.size() != tree.children.size() || PyTuple_Check(object.ptr()) ||
-        PyList_Check(object.ptr())) {
+    if (PyTuple_Check(object.ptr()) || PyList_Check(object.ptr())) {
       return bind_sequence(tree, object, place);
     }
     if (is_mapping(object)) return bind_mapping(tree, object, place);

@@ -40,6 +40,8 @@ class ResultBuilder {
       case Tree::Kind::NamedTuple: return container("named_tuple", tree);
       case Tree::Kind::Object: break;
     }
+    // Unpacking a mapping gives its keys, so what PyTorch would unpack as a tuple must be one.
+    if (tree.type_name.starts_with("torch.return_types.")) return container("named_tuple", tree);
     return container("Record", tree);
   }
 
@@ -59,9 +61,7 @@ class ResultBuilder {
   nb::dict dict(const Tree& tree) {
     nb::dict items;
     for (size_t i = 0; i < tree.children.size(); ++i) {
-      // A container that does not name its fields is keyed by position.
-      const nb::object key = i < tree.keys.size() ? literal_to_python(tree.keys[i]) : nb::int_(i);
-      items[key] = build(tree.children[i]);
+      items[literal_to_python(tree.keys[i])] = build(tree.children[i]);
     }
     return items;
   }

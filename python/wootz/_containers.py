@@ -50,11 +50,12 @@ class Record(Mapping[Any, Any]):
 
 @cache
 def _named_tuple_class(type_name: str, field_names: tuple[Any, ...]) -> Any:
+    def reduce(self: Any) -> tuple[Any, ...]:
+        return named_tuple, (type_name, self._asdict())
+
     # The names come from the model's file, so they may be anything.
-    created: Any = namedtuple("Result", field_names, rename=True)  # type: ignore[misc]
-    created.__name__ = created.__qualname__ = _short_name(type_name)
-    created.__reduce__ = lambda self: (named_tuple, (type_name, self._asdict()))
-    return created
+    base = namedtuple("base", field_names, rename=True)  # type: ignore[misc]
+    return type(_short_name(type_name), (base,), {"__slots__": (), "__reduce__": reduce})
 
 
 def named_tuple(type_name: str, fields: dict[Any, Any]) -> Any:

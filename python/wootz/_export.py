@@ -1,0 +1,100 @@
+"""Has PyTorch export a module and save the result. Importing this imports torch."""
+
+import json
+import threading
+from collections import namedtuple
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from wootz._errors import WootzRuntimeError, WootzTypeError
+
+_naming = threading.Lock()
+
+
+def export(
+    module: torch.nn.Module, args: object, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
+) -> ExportedProgram:
+    if args is None and kwargs is not None:
+        args = ()
+    if not isinstance(args, tuple):
+        raise WootzTypeError(
+            "wootz.compile needs a tuple of example arguments, as in wootz.compile(module, (x,)); "
+            f"got {type(args).__name__}"
+        )
+    try:
+        example_args, example_kwargs = _without_repeats((args, dict(kwargs or {})))
+        return torch.export.export(
+            module, example_args, example_kwargs, dynamic_shapes=dynamic_shapes
+        )
+    except Exception as error:
+        message = f"torch.export cannot export {type(module).__name__}: {error}"
+        raise WootzRuntimeError(message) from error
+
+
+def save(program: ExportedProgram, path: str) -> None:
+    try:
+        with _naming, _containers_named(program):
+            torch.export.save(program, path)
+    except Exception as error:
+        raise WootzRuntimeError(f"torch.export cannot save the model: {error}") from error
+
+
+def _without_repeats(example: Any) -> Any:
+    """Given one tensor for two arguments, torch.export silently reads both from the second."""
+    seen: set[int] = set()
+
+    def distinct(tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) in seen:
+            return tensor.detach().clone()
+        seen.add(id(tensor))
+        return tensor
+
+    return pytree.tree_map_only(torch.Tensor, distinct, example)
+
+
+def _container_types(spec: pytree.TreeSpec) -> Iterator[Any]:
+    if not spec.is_leaf():
+        yield spec.context if spec.type is namedtuple else spec.type
+        for index in range(spec.num_children):
+            yield from _container_types(spec.child(index))
+
+
+def _naming_of(container: Any, known: Any) -> Any:
+    name = f"{container.__module__}.{container.__qualname__}"
+    if known is None:
+        return pytree._SerializeNodeDef(container, name, None, None)
+    if container in torch.return_types.all_return_types:
+        fields = json.dumps(container.__match_args__)
+        return known._replace(serialized_type_name=name, to_dumpable_context=lambda _: fields)
+    return known._replace(serialized_type_name=name)
+
+
+@contextmanager
+def _containers_named(program: ExportedProgram) -> Iterator[None]:
+    """PyTorch saves only containers that were registered under a name.
+
+    A user's named tuple has none, and neither has the result of `torch.max`. They get one for the
+    time of the save, so that PyTorch is left as it was.
+    """
+    table = pytree.SUPPORTED_SERIALIZED_TYPES
+    unnamed = {
+        container: table.get(container)
+        for spec in program.call_spec
+        for container in _container_types(spec)
+        if container not in table
+        or table[container].serialized_type_name == pytree.NO_SERIALIZED_TYPE_NAME_FOUND
+    }
+    table.update({container: _naming_of(container, known) for container, known in unnamed.items()})
+    try:
+        yield
+    finally:
+        for container, known in unnamed.items():
+            if known is None:
+                del table[container]
+            else:
+                table[container] = known
