@@ -18,7 +18,7 @@ def count_flops(workload: models.Workload) -> int:
     # The counter does not know the CPU's fused attention, so have it run as two matmuls.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         workload.module(*workload.arguments)
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())
 
 
 def export_pt2(workload: models.Workload, files: ModelFiles) -> None:

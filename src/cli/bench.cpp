@@ -13,9 +13,9 @@
 namespace wootz::cli {
 namespace {
 
-constexpr size_t kFewestCalls = 3;
-/// Bounds the memory that the samples take.
-constexpr size_t kMostCalls = 1'000'000;
+constexpr int64_t kFewestCalls = 3;
+/// A tiny model makes millions of calls. Only the times of the last ones are kept.
+constexpr size_t kMostSamples = 100'000;
 
 /// Not from `getrusage`, whose peak includes that of the process that started this one.
 int64_t peak_memory_bytes() {
@@ -55,10 +55,10 @@ Measurement measure(const Request& request) {
   result.peak_bytes = peak_memory_bytes();
   std::vector<double> times;
   const Stopwatch timing;
-  while (times.size() < (timing.seconds() < request.seconds ? kMostCalls : kFewestCalls)) {
-    times.push_back(time_call(model, inputs));
+  for (; result.calls < kFewestCalls || timing.seconds() < request.seconds; ++result.calls) {
+    if (times.size() < kMostSamples) times.emplace_back();
+    times[result.calls % kMostSamples] = time_call(model, inputs);
   }
-  result.calls = std::ssize(times);
   result.fastest_seconds = std::ranges::min(times);
   result.median_seconds = median(std::move(times));
   if (request.profile) {
