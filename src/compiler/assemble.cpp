@@ -52,6 +52,7 @@ class Assembler {
         places_[node->id] = copies.front();
         copies = copies.subspan(1);
       }
+      if (!places_[node->id]) reuse_memory(node.get());
       compute(node.get());
       for (const Address& output : copies) copy(output, node.get());
       for (Value dead : dies_at_[node->id]) release(dead);
@@ -108,6 +109,40 @@ class Assembler {
     for (const auto& node : graph_.nodes) {
       if (last_use[node->id] >= 0) dies_at_[last_use[node->id]].push_back(node.get());
     }
+  }
+
+  /// Lets a result take the memory of an operand that dies with it. Then a Scatter need not copy.
+  void reuse_memory(Value node) {
+    std::vector<BoundNest>& nests = nests_[node->id];
+    if (nests.empty()) return;
+    for (Value value : nests.front().overwritable) {
+      const auto reads_it = [&](const BoundNest& later) {
+        return std::ranges::count(later.buffers, value, &BufferBinding::value) > 0;
+      };
+      if (!places_[value->id] || std::ranges::count(dies_at_[node->id], value) == 0 ||
+          std::any_of(nests.begin() + 1, nests.end(), reads_it) ||
+          !(in_arena_[value->id] || updates_input_in_place(node, *places_[value->id]))) {
+        continue;
+      }
+      places_[node->id] = places_[value->id];
+      in_arena_[node->id] = in_arena_[value->id];
+      in_arena_[value->id] = false;
+      const std::vector<Expr>& exprs = nests.front().nest.exprs;
+      if (exprs.size() == 1) nests.erase(nests.begin());  // It would copy the memory onto itself.
+      return;
+    }
+  }
+
+  /// Whether `node` is one of a chain of Scatters that gives the input at `place` its new value.
+  bool updates_input_in_place(Value node, const Address& place) const {
+    for (const Mutation& mutation : graph_.mutations) {
+      if (place.region.kind != Region::Kind::Input || place.region.index != mutation.input)
+        continue;
+      for (Value link = mutation.value; link->is<prim::Scatter>(); link = link->operands[0]) {
+        if (link == node) return true;
+      }
+    }
+    return false;
   }
 
   void compute(Value node) {
@@ -191,7 +226,7 @@ class Assembler {
     add(std::move(repetition));
   }
 
-  /// Inputs change only when nothing can fail any more, so an error leaves them as they were.
+  /// An input that is not updated in place changes last, so an error leaves it as it was.
   void write_mutations(const std::vector<Address>& inputs) {
     for (const Mutation& mutation : graph_.mutations) {
       if (!mutation.value->is<prim::Input>()) continue;
@@ -199,7 +234,9 @@ class Assembler {
       copy(saved, mutation.value);
       places_[mutation.value->id] = saved;
     }
-    for (const Mutation& mutation : graph_.mutations) copy(inputs[mutation.input], mutation.value);
+    for (const auto& [input, value] : graph_.mutations) {
+      if (!updates_input_in_place(value, place_of(value))) copy(inputs[input], value);
+    }
   }
 
   Context& context_;

@@ -12,8 +12,11 @@
 #include "passes/share_subexpressions.h"
 #include "passes/simplify.h"
 #include "passes/split_constants.h"
+#include "passes/split_reductions.h"
+#include "passes/winograd.h"
 #include "runtime/executable.h"
 #include "runtime/kernel_abi.h"
+#include "runtime/program_printer.h"
 
 namespace wootz {
 namespace {
@@ -28,6 +31,8 @@ constexpr std::array kPasses = {
     Pass{"simplify", simplify},
     Pass{"share_subexpressions", share_subexpressions},
     Pass{"fold_into_convolutions", fold_into_convolutions},
+    Pass{"split_reductions", split_reductions},
+    Pass{"winograd", winograd},
     Pass{"lower_convolutions", lower_convolutions, false},
     Pass{"pack_operands", pack_operands},
     Pass{"simplify", simplify},
@@ -35,8 +40,8 @@ constexpr std::array kPasses = {
 };
 
 /// What else can be switched off, in the stages after the passes.
-constexpr std::array<std::string_view, 4> kLaterSwitches = {"fold_constants", "fusion", "epilogues",
-                                                            "layouts"};
+constexpr std::array<std::string_view, 5> kLaterSwitches = {"fold_constants", "fusion", "epilogues",
+                                                            "layouts", "in_place"};
 
 class Compilation {
  public:
@@ -77,11 +82,13 @@ class Compilation {
                 const Target& target) {
     verify(graph);
     dump_.stage(name, [&] { return to_string(graph); });
-    assembly.fusion = {enabled("fusion"), enabled("epilogues"), enabled("layouts")};
+    assembly.fusion = {enabled("fusion"), enabled("epilogues"), enabled("layouts"),
+                       enabled("in_place")};
     KernelTable kernels(target, name == "main" ? "" : format("{}_", name));
     Program program = assemble(graph, assembly, kernels);
     program.target = target;
     program.kernels = kernels.compile(options_, dump_);
+    dump_.stage(format("{}_steps", name), [&] { return to_string(program); });
     return program;
   }
   Program build(std::string_view name, const Graph& graph, const AssembleOptions& assembly) {

@@ -145,12 +145,28 @@ struct Convolution {
   bool operator==(const Convolution&) const = default;
 };
 
+/// Cuts images [N, C, H, W], padded with zeros, into overlapping squares `tile` apart, and
+/// transforms each: [(tile + 2)^2, N, rows of tiles, columns of tiles, C]. See winograd.h.
+struct WinogradInput {
+  int tile = 2;
+  std::vector<int64_t> pad_before;
+  bool operator==(const WinogradInput&) const = default;
+};
+
+/// The way back from such a shape to images, which the tiles may overhang.
+struct WinogradOutput {
+  int tile = 2;
+  bool operator==(const WinogradOutput&) const = default;
+};
+
 /// softmax(scale * Q K^T + bias) V, in float32 or float64. Operands: Q [batch..., L, D],
 /// K [batch..., S, D], V [batch..., S, E] and, optionally, the bias [batch..., L, S]. With
-/// `causal`, query i sees keys 0 to i. A query that sees no key gives zeros.
+/// `causal`, query i sees keys 0 to i. A query that sees no key gives zeros, or NaN as a
+/// plain softmax does.
 struct Attention {
   double scale = 1;
   bool causal = false;
+  bool nan_if_masked = false;
   bool operator==(const Attention&) const = default;
 };
 
@@ -199,8 +215,8 @@ using Primitive =
     std::variant<prim::Input, prim::Weight, prim::Full, prim::Iota, prim::Pointwise, prim::Cast,
                  prim::Bitcast, prim::View, prim::Pad, prim::Concat, prim::Gather, prim::Scatter,
                  prim::Reduce, prim::Scan, prim::ArgSort, prim::MatMul, prim::Convolution,
-                 prim::Attention, prim::Materialize, prim::BindSymbol, prim::Check, prim::Cond,
-                 prim::While, prim::Result>;
+                 prim::WinogradInput, prim::WinogradOutput, prim::Attention, prim::Materialize,
+                 prim::BindSymbol, prim::Check, prim::Cond, prim::While, prim::Result>;
 
 struct Node;
 /// A tensor is known by the node that computes it.

@@ -48,8 +48,13 @@ std::string print_attributes(const Primitive& primitive) {
             return format(" stride [{}] dilation [{}] pad [{}] [{}] groups {}", join(p.stride),
                           join(p.dilation), join(p.pad_before), join(p.pad_after), p.groups);
           },
+          [](const prim::WinogradInput& p) {
+            return format(" tile {} pad [{}]", p.tile, join(p.pad_before));
+          },
+          [](const prim::WinogradOutput& p) { return format(" tile {}", p.tile); },
           [](const prim::Attention& p) {
-            return format(" scale {}{}", p.scale, p.causal ? " causal" : "");
+            return format(" scale {}{}{}", p.scale, p.causal ? " causal" : "",
+                          p.nan_if_masked ? " nan_if_masked" : "");
           },
           [](const prim::BindSymbol& p) { return format(" s{}", p.symbol); },
           [](const prim::Check& p) { return format(" {} \"{}\"", p.condition, p.message); },
@@ -69,10 +74,11 @@ std::string print_attributes(const Primitive& primitive) {
 
 std::string name_of(const Primitive& primitive) {
   static constexpr std::array kNames = {
-      "input",       "weight",      "full",    "iota",   "pointwise",   "cast",
-      "bitcast",     "view",        "pad",     "concat", "gather",      "scatter",
-      "reduce",      "scan",        "argsort", "matmul", "convolution", "attention",
-      "materialize", "bind_symbol", "check",   "cond",   "while",       "result"};
+      "input",           "weight",    "full",        "iota",        "pointwise",   "cast",
+      "bitcast",         "view",      "pad",         "concat",      "gather",      "scatter",
+      "reduce",          "scan",      "argsort",     "matmul",      "convolution", "winograd_input",
+      "winograd_output", "attention", "materialize", "bind_symbol", "check",       "cond",
+      "while",           "result"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* pointwise = std::get_if<prim::Pointwise>(&primitive)) {
     return to_string(pointwise->op);

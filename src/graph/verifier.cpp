@@ -120,6 +120,14 @@ class NodeRules {
                 may_equal(operand(0)->shape[1], weight[1] * convolution.groups),
             "the channels do not fit the groups");
   }
+  void operator()(const prim::WinogradInput& winograd) const {
+    takes(1);
+    tiles(operand(0), &node_, winograd.tile);
+  }
+  void operator()(const prim::WinogradOutput& winograd) const {
+    takes(1);
+    tiles(&node_, operand(0), winograd.tile);
+  }
   void operator()(const prim::Attention& /*unused*/) const {
     if (node_.operands.size() != 4) takes(3);
     contracts();
@@ -178,6 +186,14 @@ class NodeRules {
     for (Value x : node_.operands) {
       require(x->dtype == node_.dtype && x->rank() == node_.rank(), "dtypes or ranks differ");
     }
+  }
+  void tiles(Value image, Value transformed, int tile) const {
+    require(image->dtype == DType::Float32 && transformed->dtype == DType::Float32, "not float32");
+    require(image->rank() == 4 && transformed->rank() == 5 &&
+                transformed->shape[0] == (tile + 2) * (tile + 2) &&
+                may_equal(transformed->shape[1], image->shape[0]) &&
+                may_equal(transformed->shape[4], image->shape[1]),
+            "the tiles do not fit the images");
   }
   void uses_coordinates(const Index& expressions, const Shape& domain) const {
     for (const Sym& expression : expressions) {

@@ -7,6 +7,7 @@
 #include "loops/expr_emitter.h"
 #include "loops/loop_order.h"
 #include "loops/reduction.h"
+#include "loops/transposing_schedule.h"
 
 namespace wootz {
 namespace {
@@ -19,8 +20,8 @@ constexpr int64_t kLongestKeptRow = 1 << 16;
 
 class Schedule {
  public:
-  Schedule(const Nest& nest, const Target& target)
-      : nest_(nest), order_(order_loops(nest)), dependencies_(dependencies(nest)), b_(target) {}
+  Schedule(const Nest& nest, LoopOrder order, const Target& target)
+      : nest_(nest), order_(std::move(order)), dependencies_(dependencies(nest)), b_(target) {}
 
   KernelCode run() {
     ExprEmitter emitter(b_, nest_);
@@ -248,7 +249,9 @@ class Schedule {
 }  // namespace
 
 KernelCode schedule_for_cpu(const Nest& nest, const Target& target) {
-  return Schedule(nest, target).run();
+  LoopOrder order = order_loops(nest);
+  if (auto kernel = schedule_transposing(nest, order, target)) return *std::move(kernel);
+  return Schedule(nest, std::move(order), target).run();
 }
 
 }  // namespace wootz

@@ -64,33 +64,33 @@ Reg ExprEmitter::emit_lookup(const Expr& expr, const expr::Lookup& lookup) {
   const Reg limit = b_->index(lookup.axis.extent);
   const Reg wrapped = lookup.wrap_negative ? select(given < zero, given + limit, given) : given;
   const Reg valid = b_->bitcast(wrapped, DType::UInt64) < b_->bitcast(limit, DType::UInt64);
-  report(lookup.fault, !valid, given, lookup.axis.extent);
-  const Reg safe = select(valid, wrapped, zero);
-  coordinates_[lookup.axis.variable] = b_->bind(safe, lookup.axis.extent);
-  return safe;
+  const Reg bad = report(lookup.fault, !valid, given, lookup.axis.extent);
+  coordinates_[lookup.axis.variable] = b_->bind(select(valid, wrapped, zero), lookup.axis.extent);
+  return bad;
 }
 
-void ExprEmitter::report(int fault, Reg bad, Reg value, const Sym& limit) {
-  b_->report(fault, bad.width > 1 ? bad & b_->active_mask(lanes_) : bad, value, limit);
+Reg ExprEmitter::report(int fault, Reg bad, Reg value, const Sym& limit) {
+  if (bad.width > 1) bad = bad & b_->active_mask(lanes_);
+  b_->report(fault, bad, value, limit);
+  return bad;
 }
 
 void ExprEmitter::emit_store() {
   const Store& store = nest_->store;
-  Sym has_room = 1;
-  for (const ExprId lookup : store.lookups) {
-    emit(lookup);
-    has_room =
-        has_room * less(0, std::get<expr::Lookup>(nest_->exprs[lookup].operation).axis.extent);
-  }
+  for (const ExprId lookup : store.lookups) emit(lookup);
   const Reg value = emit(store.value);
   const Sym offset = translate(store.offset);
   const Memory result{kResultBuffer, value.dtype};
-  b_->branch(has_room, [&] {
-    b_->store(
-        result, offset,
-        store.combine ? compute(*store.combine, {b_->load(result, offset, lanes_), value}) : value,
-        lanes_);
-  });
+  const auto write = [&] {
+    const Reg result_value =
+        store.combine ? compute(*store.combine, {b_->load(result, offset, lanes_), value}) : value;
+    b_->store(result, offset, result_value, lanes_);
+  };
+  if (store.lookups.empty()) return write();
+  // The result may be a caller's tensor, which a bad index must not damage.
+  Reg any_bad = b_->constant(DType::Bool, false);
+  for (const ExprId lookup : store.lookups) any_bad = any_bad | b_->any_lane(values_[lookup]);
+  b_->branch(!any_bad, write);
 }
 
 void emit_epilogue(const Nest& nest, const Index& position, const Lanes& lanes, Reg value) {

@@ -31,8 +31,8 @@ class ExprEmitter {
  private:
   Reg emit_apply(const Expr& expr, const expr::Apply& apply);
   Reg emit_lookup(const Expr& expr, const expr::Lookup& lookup);
-  /// Reports the fault unless only inactive lanes are `bad`.
-  void report(int fault, Reg bad, Reg value, const Sym& limit);
+  /// Reports the fault if an active lane is `bad`, and returns those that are.
+  Reg report(int fault, Reg bad, Reg value, const Sym& limit);
 
   KernelBuilder* b_;
   const Nest* nest_;

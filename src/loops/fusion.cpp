@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "loops/fusion_plan.h"
+#include "loops/kernel.h"
 
 namespace wootz {
 namespace {
@@ -39,6 +40,7 @@ class NestBuilder {
     }
     note_origin(group_.root);
     count_bytes();
+    find_overwritable();
     return std::move(result_);
   }
 
@@ -55,6 +57,29 @@ class NestBuilder {
       axes.push_back(axis);
     }
     return axes;
+  }
+
+  void find_overwritable() {
+    const Nest& nest = result_.nest;
+    Value root = group_.root;
+    if (group_.domain != root->shape || group_.writes_updates) return;
+    const std::vector<BufferBinding>& buffers = result_.buffers;
+    std::vector<bool> can(buffers.size(), true);
+    for (const Expr& expr : nest.exprs) {
+      const auto* load = expr.as<expr::Load>();
+      if (load != nullptr && load->offset != nest.store.offset) can[load->buffer] = false;
+    }
+    if (nest.anchor) {
+      for (const AnchorOperand& operand : nest.anchor->operands) can[operand.buffer] = false;
+    }
+    for (size_t i = kResultBuffer + 1; i < buffers.size(); ++i) {
+      Value value = buffers[i].value;
+      if (can[i] && buffers[i].offset == buffers[kResultBuffer].offset &&
+          value->dtype == root->dtype &&
+          element_count(value->shape) == element_count(root->shape)) {
+        result_.overwritable.push_back(value);
+      }
+    }
   }
 
   void count_bytes() {
@@ -122,7 +147,7 @@ class NestBuilder {
                     format("index {{value}} is out of range for dimension {} of size {{limit}}",
                            addressing.axes[k]));
       result.push_back(
-          add(expr::Lookup{axes[k], addressing.wrap_negative, fault}, {index}, DType::Int64));
+          add(expr::Lookup{axes[k], addressing.wrap_negative, fault}, {index}, DType::Bool));
     }
     return result;
   }
@@ -209,6 +234,7 @@ std::vector<std::vector<BoundNest>> fuse(const Graph& graph, const FusionOptions
   for (const Group& group : plan.groups) {
     if (element_count(group.domain) != 0) {
       nests[group.root->id].push_back(NestBuilder(plan, group).build());
+      if (!options.in_place) nests[group.root->id].back().overwritable.clear();
     }
   }
   return nests;

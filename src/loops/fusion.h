@@ -24,6 +24,9 @@ struct BoundNest {
   std::vector<BufferBinding> buffers;
   std::vector<Fault> faults;
   std::vector<Origin> origins;
+  /// If the nest writes all of its result: the values that it reads only where it then writes, so
+  /// that the result may take their memory.
+  Values overwritable;
   /// An estimate: no buffer counts for more elements than it has, or than the nest visits.
   Sym bytes_moved;
 };
@@ -32,6 +35,7 @@ struct FusionOptions {
   bool fuse = true;       // false stores everything but views and generated values
   bool epilogues = true;  // false gives each template a nest of its own
   bool layouts = true;    // false stores everything in row-major order
+  bool in_place = true;   // false gives each result memory of its own
 };
 
 /// For each node, the nests that fill its memory, to be run in order. A node that is computed

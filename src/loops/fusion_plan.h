@@ -49,7 +49,8 @@ struct FusionPlan {
 FusionPlan plan_fusion(const Graph& graph, const FusionOptions& options);
 
 inline bool has_template(Value value) {
-  return value->is<prim::MatMul, prim::Convolution, prim::Attention, prim::Scan, prim::ArgSort>();
+  return value->is<prim::MatMul, prim::Convolution, prim::WinogradInput, prim::WinogradOutput,
+                   prim::Attention, prim::Scan, prim::ArgSort>();
 }
 
 bool divides_integers(Value value);

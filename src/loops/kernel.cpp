@@ -23,7 +23,7 @@ std::string print_attributes(const Instruction& instruction) {
                                                      : "");
     case Opcode::Bind: return format(" as i{}", instruction.slot);
     case Opcode::Loop: return format(" i{} < {}", instruction.slot, instruction.index);
-    case Opcode::Shuffle:
+    case Opcode::Shuffle: return format(" [{}]", join(instruction.lanes));
     case Opcode::CallMath:
     case Opcode::Fault: return format(" #{}", instruction.slot);
     default: return {};
@@ -51,7 +51,7 @@ std::string to_string(const KernelCode& kernel) {
     const Opcode opcode = instruction.opcode;
     if (opcode == Opcode::Else || opcode == Opcode::End) --depth;
     text.append(2 * depth, ' ');
-    if (opcode < Opcode::Set)
+    if (opcode < Opcode::Store || opcode == Opcode::Local || opcode == Opcode::Get)
       text += format("v{}: {}x{} = ", id, instruction.dtype, instruction.width);
     text +=
         opcode == Opcode::Apply ? to_string(instruction.op) : kNames[static_cast<size_t>(opcode)];

@@ -23,7 +23,7 @@ enum class Opcode : uint8_t {
   Convert,   // between bool, integers, float32 and float64
   Bitcast,   //
   Splat,     //
-  Shuffle,   // the operand's lanes `slot` to `slot + width`
+  Shuffle,   // the `lanes` of its operands, numbered through
   Assemble,  // a vector of its scalar operands, then zeros
   AnyLane,   // whether any lane of a bool vector is set
   CallMath,  // MathFunction `slot` on two float64 scalars
@@ -53,6 +53,7 @@ struct Instruction {
   int active = 0;
   ScalarOp op = ScalarOp::Add;
   Scalar constant;
+  std::vector<int> lanes;
 };
 
 inline constexpr int kLaneVariable = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -133,6 +134,31 @@ Local KernelBuilder::local(Reg initial, int width) {
   return variable;
 }
 
+void KernelBuilder::interleave(int count, const std::function<void(int)>& body) {
+  std::vector<Instruction>& code = kernel_.instructions;
+  const int first = static_cast<int>(code.size());
+  std::vector<std::pair<int, int>> turns;  // each instruction's place in its body, and its id
+  for (int i = 0; i < count; ++i) {
+    const int start = static_cast<int>(code.size());
+    body(i);
+    for (int id = start; id < std::ssize(code); ++id) turns.emplace_back(id - start, id);
+  }
+  if (std::any_of(code.begin() + first, code.end(),
+                  [](const Instruction& x) { return x.opcode == Opcode::End; }))
+    return;
+
+  std::ranges::sort(turns);
+  std::vector<int> new_ids(turns.size());
+  std::vector<Instruction> mixed;
+  for (const auto& [place, id] : turns) {
+    new_ids[id - first] = first + static_cast<int>(mixed.size());
+    for (int& operand : mixed.emplace_back(std::move(code[id])).operands) {
+      if (operand >= first) operand = new_ids[operand - first];
+    }
+  }
+  std::ranges::move(mixed, code.begin() + first);
+}
+
 Reg KernelBuilder::constant(DType dtype, Scalar value) {
   WOOTZ_ASSERT(!is_half(dtype) || value.as_double() == 0);
   return add({.opcode = Opcode::Constant, .dtype = dtype, .constant = value});
@@ -173,6 +199,12 @@ Sym KernelBuilder::let(const Sym& value, const Sym& extent) {
   return value.is_constant() ? value : bind(index(value), extent);
 }
 
+Index KernelBuilder::let_position(const Sym& number, const Shape& shape) {
+  Index position = delinearize(number, shape);
+  for (size_t d = 0; d < shape.size(); ++d) position[d] = let(position[d], shape[d]);
+  return position;
+}
+
 Reg KernelBuilder::active_mask(const Lanes& lanes) {
   if (lanes.is_full()) return constant(DType::Bool, true);
   return convert(index(lanes.number()), DType::Int32) < convert(index(lanes.active), DType::Int32);
@@ -210,7 +242,39 @@ Reg KernelBuilder::splat(Reg x, int width) {
 }
 
 Reg KernelBuilder::extract(Reg x, int first_lane, int width) {
-  return x.width == 1 ? x : add(Opcode::Shuffle, x.dtype, width, {x}, first_lane);
+  if (x.width == 1) return x;
+  std::vector<int> lanes(width);
+  std::iota(lanes.begin(), lanes.end(), first_lane);
+  return shuffle({x}, lanes);
+}
+
+Reg KernelBuilder::shuffle(const std::vector<Reg>& sources, std::vector<int> lanes) {
+  const Reg result =
+      add(Opcode::Shuffle, sources[0].dtype, static_cast<int>(lanes.size()), sources);
+  kernel_.instructions.back().lanes = std::move(lanes);
+  return result;
+}
+
+std::vector<Reg> KernelBuilder::transpose(std::vector<Reg> rows) {
+  const int side = static_cast<int>(rows.size());
+  for (Reg& row : rows) row = splat(row, side);
+  // Swaps the off-diagonal quarters of the square, then those of each quarter, and so on.
+  for (int block = side / 2; block > 0; block /= 2) {
+    std::vector<int> upper(side);
+    std::vector<int> lower(side);
+    for (int lane = 0; lane < side; ++lane) {
+      const bool right = (lane & block) != 0;
+      upper[lane] = right ? side + lane - block : lane;
+      lower[lane] = right ? side + lane : lane + block;
+    }
+    for (int i = 0; i < side; ++i) {
+      if ((i & block) != 0) continue;
+      const std::vector<Reg> pair{rows[i], rows[i + block]};
+      rows[i] = shuffle(pair, upper);
+      rows[i + block] = shuffle(pair, lower);
+    }
+  }
+  return rows;
 }
 
 Reg KernelBuilder::any_lane(Reg mask) {

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/shape.h"
 #include "loops/kernel.h"
 #include "runtime/kernel_abi.h"
 #include "runtime/target.h"
@@ -76,6 +77,9 @@ class KernelBuilder {
   void branch(const Sym& condition, const Body& then_body, const Body& else_body = nullptr);
   void branch(Reg condition, const Body& then_body, const Body& else_body = nullptr);
   Local local(Reg initial, int width);
+  /// Emits `body(0)` to `body(count - 1)` with their instructions in turn, so that their latencies
+  /// overlap. The bodies are independent: they share no Local, and no Reg outlives one.
+  void interleave(int count, const std::function<void(int)>& body);
 
   // Between Syms and values.
   Reg constant(DType dtype, Scalar value);
@@ -85,6 +89,8 @@ class KernelBuilder {
   Sym bind(Reg value, const Sym& extent);
   /// Computes `value`, which lies in [0, extent), once, and hides its form from the simplifier.
   Sym let(const Sym& value, const Sym& extent);
+  /// `let` for each coordinate of the `number`-th position in `shape`.
+  Index let_position(const Sym& number, const Shape& shape);
   Reg active_mask(const Lanes& lanes);
 
   // Arithmetic. See Opcode for what these can do, and vector_math.h for the rest.
@@ -94,6 +100,8 @@ class KernelBuilder {
   Reg bitcast(Reg x, DType dtype);
   Reg splat(Reg x, int width);
   Reg extract(Reg x, int first_lane, int width = 1);
+  /// Turns a square of vectors about its diagonal.
+  std::vector<Reg> transpose(std::vector<Reg> rows);
   Reg any_lane(Reg mask);
   /// The C library's function, one lane at a time.
   Reg call_math(MathFunction function, Reg a, Reg b);
@@ -111,6 +119,7 @@ class KernelBuilder {
 
   Reg add(Instruction instruction);
   Reg add(Opcode opcode, DType dtype, int width, const std::vector<Reg>& operands, int slot = 0);
+  Reg shuffle(const std::vector<Reg>& sources, std::vector<int> lanes);
   int width_of(const Sym& value) const;
   bool is_contiguous(const Sym& offset) const;
   /// The fields that loads and stores share.

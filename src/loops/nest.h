@@ -58,7 +58,8 @@ struct Apply {
 struct Cast {};
 struct Bitcast {};
 
-/// Checks its operand against the axis's extent, and makes it the axis's coordinate.
+/// Checks its operand against the axis's extent, and makes it the axis's coordinate. Its own value
+/// is whether the check failed.
 struct Lookup {
   Axis axis;
   bool wrap_negative = false;

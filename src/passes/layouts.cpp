@@ -28,7 +28,7 @@ class LayoutChooser {
 
   std::vector<int> order_of(Value value) const {
     std::vector<int> order = row_major(value->shape.size());
-    if (value->is<prim::Convolution>()) {
+    if (value->is<prim::Convolution, prim::WinogradOutput>()) {
       std::rotate(order.begin() + 1, order.begin() + 2, order.end());
     } else if (value->is<prim::View>()) {
       order = axis_order(offset_of(value), value->shape);

@@ -1,7 +1,6 @@
 #include "passes/lower_convolutions.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "passes/layouts.h"
 #include "passes/rewrite.h"
@@ -11,16 +10,6 @@ namespace {
 
 /// With fewer channels, as in an image, a row of the window is the longer run in memory.
 constexpr int64_t kFewChannels = 8;
-
-/// The same value, stored with `axis` innermost.
-Value with_innermost(GraphBuilder& b, Value x, int axis) {
-  std::vector<int> order(x->shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::vector<int> back = order;
-  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
-  std::rotate(back.begin() + axis, back.end() - 1, back.end());
-  return b.permute(b.materialize(b.permute(x, order)), back);
-}
 
 Value padded(GraphBuilder& b, Value x, const prim::Convolution& attributes) {
   std::vector<Sym> before{0, 0};

@@ -39,8 +39,8 @@ Value in_panels(GraphBuilder& b, Value right) {
 
 Value with_queries_innermost(GraphBuilder& b, Value bias) {
   const int last = bias->rank() - 1;
-  Value stored = b.materialize(b.transpose(distinct_matrices(b, bias), last - 1, last));
-  return b.broadcast(b.transpose(stored, last - 1, last), bias->shape);
+  Value distinct = first_slices(b, bias, [&](int axis) { return repeats_along(bias, axis); });
+  return b.broadcast(with_innermost(b, distinct, last - 1), bias->shape);
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ Graph pack_operands(const Graph& graph) {
       }
       operands[1] = in_panels(b, operands[1]);
     } else if (old->is<prim::Attention>() && operands.size() > 3 &&
-               !repeats_along(operands[3], old->rank() - 2)) {
+               (!operands[3]->is<prim::View>() || !repeats_along(operands[3], old->rank() - 2))) {
       operands[3] = with_queries_innermost(b, operands[3]);
     }
     return copy_node(b, old, operands);

@@ -1,6 +1,7 @@
 #include "passes/rewrite.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/overloaded.h"
@@ -121,6 +122,15 @@ bool repeats_along(Value value, int axis) {
                                 [&](const Sym& at) { return at.uses_variable(axis); });
   }
   return value->is<prim::Full>();
+}
+
+Value with_innermost(GraphBuilder& b, Value x, int axis) {
+  std::vector<int> order(x->shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> back = order;
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  std::rotate(back.begin() + axis, back.end() - 1, back.end());
+  return b.permute(b.materialize(b.permute(x, order)), back);
 }
 
 Value first_slices(GraphBuilder& b, Value value, const std::function<bool(int)>& shrink) {

@@ -34,6 +34,9 @@ std::vector<bool> find_constants(const Graph& graph);
 /// Whether all elements along `axis` are plainly the same.
 bool repeats_along(Value value, int axis);
 
+/// The same value, stored with `axis` innermost.
+Value with_innermost(GraphBuilder& b, Value x, int axis);
+
 /// The first slice along each axis for which `shrink` holds; `broadcast` restores the rest.
 Value first_slices(GraphBuilder& b, Value value, const std::function<bool(int axis)>& shrink);
 

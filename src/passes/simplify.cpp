@@ -40,6 +40,10 @@ class Simplifier {
       if (Value plain = gather_as_view(old, gather->addressing, operands)) return plain;
     }
     if (old->is<prim::Pointwise, prim::Cast>()) return elementwise(old, operands);
+
+    if (old->is<prim::Attention>() && operands.size() > 3 && is_filled_with(operands[3], 0)) {
+      return copy_node(b_, old, Values(operands.begin(), operands.end() - 1));
+    }
     if (const auto* concat = old->as<prim::Concat>()) {
       Values parts = operands;
       std::erase_if(parts, [&](Value part) { return part->shape[concat->axis] == 0; });
@@ -92,9 +96,10 @@ class Simplifier {
     const auto* pointwise = old->as<prim::Pointwise>();
     if (pointwise == nullptr) {
       const bool exact = is_filled_with(x, 0) || is_filled_with(x, 1);
-      return exact && (is_floating(old->dtype) == is_floating(x->dtype) || !is_floating(old->dtype))
-                 ? b_.full_like(old, x->as<prim::Full>()->value)
-                 : nullptr;
+      if (!exact) return nullptr;
+      // Only a float has a negative zero to keep.
+      const Scalar value = x->as<prim::Full>()->value;
+      return b_.full_like(old, is_floating(x->dtype) ? value : Scalar(value.as_int()));
     }
     const ScalarOp op = pointwise->op;
     if (op == Select) {

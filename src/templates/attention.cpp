@@ -17,7 +17,9 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kKeyBlock = 96;
-constexpr int64_t kLongestRun = 8;
+/// One exp is a long chain of dependent instructions, so several run side by side.
+constexpr int kKeysAtOnce = 2;
+constexpr int64_t kLongestRun = 16;
 
 class Attention {
  public:
@@ -42,7 +44,7 @@ class Attention {
 
   KernelCode run() {
     const Sym& depth = query_.shape.back();
-    transposed_ = b_.scratch(dtype_, kLongestRun * group_ * depth);
+    transposed_ = b_.scratch(dtype_, kLongestRun * group_ * padded_depth());
     results_ = b_.scratch(dtype_, kLongestRun * group_ * result_width_);
     maxima_ = b_.scratch(dtype_, kLongestRun * group_);
     totals_ = b_.scratch(dtype_, kLongestRun * group_);
@@ -55,8 +57,7 @@ class Attention {
     b_.for_each_run(
         element_count(batch), ceil_div(queries_, group_), kLongestRun, cycles,
         [&](const Sym& head, const Sym& first_group, const Sym& groups) {
-          batch_ = delinearize(head, batch);
-          for (size_t d = 0; d < batch.size(); ++d) batch_[d] = b_.let(batch_[d], batch[d]);
+          batch_ = b_.let_position(head, batch);
           const auto for_each_group = [&](const std::function<void(const Group&)>& body) {
             b_.loop(groups, [&](const Sym& g) { body({g * group_, (first_group + g) * group_}); });
           };
@@ -67,8 +68,8 @@ class Attention {
             copy_values(first_key, b_.let(min(key_block_, seen - first_key), key_block_ + 1));
             for_each_group([&](const Group& group) {
               const Sym count = min(key_block_, keys_seen(group.first_query + group_) - first_key);
-              b_.branch(less(0, count),
-                        [&] { attend(group, first_key, b_.let(count, key_block_ + 1)); });
+              const Sym visible = without_masked_end(group, first_key, count);
+              b_.branch(less(0, visible), [&] { attend(group, first_key, visible); });
             });
           });
           for_each_group([&](const Group& group) { finish(group); });
@@ -84,7 +85,11 @@ class Attention {
 
   /// How many keys the queries below `end` see.
   Sym keys_seen(const Sym& end) const { return attributes_.causal ? min(keys_, end) : keys_; }
-  Sym lanes_at(int vector) const { return vector * lanes_.width + lanes_.number(); }
+  Sym lanes_at(const Sym& vector) const { return vector * lanes_.width + lanes_.number(); }
+  Sym padded_depth() const { return ceil_div(query_.shape.back(), lanes_.width) * lanes_.width; }
+  Sym query_slot(const Group& group, const Sym& d, const Sym& vector) const {
+    return group.slot * padded_depth() + d * group_ + lanes_at(vector);
+  }
   Reg constant(double value) { return b_.constant(dtype_, value); }
 
   /// The keys in a tile of scores. The last tile repeats a key, so a divisor wastes least.
@@ -105,18 +110,30 @@ class Attention {
 
   void start(const Group& group) {
     const Sym& depth = query_.shape.back();
-    b_.loop(group_, [&](const Sym& i) {
-      // Lanes past the end repeat the last query, and are not stored.
-      const Sym query = b_.let(min(group.first_query + i, queries_ - 1), queries_);
-      b_.vector_loop(depth, lanes_.width, [&](const Sym& d, const Lanes& lanes) {
-        const Reg x =
-            b_.load(memory_of(query_), query_.offset_at(extended(batch_, {query, d})), lanes);
-        b_.store(transposed_, group.slot * depth + d * group_ + i, x * constant(attributes_.scale),
-                 lanes);
+    const int side = lanes_.width;
+    b_.loop(vectors_, [&](const Sym& v) {
+      std::vector<Sym> queries(side);
+      for (int i = 0; i < side; ++i) {
+        // Lanes past the end repeat the last query, and are not stored.
+        queries[i] = group.first_query + v * side + i;
+        if (!divide_exactly(queries_, group_))
+          queries[i] = b_.let(min(queries[i], queries_ - 1), queries_);
+      }
+      b_.vector_loop(depth, side, [&](const Sym& d, const Lanes& lanes) {
+        std::vector<Reg> square(side);
+        for (int i = 0; i < side; ++i) {
+          square[i] = b_.load(memory_of(query_),
+                              query_.offset_at(extended(batch_, {queries[i], d})), lanes) *
+                      constant(attributes_.scale);
+        }
+        square = b_.transpose(square);
+        for (int i = 0; i < side; ++i) {
+          b_.store(transposed_, query_slot(group, d - lanes.number() + i, v), square[i], lanes_);
+        }
       });
-      b_.vector_loop(result_width_, lanes_.width, [&](const Sym& e, const Lanes& lanes) {
-        b_.store(results_, (group.slot + i) * result_width_ + e, constant(0), lanes);
-      });
+    });
+    b_.vector_loop(group_ * result_width_, side, [&](const Sym& i, const Lanes& lanes) {
+      b_.store(results_, group.slot * result_width_ + i, constant(0), lanes);
     });
     for (int v = 0; v < vectors_; ++v) {
       b_.store(maxima_, group.slot + lanes_at(v), constant(-kInfinity), lanes_);
@@ -171,7 +188,7 @@ class Attention {
             return b_.load(memory_of(key_), key_.offset_at(extended(batch_, {keys[row], d})));
           },
           [&](int v, const Sym& d) {
-            return b_.load(transposed_, group.slot * depth + d * group_ + lanes_at(v), lanes_);
+            return b_.load(transposed_, query_slot(group, d, v), lanes_);
           });
       tile.for_each([&](int row, int v, const Local& sum) {
         b_.store(weights_, (t * height + row) * group_ + lanes_at(v), sum.get(), lanes_);
@@ -179,13 +196,34 @@ class Attention {
     });
   }
 
+  bool has_bias() const { return nest_.anchor->operands.size() > 3; }
+
+  Reg bias_at(const Group& group, int vector, const Sym& key) {
+    const AnchorOperand& bias = nest_.anchor->operands[3];
+    const Index position = extended(batch_, {group.first_query + lanes_at(vector), key});
+    return b_.load(memory_of(bias), bias.offset_at(position), real_queries(group, vector));
+  }
+
+  /// How many of `count` keys are left without those at the end that the bias hides from the whole
+  /// group, as a causal mask or padding does.
+  Sym without_masked_end(const Group& group, const Sym& first_key, const Sym& count) {
+    if (!has_bias()) return b_.let(max(count, 0), key_block_ + 1);
+    const Local visible = b_.local(b_.index(0), 1);
+    b_.loop(count, [&](const Sym& back) {
+      b_.branch(equal(visible.get(), b_.index(0)), [&] {
+        Reg seen = b_.constant(DType::Bool, false);
+        for (int v = 0; v < vectors_; ++v) {
+          seen =
+              seen | !equal(bias_at(group, v, first_key + count - 1 - back), constant(-kInfinity));
+        }
+        visible.set(select(b_.any_lane(seen), b_.index(count - back), b_.index(0)));
+      });
+    });
+    return b_.bind(visible.get(), key_block_ + 1);
+  }
+
   Reg biased(Reg score, const Group& group, int vector, const Sym& key) {
-    const Sym query = group.first_query + lanes_at(vector);
-    if (nest_.anchor->operands.size() > 3) {
-      const AnchorOperand& bias = nest_.anchor->operands[3];
-      score = score + b_.load(memory_of(bias), bias.offset_at(extended(batch_, {query, key})),
-                              real_queries(group, vector));
-    }
+    if (has_bias()) score = score + bias_at(group, vector, key);
     if (!attributes_.causal) return score;
     const Sym hidden = min(max(key - group.first_query - vector * lanes_.width, 0), lanes_.width);
     return select(b_.active_mask({lanes_.width, hidden}), constant(-kInfinity), score);
@@ -193,24 +231,23 @@ class Attention {
 
   /// Turns the block's scores into weights, and updates the running maxima and sums.
   void exponentiate(const Group& group, const Sym& first_key, const Sym& count) {
-    const auto for_each_score = [&](const std::function<void(int, const Sym&, const Sym&)>& body) {
-      b_.loop(count, [&](const Sym& key) {
-        for (int v = 0; v < vectors_; ++v) body(v, key, key * group_ + lanes_at(v));
-      });
-    };
     std::vector<Reg> before;
     std::vector<Local> maxima;
     std::vector<Local> sums;
     for (int v = 0; v < vectors_; ++v) {
       before.push_back(b_.load(maxima_, group.slot + lanes_at(v), lanes_));
       maxima.push_back(b_.local(before[v], lanes_.width));
-      sums.push_back(b_.local(constant(0), lanes_.width));
     }
-    for_each_score([&](int v, const Sym& key, const Sym& slot) {
-      const Reg plain = b_.load(weights_, slot, lanes_);
-      const Reg score = biased(plain, group, v, first_key + key);
-      if (score.id != plain.id) b_.store(weights_, slot, score, lanes_);
-      maxima[v].set(at_least(maxima[v].get(), score));  // NaN passes into the weight instead
+    for (int i = 0; i < kKeysAtOnce * vectors_; ++i)
+      sums.push_back(b_.local(constant(0), lanes_.width));
+    const auto slot_of = [&](const Sym& key, int v) { return key * group_ + lanes_at(v); };
+    b_.loop(count, [&](const Sym& key) {
+      for (int v = 0; v < vectors_; ++v) {
+        const Reg plain = b_.load(weights_, slot_of(key, v), lanes_);
+        const Reg score = biased(plain, group, v, first_key + key);
+        if (score.id != plain.id) b_.store(weights_, slot_of(key, v), score, lanes_);
+        maxima[v].set(at_least(maxima[v].get(), score));  // NaN passes into the weight instead
+      }
     });
     std::vector<Reg> shifts;
     for (int v = 0; v < vectors_; ++v) {
@@ -218,11 +255,21 @@ class Attention {
       b_.store(maxima_, group.slot + lanes_at(v), maximum, lanes_);
       shifts.push_back(select(equal(maximum, constant(-kInfinity)), constant(0), maximum));
     }
-    for_each_score([&](int v, const Sym& /*key*/, const Sym& slot) {
-      const Reg weight = exp_of_nonpositive(b_.load(weights_, slot, lanes_) - shifts[v]);
-      b_.store(weights_, slot, weight, lanes_);
-      sums[v].set(sums[v].get() + weight);
-    });
+    const auto weigh = [&](const Sym& first, int keys) {
+      b_.interleave(keys * vectors_, [&](int i) {
+        const Sym slot = slot_of(first + i / vectors_, i % vectors_);
+        const Reg weight =
+            exp_of_nonpositive(b_.load(weights_, slot, lanes_) - shifts[i % vectors_]);
+        b_.store(weights_, slot, weight, lanes_);
+        sums[i].set(sums[i].get() + weight);
+      });
+    };
+    const Sym rounds = floor_div(count, kKeysAtOnce);
+    b_.loop(rounds, [&](const Sym& round) { weigh(round * kKeysAtOnce, kKeysAtOnce); });
+    b_.loop(mod(count, kKeysAtOnce), [&](const Sym& i) { weigh(rounds * kKeysAtOnce + i, 1); });
+    for (int i = vectors_; i < kKeysAtOnce * vectors_; ++i) {
+      sums[i % vectors_].set(sums[i % vectors_].get() + sums[i].get());
+    }
     for (int v = 0; v < vectors_; ++v) {
       const Reg rescale = exp_of_nonpositive(before[v] - shifts[v]);
       const Sym slot = group.slot + lanes_at(v);
@@ -259,7 +306,9 @@ class Attention {
     b_.loop(min(group_, queries_ - group.first_query), [&](const Sym& i) {
       const Sym query = b_.let(group.first_query + i, queries_);
       const Reg total = b_.load(totals_, group.slot + i);
-      const Reg factor = select(equal(total, constant(0)), constant(0), constant(1) / total);
+      Reg factor = constant(1) / total;
+      if (!attributes_.nan_if_masked)
+        factor = select(equal(total, constant(0)), constant(0), factor);
       b_.vector_loop(value_.shape.back(), lanes_.width, [&](const Sym& e, const Lanes& lanes) {
         const Reg sum = b_.load(results_, (group.slot + i) * result_width_ + e, lanes_);
         emit_epilogue(nest_, extended(batch_, {query, e}), lanes, sum * factor);

@@ -32,8 +32,7 @@ class Depthwise {
     const Sym cycles =
         ceil_div(shape_[1] * shape_.back() * (taps + total_cost(nest_)), b_.target().lanes);
     b_.for_each_task(element_count(rows), cycles, [&](const Sym& task) {
-      row_ = delinearize(task, rows);
-      for (size_t d = 0; d < rows.size(); ++d) row_[d] = b_.let(row_[d], rows[d]);
+      row_ = b_.let_position(task, rows);
       run_row();
     });
     return b_.finish();

@@ -63,6 +63,7 @@ class RegisterTile {
   /// All sums start at zero.
   RegisterTile(KernelBuilder& builder, DType dtype, int rows, int vectors, int lanes);
 
+  int rows() const { return rows_; }
   const Local& sum(int row, int vector) const { return sums_[row * vectors_ + vector]; }
   void for_each(const std::function<void(int row, int vector, const Local&)>& visit) const;
 

@@ -12,6 +12,8 @@ KernelCode cpu_kernel(const Nest& nest, const Target& target) {
       std::visit(Overloaded{
                      [](const prim::MatMul&) { return &matmul_kernel; },
                      [](const prim::Convolution&) { return &depthwise_kernel; },
+                     [](const prim::WinogradInput&) { return &winograd_input_kernel; },
+                     [](const prim::WinogradOutput&) { return &winograd_output_kernel; },
                      [](const prim::Attention&) { return &attention_kernel; },
                      [](const prim::Scan&) { return &scan_kernel; },
                      [](const prim::ArgSort&) { return &argsort_kernel; },

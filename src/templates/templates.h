@@ -11,6 +11,8 @@ namespace wootz {
 /// Also every convolution but the depthwise ones: their left operand is a view of windows.
 KernelCode matmul_kernel(const Nest& nest, const Target& target);
 KernelCode depthwise_kernel(const Nest& nest, const Target& target);
+KernelCode winograd_input_kernel(const Nest& nest, const Target& target);
+KernelCode winograd_output_kernel(const Nest& nest, const Target& target);
 KernelCode attention_kernel(const Nest& nest, const Target& target);
 KernelCode scan_kernel(const Nest& nest, const Target& target);
 KernelCode argsort_kernel(const Nest& nest, const Target& target);

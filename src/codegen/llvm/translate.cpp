@@ -107,7 +107,9 @@ class Translator {
       case Opcode::Convert: return convert(x(0), source(instruction).dtype, instruction, type);
       case Opcode::Bitcast: return ir_.CreateBitCast(x(0), type);
       case Opcode::Splat: return ir_.CreateVectorSplat(instruction.width, x(0));
-      case Opcode::Shuffle: return lanes_of(x(0), instruction.slot, instruction.width);
+      case Opcode::Shuffle:
+        if (instruction.width == 1) return ir_.CreateExtractElement(x(0), instruction.lanes[0]);
+        return ir_.CreateShuffleVector(x(0), x(instruction.operands.size() - 1), instruction.lanes);
       case Opcode::Assemble: {
         llvm::Value* vector = llvm::Constant::getNullValue(type);
         for (size_t i = 0; i < instruction.operands.size(); ++i) {

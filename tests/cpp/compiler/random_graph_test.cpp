@@ -167,11 +167,24 @@ TEST(RandomGraphs, MatchTheReference) {
   });
 }
 
+TEST(RandomGraphs, LongReductionsAndLargeTransposes) {
+  for_each_seed(18, [](unsigned seed, const CompileOptions& options) {
+    CheckedGraph g(seed, {9 + seed});
+    const Sym side = seed % 4 == 0 ? g.symbol(0) : g.pick(8, 70);
+    Value x =
+        g.random_input({seed % 2 == 0 ? g.pick(500, 900) : g.pick(1, 4) * 512, g.pick(1, 3), side});
+    const ReduceOp op = seed % 3 == 0 ? ReduceOp::Max : ReduceOp::Sum;
+    g.expect_results({g.reduce(op, x, {0, 1}), g.reduce(op, x, {0, 1, 2}),
+                      g.pointwise(ScalarOp::Neg, {g.transpose(x, 0, 2)})},
+                     options);
+  });
+}
+
 TEST(RandomGraphs, MatchTheReferenceWithAnOptimisationOff) {
   for_each_seed(48, [](unsigned seed, CompileOptions options) {
     options.disabled = {std::array{"simplify", "share_subexpressions", "pack_operands",
                                    "fold_constants", "fusion", "epilogues", "layouts",
-                                   "fold_into_convolutions"}[seed % 8]};
+                                   "in_place"}[seed % 8]};
     RandomGraph graph(seed);
     graph.expect_results(graph.grow(), options);
   });

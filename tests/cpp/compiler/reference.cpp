@@ -176,17 +176,18 @@ double Reference::convolve(Value node, const prim::Convolution& window, const Si
   const Dense& x = evaluate(node->operands[0]);
   const Dense& weight = evaluate(node->operands[1]);
   Sizes taps = weight.shape;
-  taps[0] = 1;
+  const int64_t inputs = taps[1];
+  taps[0] = taps[1] = 1;
   double sum = 0;
   for_each_position(taps, [&](Sizes tap) {
     tap[0] = position[1];
-    Sizes source{position[0], position[1] / (weight.shape[0] / window.groups) * taps[1] + tap[1]};
+    Sizes source{position[0], position[1] / (weight.shape[0] / window.groups) * inputs};
     for (size_t d = 0; d + 2 < tap.size(); ++d) {
       source.push_back(position[d + 2] * window.stride[d] + tap[d + 2] * window.dilation[d] -
                        window.pad_before[d]);
       if (source.back() < 0 || source.back() >= x.shape[d + 2]) return;
     }
-    sum += x[source] * weight[tap];
+    for (; tap[1] < inputs; ++tap[1], ++source[1]) sum += x[source] * weight[tap];
   });
   return sum;
 }

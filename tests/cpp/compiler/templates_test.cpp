@@ -2,9 +2,11 @@
 #include <gtest/gtest.h>
 
 #include <limits>
+#include <set>
 
 #include "compiler/checked_graph.h"
 #include "compiler/seeds.h"
+#include "passes/winograd.h"
 
 namespace wootz {
 namespace {
@@ -95,6 +97,30 @@ TEST(Templates, Convolution) {
     }
     g.expect_results({g.with_epilogue(g.convolution(x, g.operand(filter), window))}, options);
   });
+}
+
+TEST(Templates, Winograd) {
+  std::set<int> tiles;
+  for_each_seed(6, [&](unsigned seed, const CompileOptions& options) {
+    CheckedGraph g(seed, {1 + seed % 2, 3 + seed});
+    const int64_t margin = g.pick(0, 1);
+    const int64_t side = (seed % 2 == 0 ? 6 : 8) + 2 - 2 * margin;
+    Value x = g.random_input(
+        {g.symbol(0), g.pick(80, 90), seed < 4 ? side : g.symbol(1), side - seed % 2});
+    Value weight = g.random_weight({g.pick(80, 90), x->shape[1].offset(), 3, 3});
+    Value y = g.convolution(x, weight, {{1, 1}, {1, 1}, {margin, margin}, {margin, margin}});
+    y = g.pointwise(ScalarOp::Max, {y, g.random_input(y->shape)});
+
+    g.graph().outputs = {{"y", y}};
+    const Graph rewritten = winograd(g.graph());
+    for (const auto& node : rewritten.nodes) {
+      if (const auto* output = node->as<prim::WinogradOutput>()) tiles.insert(output->tile);
+    }
+    g.graph().outputs.clear();
+    // The sums are about 110 in size, so this is a relative error of 2e-5.
+    g.expect_results({y}, options, 2e-3);
+  });
+  EXPECT_EQ(tiles, (std::set{2, 4}));
 }
 
 TEST(Templates, Attention) {
