@@ -8,6 +8,7 @@
 #include "passes/fold_into_convolutions.h"
 #include "passes/lower_convolutions.h"
 #include "passes/pack_operands.h"
+#include "passes/recognize_attention.h"
 #include "passes/rewrite.h"
 #include "passes/share_subexpressions.h"
 #include "passes/simplify.h"
@@ -30,10 +31,12 @@ struct Pass {
 constexpr std::array kPasses = {
     Pass{"simplify", simplify},
     Pass{"share_subexpressions", share_subexpressions},
+    Pass{"recognize_attention", recognize_attention},
     Pass{"fold_into_convolutions", fold_into_convolutions},
     Pass{"split_reductions", split_reductions},
     Pass{"winograd", winograd},
     Pass{"lower_convolutions", lower_convolutions, false},
+    Pass{"simplify", simplify},
     Pass{"pack_operands", pack_operands},
     Pass{"simplify", simplify},
     Pass{"share_subexpressions", share_subexpressions},
