@@ -159,6 +159,20 @@ void KernelBuilder::interleave(int count, const std::function<void(int)>& body) 
   std::ranges::move(mixed, code.begin() + first);
 }
 
+void KernelBuilder::interleaved_loop(const Sym& count, int parts,
+                                     const std::function<void(Sym, int)>& body) {
+  const auto run = [&](const Sym& first, int steps) {
+    for (int done = 0; done < steps * parts; done += kInterleaved) {
+      interleave(std::min(kInterleaved, steps * parts - done),
+                 [&](int i) { body(first + (done + i) / parts, (done + i) % parts); });
+    }
+  };
+  const int steps = std::max(kInterleaved / parts, 1);
+  const Sym rounds = floor_div(count, steps);
+  loop(rounds, [&](const Sym& round) { run(round * steps, steps); });
+  loop(mod(count, steps), [&](const Sym& i) { run(rounds * steps + i, 1); });
+}
+
 Reg KernelBuilder::constant(DType dtype, Scalar value) {
   WOOTZ_ASSERT(!is_half(dtype) || value.as_double() == 0);
   return add({.opcode = Opcode::Constant, .dtype = dtype, .constant = value});
@@ -326,9 +340,8 @@ Instruction KernelBuilder::access(const Memory& memory, const Sym& offset, const
                           .active = lanes.width};
   const bool contiguous = lanes.width == 1 || is_contiguous(offset);
   if (contiguous) instruction.index = at_lane(instruction.index, 0);
-  if (guard == 1 && (lanes.is_full() || (contiguous && lanes.active.is_constant()))) {
-    instruction.active = static_cast<int>(lanes.active.offset());
-  } else {
+  if (lanes.active.is_constant()) instruction.active = static_cast<int>(lanes.active.offset());
+  if (guard != 1 || !(lanes.is_full() || (contiguous && lanes.active.is_constant()))) {
     instruction.operands = {splat(active_mask(lanes) & condition(guard), lanes.width).id};
   }
   instruction.opcode = contiguous ? Opcode::Load : Opcode::Gather;
@@ -337,11 +350,14 @@ Instruction KernelBuilder::access(const Memory& memory, const Sym& offset, const
 
 Reg KernelBuilder::load(const Memory& memory, const Sym& offset, const Lanes& lanes,
                         const Sym& guard) {
-  if (width_of(offset) == 1 && width_of(guard) == 1) {
-    if (guard == 1) return add(access(memory, offset, {}, 1));
-    const Local value = local(constant(memory.dtype, 0), 1);
-    branch(guard, [&] { value.set(load(memory, offset)); });
-    return value.get();
+  if (width_of(guard) == 1) {
+    const bool uniform = width_of(offset) == 1;
+    if (guard != 1) {
+      const Local value = local(constant(memory.dtype, 0), uniform ? 1 : lanes.width);
+      branch(guard, [&] { value.set(load(memory, offset, lanes)); });
+      return value.get();
+    }
+    if (uniform) return add(access(memory, offset, {}, 1));
   }
   // Where each lane has a scalar address of its own, plain loads beat the gather instructions.
   if (guard == 1 && lanes.active.is_constant() && !is_contiguous(offset) &&

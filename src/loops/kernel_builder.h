@@ -81,6 +81,12 @@ class KernelBuilder {
   /// overlap. The bodies are independent: they share no Local, and no Reg outlives one.
   void interleave(int count, const std::function<void(int)>& body);
 
+  /// Runs `body(i, part)` for `count` steps of `parts` parts each, interleaving `kInterleaved`
+  /// parts.
+  void interleaved_loop(const Sym& count, int parts, const std::function<void(Sym, int)>& body);
+  /// How many chains of dependent instructions keep a core busy, without running out of registers.
+  static constexpr int kInterleaved = 4;
+
   // Between Syms and values.
   Reg constant(DType dtype, Scalar value);
   Reg index(const Sym& value);

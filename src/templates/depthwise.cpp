@@ -113,9 +113,12 @@ class Depthwise {
           });
       Index position = row_;
       position.insert(position.begin() + 1, channel);
-      sums.for_each([&](int pixel, int, const Local& sum) {
-        emit_epilogue(nest_, extended(position, {first + pixel}), lanes, sum.get());
-      });
+      for (int done = 0; done < pixels; done += KernelBuilder::kInterleaved) {
+        b_.interleave(std::min(KernelBuilder::kInterleaved, pixels - done), [&](int i) {
+          emit_epilogue(nest_, extended(position, {first + done + i}), lanes,
+                        sums.sum(done + i, 0).get());
+        });
+      }
     });
   }
 

@@ -139,11 +139,9 @@ class MatMul {
       });
       if (in_registers) return;
       b_.branch(equal(piece.slab + 1, plan_.slabs), [&] {
-        b_.loop(tiling_.rows_in(row_tile), [&](const Sym& row) {
-          const Sym at = b_.let(first_row + row, rows_);
-          b_.interleave(count, [&](int vector) {
-            finish(at, vector, b_.load(sums_, sum_at(row, vector), whole));
-          });
+        b_.interleaved_loop(tiling_.rows_in(row_tile), count, [&](const Sym& row, int vector) {
+          finish(b_.let(first_row + row, rows_), vector,
+                 b_.load(sums_, sum_at(row, vector), whole));
         });
       });
     });

@@ -13,6 +13,7 @@
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
 
+#include <algorithm>
 #include <memory>
 #include <span>
 
@@ -37,9 +38,17 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    // These settings belong to this library's private copy of LLVM.
+    const auto turn_on = [](const char* option) {
+      llvm::cl::getRegisteredOptions()[option]->addOccurrence(0, "", "true");
+    };
     // Strength reduction takes most of the compile time, and x86's addressing modes already cover
-    // the offsets that schedules write. The option belongs to this library's private copy of LLVM.
-    llvm::cl::getRegisteredOptions()["disable-lsr"]->addOccurrence(0, "", "true");
+    // the offsets that schedules write.
+    turn_on("disable-lsr");
+    turn_on("x86-disable-avoid-SFB");  // It aborts on a load whose size it does not know.
+    llvm::install_fatal_error_handler([](void*, const char* reason, bool) {
+      fail(ErrorKind::Internal, "LLVM failed: {}", reason);
+    });
     std::string error;
     return llvm::TargetRegistry::lookupTarget(kTriple, error);
   }();
@@ -61,7 +70,8 @@ llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,
   module.setTargetTriple(kTriple);
   module.setDataLayout(machine->createDataLayout());
 
-  llvm::Function* function = translate(kernel, module);
+  const int widest = target.instruction_set == InstructionSet::X86_64_V4 ? 64 : 32;
+  llvm::Function* function = translate(kernel, std::clamp(target.lanes * 4, 32, widest), module);
   const std::string vector_bits = std::to_string(target.lanes * 32);
   function->addFnAttr("prefer-vector-width", vector_bits);
   function->addFnAttr("min-legal-vector-width", vector_bits);

@@ -1,5 +1,6 @@
 #include "codegen/llvm/translate.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/Module.h>
 
@@ -18,8 +19,8 @@ namespace intrinsic = llvm::Intrinsic;
 
 class Translator {
  public:
-  Translator(const KernelCode& kernel, llvm::Module& module)
-      : kernel_(kernel), ir_(module.getContext()), indices_(ir_) {
+  Translator(const KernelCode& kernel, int register_bytes, llvm::Module& module)
+      : kernel_(kernel), register_bytes_(register_bytes), ir_(module.getContext()), indices_(ir_) {
     llvm::Type* pointer = ir_.getPtrTy();
     llvm::Type* i64 = ir_.getInt64Ty();
     function_ = llvm::Function::Create(
@@ -254,6 +255,39 @@ class Translator {
   /// Memory from outside may have any alignment.
   static llvm::Align alignment() { return llvm::Align(1); }
 
+  /// Calls `visit(first lane, lanes)` for each register's worth of a vector. LLVM 19 must not be
+  /// left to split a masked access: it drops the mask of a half that is known to be inactive.
+  template <class Visit>
+  void for_each_register(const Instruction& instruction, Visit visit) {
+    const int lanes =
+        std::min(instruction.width, register_bytes_ / size_in_bytes(instruction.dtype));
+    for (int first = 0; first < instruction.width; first += lanes) visit(first, lanes);
+  }
+
+  llvm::Value* advanced(llvm::Value* pointer, const Instruction& instruction, int elements) {
+    return ir_.CreateConstGEP1_64(stored_type_of(instruction.dtype), pointer, elements);
+  }
+
+  llvm::Value* masked_load(const Instruction& instruction, llvm::Value* pointer,
+                           llvm::Value* mask) {
+    if (mask == nullptr) {
+      std::vector<llvm::Constant*> bits(instruction.width, ir_.getFalse());
+      std::fill_n(bits.begin(), instruction.active, ir_.getTrue());
+      mask = llvm::ConstantVector::get(bits);
+    }
+    std::vector<llvm::Value*> pieces;
+    for_each_register(instruction, [&](int first, int lanes) {
+      llvm::Type* type = stored_type_of(instruction.dtype, lanes);
+      llvm::Value* zeros = llvm::Constant::getNullValue(type);
+      pieces.push_back(first >= instruction.active
+                           ? zeros
+                           : ir_.CreateMaskedLoad(type, advanced(pointer, instruction, first),
+                                                  alignment(), lanes_of(mask, first, lanes),
+                                                  zeros));
+    });
+    return pieces.size() == 1 ? pieces[0] : llvm::concatenateVectors(ir_, pieces);
+  }
+
   llvm::Value* load(const Instruction& instruction) {
     llvm::Type* type = stored_type_of(instruction.dtype, instruction.width);
     llvm::Value* zeros = llvm::Constant::getNullValue(type);
@@ -262,12 +296,8 @@ class Translator {
     if (instruction.opcode == Opcode::Gather) {
       return ir_.CreateMaskedGather(type, pointer, alignment(), mask, zeros);
     }
-    if (instruction.active < instruction.width) {
-      std::vector<llvm::Constant*> bits(instruction.width, ir_.getFalse());
-      std::fill_n(bits.begin(), instruction.active, ir_.getTrue());
-      mask = llvm::ConstantVector::get(bits);
-    }
-    if (mask != nullptr) return ir_.CreateMaskedLoad(type, pointer, alignment(), mask, zeros);
+    if (mask != nullptr || instruction.active < instruction.width)
+      return masked_load(instruction, pointer, mask);
     llvm::LoadInst* value = ir_.CreateAlignedLoad(type, pointer, alignment());
     if (instruction.slot > kResultBuffer) {
       value->setMetadata(llvm::LLVMContext::MD_invariant_load,
@@ -286,16 +316,18 @@ class Translator {
     if (instruction.opcode == Opcode::Scatter) {
       ir_.CreateMaskedScatter(value, pointer, alignment(), mask);
     } else if (mask != nullptr) {
-      ir_.CreateMaskedStore(value, pointer, alignment(), mask);
+      for_each_register(instruction, [&](int first, int lanes) {
+        ir_.CreateMaskedStore(lanes_of(value, first, lanes), advanced(pointer, instruction, first),
+                              alignment(), lanes_of(mask, first, lanes));
+      });
     } else if (instruction.active == instruction.width) {
       ir_.CreateAlignedStore(value, pointer, alignment());
     } else {
       // A few narrow stores are much faster than a masked one on AMD's CPUs.
       for (int done = 0; done < instruction.active;) {
         const int piece = static_cast<int>(std::bit_floor<unsigned>(instruction.active - done));
-        ir_.CreateAlignedStore(
-            lanes_of(value, done, piece),
-            ir_.CreateConstGEP1_64(stored_type_of(instruction.dtype), pointer, done), alignment());
+        ir_.CreateAlignedStore(lanes_of(value, done, piece), advanced(pointer, instruction, done),
+                               alignment());
         done += piece;
       }
     }
@@ -343,6 +375,7 @@ class Translator {
   }
 
   const KernelCode& kernel_;
+  int register_bytes_;
   llvm::IRBuilder<> ir_;
   IndexTranslator indices_;
   llvm::Function* function_ = nullptr;
@@ -354,8 +387,8 @@ class Translator {
 
 }  // namespace
 
-llvm::Function* translate(const KernelCode& kernel, llvm::Module& module) {
-  return Translator(kernel, module).run();
+llvm::Function* translate(const KernelCode& kernel, int register_bytes, llvm::Module& module) {
+  return Translator(kernel, register_bytes, module).run();
 }
 
 }  // namespace wootz

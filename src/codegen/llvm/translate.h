@@ -10,6 +10,6 @@ class Module;
 namespace wootz {
 
 /// Adds the kernel to `module` as the function `kKernelSymbol`, one instruction at a time.
-llvm::Function* translate(const KernelCode& kernel, llvm::Module& module);
+llvm::Function* translate(const KernelCode& kernel, int register_bytes, llvm::Module& module);
 
 }  // namespace wootz

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "compiler/run_graph.h"
+#include "passes/simplify.h"
+#include "runtime/loaded_code.h"
 
 namespace wootz {
 namespace {
@@ -62,6 +64,13 @@ void CheckedGraph::expect_results(const Values& results, const CompileOptions& o
   std::vector<Buffer> outputs(results.size());
   std::vector<Buffer> threaded(results.size());
   ASSERT_NO_THROW({
+    if (options.target.lanes == 16 && options.target.instruction_set != InstructionSet::X86_64_V4 &&
+        pick(0, 2) == 0) {
+      // This CPU cannot run AVX-512, but the code must at least compile and be freestanding.
+
+      const LoadedCode code(
+          compile(simplify(graph()), {.target = Target::parse("x86-64-v4")}).kernels);
+    }
     const Executable executable(compile(finish(), options));
     executable.run(inputs_, outputs, {.threads = 1});
     executable.run(inputs_, threaded, {.threads = 3});
