@@ -34,3 +34,8 @@ list(REMOVE_ITEM sources __pycache__)
 foreach(source IN LISTS sources)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/wootz/${source}" "${package}/${source}" SYMBOLIC)
 endforeach()
+
+# With this, torch.compile finds the backend by its name, as it does once the wheel is installed.
+set(metadata "${CMAKE_CURRENT_BINARY_DIR}/wootz-${PROJECT_VERSION}.dist-info")
+file(WRITE "${metadata}/METADATA" "Metadata-Version: 2.1\nName: wootz\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE "${metadata}/entry_points.txt" "[torch_dynamo_backends]\nwootz = wootz._backend:backend\n")

@@ -14,6 +14,7 @@ void translate_errors();
 void bind_tensors(nb::module_& module);
 void bind_reports(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_traced_graph(nb::module_& module);
 
 /// For messages: the name of the object's type, such as "list".
 inline std::string name_of_type(nb::handle object) { return nb::inst_name(object).c_str(); }

@@ -8,4 +8,5 @@ NB_MODULE(_core, module) {
   bind_tensors(module);
   bind_reports(module);
   bind_model(module);
+  bind_traced_graph(module);
 }

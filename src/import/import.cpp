@@ -50,9 +50,10 @@ struct StoredTensor {
 class Importer {
  public:
   /// The stored tensors named in `state` become inputs, and the others weights.
-  Importer(Archive& archive, const std::set<std::string>& state)
-      : archive_(archive),
-        program_(archive.program()),
+  Importer(const ExportedProgram& program, const LoadTensor& load,
+           const std::set<std::string>& state)
+      : load_(load),
+        program_(program),
         state_(state),
         translation_{Symbols(program_.ranges)},
         scope_(translation_, builder_, program_.graph),
@@ -140,7 +141,7 @@ class Importer {
   }
 
   Variable stored_tensor(const std::string& name, const TensorMeta* meta) {
-    const Buffer data = archive_.tensor(name);
+    const Buffer data = load_(name);
     const auto [first, end] = stored_.equal_range(data.data());
     const auto tied = std::find_if(
         first, end, [&](const auto& entry) { return entry.second.data.same_view(data); });
@@ -235,7 +236,7 @@ class Importer {
     for (auto& [variable, value] : writes) variable.write(value);
   }
 
-  Archive& archive_;
+  const LoadTensor& load_;
   const ExportedProgram& program_;
   const std::set<std::string>& state_;
   GraphBuilder builder_;
@@ -250,12 +251,12 @@ class Importer {
 
 /// Which stored tensors are state shows only once the aliases have been followed, so a model that
 /// has any is lowered twice.
-ImportedModel import_archive(Archive& archive) {
+ImportedModel import_program(const ExportedProgram& program, const LoadTensor& load) {
   const std::set<std::string> none;
-  Importer first(archive, none);
+  Importer first(program, load, none);
   ImportedModel model = first.run();
   const std::set<std::string> state = first.written();
-  return state.empty() ? std::move(model) : Importer(archive, state).run();
+  return state.empty() ? std::move(model) : Importer(program, load, state).run();
 }
 
 }  // namespace
@@ -264,11 +265,16 @@ ImportedModel import_archive(Archive& archive) {
 ImportedModel import_pt2(const Buffer& archive, const std::string& name) {
   pt2::Archive contents(archive, name);
   try {
-    return pt2::import_archive(contents);
+    return pt2::import_program(contents.program(),
+                               [&](const std::string& tensor) { return contents.tensor(tensor); });
   } catch (const Error& error) {
     if (std::string_view(error.what()).starts_with(name)) throw;
     fail(error.kind(), "{} cannot be loaded: {}", name, error.what());
   }
+}
+
+ImportedModel import_json(std::string_view program, const LoadTensor& load) {
+  return pt2::import_program(pt2::parse_program(program), load);
 }
 
 void require_supported(const ImportedModel& model) {

@@ -1,7 +1,9 @@
 // Reads the output of `torch.export.save`. The file is data: nothing is unpickled or evaluated.
 #pragma once
 
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
@@ -26,6 +28,11 @@ struct ImportedModel {
 
 /// `archive` holds the file's bytes; `name` is what errors call it.
 ImportedModel import_pt2(const Buffer& archive, const std::string& name);
+
+/// Gives a parameter, buffer or constant by its qualified name.
+using LoadTensor = std::function<Buffer(const std::string&)>;
+/// `program` is what an archive would hold in "models/model.json".
+ImportedModel import_json(std::string_view program, const LoadTensor& load);
 
 /// Throws one NotImplemented error that lists every unsupported operator, if there is any.
 void require_supported(const ImportedModel& model);

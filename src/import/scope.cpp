@@ -239,7 +239,13 @@ void Scope::bind_results(const Node& node, std::vector<Variable> results) {
     if (i >= results.size()) {
       problem = "is not computed";
     } else if (const TensorMeta* recorded = meta(node.outputs[i])) {
-      const Tensor value = results[i].read();
+      Tensor value = results[i].read();
+      // With half inputs and float32 weights, a norm keeps its statistics in float32.
+      if (i > 0 && recorded->dtype == DType::Float32 && is_half(value.dtype()) &&
+          value.value()->is<prim::Cast>()) {
+        value = value.wrap(value.value()->operands[0]);
+        results[i] = Variable(value, recorded);
+      }
       if (!matches(value, *recorded))
         problem = format("should be {}, but Wootz computes {}", describe(*recorded), value);
     } else if (const auto size = source_.integers.find(named->name);

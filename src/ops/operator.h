@@ -84,9 +84,12 @@ class Family {
     return add(schema, Compute::AsGiven, lowering, samples);
   }
 
- private:
   using Erased = decltype(Operator::lowering);
+  /// For a lowering that unpacks its own arguments.
+  Operator& declare(std::string_view schema, Compute compute, Erased lowering,
+                    std::string_view samples);
 
+ private:
   template <class... Parameters, class Call>
   static Tensors invoke(Arguments& arguments, const Call& call) {
     WOOTZ_ASSERT(sizeof...(Parameters) <= arguments.size());
@@ -114,9 +117,6 @@ class Family {
           arguments, [&](const auto&... unpacked) { return lowering(graph, unpacked...); });
     };
   }
-
-  Operator& declare(std::string_view schema, Compute compute, Erased lowering,
-                    std::string_view samples);
 
   std::string_view name_;
   std::deque<Operator>& operators_;

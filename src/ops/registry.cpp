@@ -41,6 +41,13 @@ Registry::Registry() {
   declare("resampling", declare_resampling);
   declare("attention", declare_attention);
   declare("recurrent", declare_recurrent);
+  declare("random", declare_random);
+  declare("lists", declare_lists);
+  declare("gradients", declare_gradients);
+  declare("gradients", declare_normalization_gradients);
+  declare("gradients", declare_convolution_gradients);
+  declare("gradients", declare_pooling_gradients);
+  declare("gradients", declare_attention_gradients);
   declare("numbers", declare_numbers);
   for (const Operator& op : operators) {
     const bool is_new = by_full_name.emplace(op.schema.full_name(), &op).second;

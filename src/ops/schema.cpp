@@ -29,7 +29,8 @@ Schema::Type parse_type(std::string_view name) {
   if (name == "Scalar") return Scalar;
   if (name == "str") return String;
   if (name == "ScalarType") return DType;
-  if (name == "Device" || name == "Layout" || name == "MemoryFormat") return Placement;
+  if (name == "Device" || name == "Layout" || name == "MemoryFormat" || name == "Generator")
+    return Placement;
   WOOTZ_ASSERT(name == "int" || name == "SymInt" || name == "float" || name == "bool");
   return Number;
 }

@@ -8,11 +8,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
+#include "runtime/guest_threads.h"
 #include "runtime/host_info.h"
 #include "runtime/threads.h"
 
@@ -286,9 +289,66 @@ class Pool {
   [[maybe_unused]] Pool* parents_;  // abandoned, and kept only so as not to count as a leak
 };
 
+/// A crew whose workers are another library's threads. They serve for the life of one team.
+class GuestCrew {
+ public:
+  /// Null unless the calling thread has guests, and they are free.
+  static Crew* borrow(int threads) {
+    if (source == nullptr || (current != nullptr && current->crew_.in_use().load())) return nullptr;
+    if (current == nullptr || current->crew_.size() != threads)
+      current = std::make_unique<GuestCrew>(threads);
+    current->crew_.in_use().store(true);
+    current->arrivals_.store(0);
+    source->start(serve, current.get(), threads);
+    return &current->crew_;
+  }
+
+  /// False if `crew` is one of the pool's.
+  static bool give_back(Crew& crew) {
+    if (current == nullptr || &crew != &current->crew_) return false;
+    crew.in_use().store(false);
+    source->join();
+    return true;
+  }
+
+  explicit GuestCrew(int threads) : crew_(threads) { crew_.workers().assign(threads - 1, &awake_); }
+
+  static inline thread_local const GuestThreads* source = nullptr;
+
+ private:
+  static void serve(void* erased) {
+    auto& self = *static_cast<GuestCrew*>(erased);
+    const int thread = self.arrivals_.fetch_add(1) + 1;
+    std::fenv_t own_environment;  // A guest may flush denormals, which no worker does.
+    std::fegetenv(&own_environment);
+    std::fesetenv(FE_DFL_ENV);
+    uint32_t last_launch = self.crew_.launch_number() - 1;
+    for (uint32_t spins = 1; self.crew_.in_use().load(memory_order_relaxed); ++spins) {
+      if (const uint32_t launch = self.crew_.launch_number(); launch != last_launch) {
+        last_launch = launch;
+        self.crew_.help(thread);
+      }
+      relax();
+      if (spins % kSpinsPerYield == 0) sched_yield();
+    }
+    std::fesetenv(&own_environment);
+  }
+
+  static inline thread_local std::unique_ptr<GuestCrew> current;
+  Crew crew_;
+  Worker awake_;  // stands for each guest, since none of them sleeps
+  std::atomic<int> arrivals_{0};
+};
+
 }  // namespace
 
+UsingGuestThreads::UsingGuestThreads(const GuestThreads* guests)
+    : outer_(std::exchange(GuestCrew::source, guests)) {}
+
+UsingGuestThreads::~UsingGuestThreads() { GuestCrew::source = outer_; }
+
 void ThreadTeam::share(int64_t tasks, int64_t grain, const void* work, Function function) {
+  if (crew_ == nullptr) crew_ = GuestCrew::borrow(std::min(threads_, kMaxThreads));
   if (crew_ == nullptr) crew_ = Pool::instance().borrow(std::min(threads_, kMaxThreads));
   if (crew_ == nullptr) {
     function(work, 0, tasks, 0);
@@ -297,6 +357,8 @@ void ThreadTeam::share(int64_t tasks, int64_t grain, const void* work, Function 
   }
 }
 
-void ThreadTeam::return_workers() { Pool::instance().give_back(*crew_); }
+void ThreadTeam::return_workers() {
+  if (!GuestCrew::give_back(*crew_)) Pool::instance().give_back(*crew_);
+}
 
 }  // namespace wootz

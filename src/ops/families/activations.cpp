@@ -45,10 +45,6 @@ Tensor dropout(Tensor x, double probability, bool training) {
   return x;
 }
 
-Tensors native_dropout(Tensor x, double probability, std::optional<bool> training) {
-  return {dropout(x, probability, training.value_or(true)), full_like(truth(x), true)};
-}
-
 }  // namespace
 
 void declare_activations(Family& ops) {
@@ -95,8 +91,6 @@ void declare_activations(Family& ops) {
             "p=0.5, train=False; p=0.0, train=True")
         .aliases(Aliasing::Always);
   }
-  ops.add("native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)", native_dropout,
-          "p=0.5, train=False");
 }
 
 }  // namespace wootz::ops

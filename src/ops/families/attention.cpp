@@ -82,17 +82,6 @@ void declare_attention(Family& ops) {
           "19); "
           "t(1, 6, 3, 4), t(1, 2, 7, 4), t(1, 2, 7, 4), enable_gqa=True; t(3, 4), t(5, 4), t(5, 2)",
           heads));
-  // Its second result, the logarithm of each row's sum, serves the backward pass.
-  ops.add(
-      "_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor value, float "
-      "dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, float? scale=None) -> "
-      "(Tensor output, Tensor logsumexp)",
-      Compute::Contraction,
-      [](Tensor query, Tensor key, Tensor value, double dropout, bool causal, MaybeTensor mask,
-         MaybeTensor scale) {
-        return attention(query, key, value, mask, dropout, causal, scale, true);
-      },
-      heads);
 }
 
 }  // namespace wootz::ops

@@ -26,6 +26,13 @@ void declare_pooling(Family& ops);
 void declare_resampling(Family& ops);
 void declare_attention(Family& ops);
 void declare_recurrent(Family& ops);
+void declare_random(Family& ops);
+void declare_lists(Family& ops);
+void declare_gradients(Family& ops);
+void declare_normalization_gradients(Family& ops);
+void declare_convolution_gradients(Family& ops);
+void declare_pooling_gradients(Family& ops);
+void declare_attention_gradients(Family& ops);
 void declare_numbers(Family& ops);
 
 }  // namespace wootz::ops

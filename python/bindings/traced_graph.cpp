@@ -1,0 +1,86 @@
+// What the `torch.compile` backend hands its graphs to.
+#include "api/traced_graph.h"
+
+#include <dlfcn.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/error.h"
+#include "bindings.h"
+#include "ops/philox.h"
+#include "ops/registry.h"
+#include "runtime/guest_threads.h"
+#include "tensors.h"
+
+namespace wootz::python {
+namespace {
+
+BorrowedTensor borrow(nb::handle object) {
+  std::optional<BorrowedTensor> tensor = borrow_tensor(object);
+  if (!tensor) fail(ErrorKind::Type, "expected a tensor, got {}", name_of_type(object));
+  return *std::move(tensor);
+}
+
+void construct(TracedGraph* self, std::string_view program, const nb::dict& constants) {
+  new (self) TracedGraph(program, [&](const std::string& name) {
+    return borrow(constants[name.c_str()]).buffer.copy();
+  });
+}
+
+std::vector<std::pair<std::string, std::string>> list_unsupported(const TracedGraph& graph) {
+  std::vector<std::pair<std::string, std::string>> list;
+  for (const UnsupportedOperator& op : graph.unsupported()) list.emplace_back(op.name, op.reason);
+  return list;
+}
+
+Model compile_graph(const TracedGraph& graph, std::vector<Sizes> input_strides,
+                    const nb::list& frozen, std::vector<std::optional<Sizes>> output_strides,
+                    const Options& options) {
+  StridedInterface interface{std::move(input_strides), {}, std::move(output_strides)};
+  std::vector<BorrowedTensor> owners;
+  for (const nb::handle object : frozen) {
+    const Buffer weight = object.is_none() ? Buffer() : owners.emplace_back(borrow(object)).buffer;
+    interface.frozen.push_back(!weight.defined() || weight.is_contiguous() ? weight
+                                                                           : weight.copy());
+  }
+  const nb::gil_scoped_release release;
+  return graph.compile(interface, options);
+}
+
+/// PyTorch's OpenMP threads, by the entry points that GCC's, LLVM's and Intel's runtimes all have.
+std::optional<GuestThreads> find_torch_threads() {
+  void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  if (torch == nullptr) return std::nullopt;
+  const GuestThreads threads{
+      reinterpret_cast<decltype(GuestThreads::start)>(dlsym(torch, "GOMP_parallel_start")),
+      reinterpret_cast<decltype(GuestThreads::join)>(dlsym(torch, "GOMP_parallel_end"))};
+  return threads.start != nullptr && threads.join != nullptr ? std::optional(threads)
+                                                             : std::nullopt;
+}
+
+nb::object call_on_torch_threads(nb::handle model, const nb::args& args) {
+  static const std::optional<GuestThreads> kThreads = find_torch_threads();
+  const UsingGuestThreads guests(kThreads ? &*kThreads : nullptr);
+  return model(*args);
+}
+
+}  // namespace
+
+void bind_traced_graph(nb::module_& module) {
+  module.attr("SEED_INPUT") = ops::kSeedInput;
+  module.def("is_declared",
+             [](std::string_view name) { return ops::find_operator(name) != nullptr; });
+  module.def("call_on_torch_threads", call_on_torch_threads,
+             "Calls a model, with PyTorch's threads in the place of Wootz's own.");
+  nb::class_<TracedGraph>(module, "TracedGraph", "A graph from the torch.compile backend.")
+      .def("__init__", construct, nb::arg("program"), nb::arg("constants"))
+      .def_prop_ro("unsupported", list_unsupported, "Each operator's name, and the reason if any.")
+      .def_prop_ro("is_random", &TracedGraph::is_random)
+      .def("compile", compile_graph, nb::arg("input_strides"), nb::arg("frozen"),
+           nb::arg("output_strides"), nb::arg("options"));
+}
+
+}  // namespace wootz::python

@@ -1,0 +1,34 @@
+"""PyTorch's own rewrites, for the operators that Wootz does not declare."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import _decomp
+from torch._inductor import inductor_prims
+from torch._ops import OpOverload
+
+from wootz import _core
+
+
+@cache
+def decompositions() -> dict[OpOverload, Callable[..., Any]]:
+    """Those into core ATen, and those of backward operators."""
+    table = {
+        op: rule
+        for op, rule in _decomp.decomposition_table.items()
+        if isinstance(op, OpOverload) and "_backward" in op.name()
+    }
+    table |= _decomp._core_aten_decompositions_post_autograd()
+    # Dynamo writes `addcmul_` and `lerp_` with this where their number is a tensor.
+    table[inductor_prims.fma] = lambda a, b, c: a * b + c
+    table[torch.ops.aten.new_empty_strided.default] = _new_empty_strided
+    return {op: rule for op, rule in table.items() if not _core.is_declared(str(op))}
+
+
+def _new_empty_strided(like: torch.Tensor, size: Any, stride: Any, **options: Any) -> torch.Tensor:
+    dtype, device = options.get("dtype") or like.dtype, options.get("device") or like.device
+    return torch.empty_strided(size, stride, dtype=dtype, device=device)

@@ -1,0 +1,63 @@
+"""The strides of tensors, traced and real."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def traced_strides(traced: torch.Tensor) -> list[int]:
+    """Those of the example. Where sizes depend on data, only their order is right."""
+    strides: Sequence[Any] = traced.stride()
+    hints = [x if isinstance(x, int) else x.node.hint for x in strides]
+    if None not in hints:
+        return [int(hint) for hint in hints]
+    expressions = [x if isinstance(x, int) else x.node.expr for x in strides]
+    return [
+        x if isinstance(x, int) else int(x.subs(dict.fromkeys(x.free_symbols, 2)))
+        for x in expressions
+    ]
+
+
+def input_strides(tensor: torch.Tensor | np.ndarray[Any, Any], guarded: object) -> list[int]:
+    """The strides to compile for. Gaps and overlaps stay only if `guarded` is a tensor with them."""
+    if isinstance(tensor, np.ndarray):
+        return [1] * tensor.ndim
+    if isinstance(guarded, torch.Tensor) and _is_fixed_as(guarded, tensor):
+        return list(tensor.stride())
+    return list(torch.empty_like(tensor, device="meta").stride())
+
+
+def _is_fixed_as(traced: torch.Tensor, tensor: torch.Tensor) -> bool:
+    layout = (*traced.shape, *traced.stride())
+    return all(type(x) is int for x in layout) and traced.stride() == tensor.stride()
+
+
+def memory_order(traced: torch.Tensor) -> list[int]:
+    strides = traced_strides(traced)
+    return sorted(range(traced.ndim), key=lambda axis: -strides[axis])
+
+
+def in_order(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    """`tensor` if its axes lie in memory in `order`, outermost first, or else a copy that does."""
+    if all(tensor.stride(a) >= tensor.stride(b) for a, b in zip(order, order[1:], strict=False)):
+        return tensor
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+
+
+def interleaved(tensors: Sequence[Any], positions: Iterable[int]) -> list[int]:
+    """Those of `positions` whose tensor may lie between the elements of another."""
+    sharers = defaultdict(list)
+    for tensor in tensors:
+        if isinstance(tensor, torch.Tensor):
+            sharers[tensor.untyped_storage().data_ptr()].append(tensor)
+    groups = {i: sharers[tensors[i].untyped_storage().data_ptr()] for i in positions}
+    return [
+        i
+        for i, group in groups.items()
+        if len(group) > 1 and not all(tensor.is_contiguous() for tensor in group)
+    ]

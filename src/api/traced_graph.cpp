@@ -1,0 +1,36 @@
+#include "api/traced_graph.h"
+
+#include <algorithm>
+
+#include "api/environment.h"
+#include "ops/philox.h"
+#include "passes/rewrite.h"
+
+namespace wootz {
+
+TracedGraph::TracedGraph(std::string_view program, const LoadTensor& load_constant)
+    : imported_(import_json(program, load_constant)) {
+  ops::support_only(imported_.signature.state.empty(), "it writes to a constant");
+  remove_dead_nodes(imported_.graph);
+}
+
+bool TracedGraph::is_random() const {
+  const Graph& graph = imported_.graph;
+  const auto seed = std::ranges::find(graph.inputs, ops::kSeedInput, &NamedValue::name);
+  return seed != graph.inputs.end() && count_users(graph)[seed->value->id] > 0;
+}
+
+Model TracedGraph::compile(const StridedInterface& interface, const Options& options) const {
+  require_supported(imported_);
+  const CompileOptions resolved = resolve_options(options);
+  require_host_support(resolved.target);
+  Program program = wootz::compile(imported_.graph, interface, resolved);
+  Signature signature{.result = imported_.signature.result};
+  for (const TensorSpec& input : program.inputs) {
+    signature.parameters.push_back(
+        {input.name, {.kind = Tree::Kind::Tensor, .slot = signature.positional_count++}});
+  }
+  return {std::move(program), std::move(signature), resolved.threads};
+}
+
+}  // namespace wootz
