@@ -27,7 +27,7 @@ include(cmake/Layers.cmake)
 # Each layer may include only itself and those before it.
 wootz_layer(base)
 wootz_layer(runtime)
-wootz_layer(devices)
+wootz_layer(devices wootz_opencl ${CMAKE_DL_LIBS})
 wootz_layer(formats ZLIB::ZLIB nlohmann_json::nlohmann_json)
 wootz_layer(graph)
 wootz_layer(ops)

@@ -19,6 +19,7 @@ find_package(Threads REQUIRED)
 
 wootz_header_library(wootz_cli11 CLI/CLI.hpp libcli11-dev)
 wootz_header_library(wootz_fmt fmt/core.h libfmt-dev)
+wootz_header_library(wootz_opencl CL/cl.h opencl-c-headers)
 wootz_header_library(wootz_xxhash xxhash.h libxxhash-dev)
 
 find_package(nlohmann_json 3.11 QUIET)

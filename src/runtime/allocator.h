@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -25,8 +26,9 @@ class Allocator {
  public:
   Allocator(Backend& backend, std::string device_label);
 
-  /// Never null, even for no bytes. Throws a Memory error once emptying the cache has not helped.
-  Block allocate(int64_t bytes, bool pinned);
+  /// Never null, even for no bytes. If there is no room, it calls `make_room`, empties the cache
+  /// and tries again, and then throws a Memory error.
+  Block allocate(int64_t bytes, bool pinned, const std::function<void()>& make_room = {});
   /// Puts the block in the cache.
   void recycle(const Block& block) noexcept;
   /// Gives the block back to the driver.
@@ -43,12 +45,18 @@ class Allocator {
     int64_t last_use = 0;
   };
 
+  /// Blocks on their way back to the driver, which is never called with the mutex held.
+  class Evicted;
+
   Bin& bin(int size_class, bool pinned);
+  bool try_allocate(Block& block);
   bool take_cached(Block& block);
-  void take_fresh(Block& block, int64_t bytes);
-  void evict_one(int size_class, bool pinned);
+  /// Counts a new block as held from the driver, unless that would pass the limit.
+  bool reserve_fresh(Block& block, Evicted& evicted);
+  void count_allocation(const Block& block);
+  void evict_one(int size_class, bool pinned, Evicted& evicted);
   /// Evicts blocks, those of the longest unused sizes first, while more is held than `bytes`.
-  void shrink_to(int64_t bytes);
+  void shrink_to(int64_t bytes, Evicted& evicted);
 
   Backend& backend_;
   std::string device_label_;

@@ -1,17 +1,52 @@
 // What a kind of device supplies. Streams, events, caching and profiling are built on top.
+//
+// The least is a Backend that allocates and a Queue that reads and writes. The rest has defaults.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
+
+#include "base/dtype.h"
 
 namespace wootz {
+
+class CopyLoops;
+class DeviceCode;
 
 /// One allocation.
 struct Memory {
   void* handle = nullptr;     // the driver's name for it
   std::byte* host = nullptr;  // its address, if the host can use one
+};
+
+/// Where a tensor starts.
+struct DevicePosition {
+  Memory memory;
+  int64_t bit_offset = 0;
+};
+
+/// Runs commands in order. One thread uses it at a time.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  // These are done with the host's memory when they return. No span is empty.
+  virtual void write(const Memory& memory, int64_t offset, std::span<const std::byte> bytes) = 0;
+  virtual void read(const Memory& memory, int64_t offset, std::span<std::byte> bytes) = 0;
+  /// Repeats `pattern`, whose size is a power of two, over `bytes` bytes.
+  virtual void fill(const Memory& memory, int64_t offset, int64_t bytes,
+                    std::span<const std::byte> pattern);
+
+  /// Copies between tensors that do not overlap. By default that goes through the host.
+  virtual void copy(const DevicePosition& destination, const DevicePosition& source,
+                    const CopyLoops& loops, DType dtype);
+  /// Returns once every command has finished.
+  virtual void wait() {}
 };
 
 /// One device. Any thread may call it.
@@ -21,10 +56,19 @@ class Backend {
 
   virtual std::string name() const = 0;
   virtual int64_t recommended_memory() const = 0;
-  /// At least one byte, aligned to 64. Nothing if memory is exhausted. Pinned memory has an
-  /// address.
+  /// Whether the child of a `fork` can go on using the device, which GPU drivers do not allow.
+  virtual bool survives_fork() const { return false; }
+
+  /// Nothing if memory is exhausted. Pinned memory has an address, aligned to 64.
   virtual std::optional<Memory> allocate(int64_t bytes, bool pinned) = 0;
   virtual void free(const Memory& memory, int64_t bytes, bool pinned) noexcept = 0;
+  virtual std::unique_ptr<Queue> open_queue() = 0;
+
+  /// Null if the device takes no source. See device_code.h.
+  virtual std::unique_ptr<DeviceCode> compile(const std::string& source,
+                                              const std::vector<std::string>& include_folders);
+  /// Takes what `DeviceCode::binary` gave on a device like this one. Null if it takes no code.
+  virtual std::unique_ptr<DeviceCode> load(std::span<const std::byte> binary);
 };
 
 }  // namespace wootz

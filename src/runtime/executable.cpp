@@ -13,6 +13,7 @@
 #include "runtime/layout.h"
 #include "runtime/loaded_code.h"
 #include "runtime/math_table.h"
+#include "runtime/profiler.h"
 #include "runtime/strided_copy.h"
 #include "runtime/tensor_binding.h"
 #include "runtime/thread_pool.h"
@@ -80,9 +81,10 @@ class FirstFault {
 /// Carries out the steps of one run.
 class Interpreter {
  public:
-  Interpreter(const LoadedCode& code, const InputChecker& checker, Workspace& workspace,
-              TensorBinding& tensors, const RunOptions& options)
-      : code_(code),
+  Interpreter(const Program& program, const LoadedCode& code, const InputChecker& checker,
+              Workspace& workspace, TensorBinding& tensors, const RunOptions& options)
+      : program_(program),
+        code_(code),
         checker_(checker),
         workspace_(workspace),
         tensors_(tensors),
@@ -109,13 +111,16 @@ class Interpreter {
   void operator()(const step::Launch& launch) {
     const int64_t tasks = value(launch.tasks);
     if (tasks <= 0) return;
-    if (options_.timings == nullptr) {
+    if (options_.timings == nullptr && !is_profiling()) {
       run_kernel(launch, tasks);
       return;
     }
+    const ProfileScope scope(Activity::Kernel, program_.kernels[launch.kernel].name, Device::cpu(),
+                             value(launch.bytes_moved));
     const Clock::time_point start = Clock::now();
     run_kernel(launch, tasks);
     const std::chrono::duration<double> elapsed = Clock::now() - start;
+    if (options_.timings == nullptr) return;
     options_.timings->push_back(
         {&launch, elapsed.count(), value(launch.flops), value(launch.bytes_moved)});
   }
@@ -125,6 +130,7 @@ class Interpreter {
     if (bytes == 0) return;
     std::byte* to = checked_pointer(copy.destination, bytes);
     const std::byte* from = checked_pointer(copy.source, bytes);
+    const ProfileScope scope(Activity::Copy, "host to host", Device::cpu(), bytes);
     if (to < from + bytes && from < to + bytes) {
       std::memmove(to, from, bytes);
     } else {
@@ -249,6 +255,7 @@ class Interpreter {
     return buffers;
   }
 
+  const Program& program_;
   const LoadedCode& code_;
   const InputChecker& checker_;
   Workspace& workspace_;
@@ -300,7 +307,8 @@ void Executable::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
   try {
     const DefaultFloatMode float_mode;
     tensors.bind_inputs();
-    Interpreter(loaded_->code, loaded_->checker, *workspace, tensors, options).run(program().steps);
+    Interpreter(program(), loaded_->code, loaded_->checker, *workspace, tensors, options)
+        .run(program().steps);
     tensors.finish();
   } catch (...) {
     tensors.abandon();

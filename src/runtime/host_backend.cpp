@@ -33,6 +33,9 @@ class HostBackend final : public Backend {
  public:
   std::string name() const override { return cpu_model_name(); }
   int64_t recommended_memory() const override { return usable_memory_bytes(); }
+  bool survives_fork() const override { return true; }
+  /// Work on host memory needs no Queue.
+  std::unique_ptr<Queue> open_queue() override { return nullptr; }
 
   std::optional<Memory> allocate(int64_t bytes, bool pinned) override {
     std::byte* data = is_mapped(bytes, pinned)

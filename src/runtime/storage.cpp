@@ -2,11 +2,28 @@
 
 #include <utility>
 
+#include "runtime/profiler.h"
+#include "runtime/stream.h"
+#include "runtime/timeline.h"
+
 namespace wootz {
+namespace {
+
+Block allocate(const Device& device, int64_t bytes, bool pinned) {
+  device.require_usable();
+  const ProfileScope scope(Activity::Allocation, pinned ? "allocate pinned" : "allocate", device,
+                           bytes);
+  // Queued work may be all that holds the Buffers that are in the way.
+  return device.allocator().allocate(
+      bytes, pinned, [&] { Timeline::wait_for_device(device, Timeline::Errors::Keep); });
+}
+
+}  // namespace
 
 Storage::Storage(const Device& device, int64_t bytes, bool pinned)
     : device_(device),
-      block_(device.allocator().allocate(bytes, pinned)),
+      timeline_(Stream::current(device).timeline()),
+      block_(allocate(device, bytes, pinned)),
       bytes_(bytes),
       in_host_memory_(pinned || device.is_host()) {}
 
@@ -22,5 +39,9 @@ Storage::Storage(Foreign foreign)
 Storage::~Storage() {
   if (block_.capacity > 0) device_.allocator().recycle(block_);
 }
+
+Stream Storage::stream() const { return timeline_ ? Stream(timeline_) : device_.default_stream(); }
+
+void Storage::wait_for_claims(Access access) { Timeline::wait_for_storage(*this, access); }
 
 }  // namespace wootz

@@ -1,14 +1,26 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "runtime/allocator.h"
 #include "runtime/buffer.h"
 #include "runtime/device.h"
+#include "runtime/work.h"
 
 namespace wootz {
+
+class Timeline;
+
+/// The numbers of the latest work on one Timeline that uses a Storage, and that writes it.
+struct Claim {
+  std::shared_ptr<Timeline> timeline;
+  uint64_t last_use = 0;
+  uint64_t last_write = 0;
+};
 
 /// The memory behind Buffers.
 class Storage {
@@ -39,14 +51,31 @@ class Storage {
   bool read_only() const { return read_only_; }
   bool mirrors_file() const { return mirrors_file_; }
 
+  /// The Stream that was current when it was allocated.
+  Stream stream() const;
+
+  /// Whether queued work may be using it.
+  bool is_claimed() const { return is_claimed_.load(std::memory_order_acquire); }
+  /// Waits for the queued work that stands in the way of that access, and raises its error.
+  void wait_for(Access access) {
+    if (is_claimed()) wait_for_claims(access);
+  }
+
  private:
+  friend class Timeline;
+
+  void wait_for_claims(Access access);
+
   Device device_;
+  std::shared_ptr<Timeline> timeline_;
   Block block_;  // with no capacity if the memory is foreign
   int64_t bytes_;
   std::shared_ptr<void> owner_;
   bool in_host_memory_;
   bool read_only_ = false;
   bool mirrors_file_ = false;
+  std::atomic<bool> is_claimed_ = false;
+  std::vector<Claim> claims_;  // guarded by the Timelines' mutex
 };
 
 /// The host memory from a Buffer's first element to the end of its storage.

@@ -72,7 +72,7 @@ void TensorBinding::bind_inputs() {
     const TensorSpec& spec = program_.inputs[i];
     const Buffer& input = inputs_[i];
     if (spec.mutated) check_mutated(i);
-    input.synchronize();
+    input.storage()->wait_for(spec.mutated ? Access::Write : Access::Read);
     const Values strides(spec.strides, workspace_.symbols);
     const bool direct = kernels_can_use(input, strides);
     Workspace::Staging& staging = workspace_.staged_inputs[i];

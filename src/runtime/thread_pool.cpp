@@ -1,10 +1,7 @@
 #include "runtime/thread_pool.h"
 
-#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -86,9 +83,7 @@ struct alignas(kSharingDistance) Worker {
   bool borrowed = false;  // guarded by the pool's mutex
 
   void wake() {
-    if (asleep.load() != 0 && asleep.exchange(0) != 0) {
-      syscall(SYS_futex, &asleep, FUTEX_WAKE_PRIVATE, 1, nullptr, nullptr, 0);
-    }
+    if (asleep.load() != 0 && asleep.exchange(0) != 0) futex_wake_all(asleep);
   }
 };
 
@@ -208,8 +203,7 @@ namespace {
       }
       // Either the launcher sees the flag or this thread sees the launch.
       worker.asleep.store(1);
-      if (!has_news())
-        syscall(SYS_futex, &worker.asleep, FUTEX_WAIT_PRIVATE, 1, nullptr, nullptr, 0);
+      if (!has_news()) futex_wait(worker.asleep, 1);
       worker.asleep.store(0);
       spins = 0;
     }

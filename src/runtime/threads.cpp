@@ -1,6 +1,9 @@
 #include "runtime/threads.h"
 
+#include <linux/futex.h>
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cfenv>
 #include <csignal>
@@ -29,6 +32,32 @@ bool start_background_thread(const char* name, std::function<void()> body) {
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   return started;
+}
+
+void futex_wait(const std::atomic<uint32_t>& word, uint32_t value,
+                std::optional<std::chrono::milliseconds> timeout) {
+  const int64_t ms = timeout ? timeout->count() : 0;
+  const timespec limit{ms / 1000, ms % 1000 * 1'000'000};
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, timeout ? &limit : nullptr, nullptr, 0);
+}
+
+void futex_wake_all(const std::atomic<uint32_t>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT32_MAX, nullptr, nullptr, 0);
+}
+
+void Signal::wait(std::unique_lock<std::mutex>& lock,
+                  std::optional<std::chrono::milliseconds> timeout) {
+  const uint32_t seen = generation_;
+  has_waiters_ = true;
+  lock.unlock();
+  futex_wait(generation_, seen, timeout);
+  lock.lock();
+}
+
+void Signal::notify_all() {
+  if (!std::exchange(has_waiters_, false)) return;
+  ++generation_;
+  futex_wake_all(generation_);
 }
 
 }  // namespace wootz

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/backend.h"
+
+namespace wootz::opencl {
+
+/// The devices of every installed OpenCL platform, GPUs first.
+std::vector<std::unique_ptr<Backend>> probe();
+
+}  // namespace wootz::opencl

@@ -1,0 +1,18 @@
+// OpenCL programs.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "devices/opencl/context.h"
+#include "runtime/device_code.h"
+
+namespace wootz::opencl {
+
+std::unique_ptr<DeviceCode> compile_code(const Context& context, const std::string& source,
+                                         const std::vector<std::string>& include_folders);
+std::unique_ptr<DeviceCode> load_code(const Context& context, std::span<const std::byte> binary);
+
+}  // namespace wootz::opencl
