@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <exception>
 #include <string>
 
 namespace nb = nanobind;
@@ -11,7 +12,18 @@ namespace wootz::python {
 
 /// Makes each C++ exception a Python one that is both a `wootz.Error` and the fitting built-in.
 void translate_errors();
-void bind_tensors(nb::module_& module);
+/// Does the same where nanobind is not the caller.
+void set_python_error(const std::exception_ptr& exception) noexcept;
+// The built-ins that only Python's own protocols call for.
+[[noreturn]] void raise_buffer_error(const std::string& message);
+[[noreturn]] void raise_attribute_error(const std::string& message);
+
+void bind_devices(nb::module_& module);
+void bind_buffer(nb::module_& module);
+void bind_files(nb::module_& module);
+void bind_shaders(nb::module_& module);
+void bind_profiler(nb::module_& module);
+void bind_operators(nb::module_& module);
 void bind_reports(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_traced_graph(nb::module_& module);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "bindings.h"
+#include "conversions.h"
 #include "formats/file_error.h"
 
 namespace wootz::python {
@@ -25,15 +26,10 @@ const char* class_name(ErrorKind kind) {
   return "WootzRuntimeError";
 }
 
-/// A message may quote a damaged file or a path, which need not be UTF-8.
-nb::object decode(std::string_view message) {
-  return nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
-}
-
 void set_error(const nb::object& error) { PyErr_SetObject(error.type().ptr(), error.ptr()); }
 
 void set_error(nb::handle errors, ErrorKind kind, std::string_view message) {
-  set_error(errors.attr(class_name(kind))(decode(message)));
+  set_error(errors.attr(class_name(kind))(as_text(message)));
 }
 
 void translate(const std::exception_ptr& exception, void* payload) {
@@ -41,7 +37,7 @@ void translate(const std::exception_ptr& exception, void* payload) {
   try {
     std::rethrow_exception(exception);
   } catch (const FileError& error) {
-    set_error(errors.attr("file_error")(error.code(), decode(error.what())));
+    set_error(errors.attr("file_error")(error.code(), as_text(error.what())));
   } catch (const Error& error) {
     set_error(errors, error.kind(), error.what());
   } catch (const std::bad_alloc&) {
@@ -53,11 +49,34 @@ void translate(const std::exception_ptr& exception, void* payload) {
   }
 }
 
+nb::module_ errors_module() { return nb::module_::import_("wootz._errors"); }
+
+[[noreturn]] void raise(const char* class_name, const std::string& message) {
+  set_error(errors_module().attr(class_name)(as_text(message)));
+  throw nb::python_error();
+}
+
 }  // namespace
 
+void raise_buffer_error(const std::string& message) { raise("WootzBufferError", message); }
+void raise_attribute_error(const std::string& message) { raise("WootzAttributeError", message); }
+
+void set_python_error(const std::exception_ptr& exception) noexcept {
+  try {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const nb::python_error&) {
+      throw;
+    } catch (const std::exception&) {
+      translate(exception, errors_module().ptr());
+    }
+  } catch (nb::python_error& error) {
+    error.restore();
+  }
+}
+
 void translate_errors() {
-  nb::register_exception_translator(translate,
-                                    nb::module_::import_("wootz._errors").release().ptr());
+  nb::register_exception_translator(translate, errors_module().release().ptr());
 }
 
 }  // namespace wootz::python

@@ -10,12 +10,11 @@
 #include "arguments.h"
 #include "bindings.h"
 #include "literals.h"
+#include "owners.h"
 #include "results.h"
 
 namespace wootz::python {
 namespace {
-
-using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
 void construct_options(Options* self, const nb::dict& values) {
   Options options;

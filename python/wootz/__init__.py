@@ -1,18 +1,70 @@
 """Wootz compiles PyTorch models to native code and runs them, with or without PyTorch."""
 
+from wootz import ops, profiler
 from wootz._compile import compile
-from wootz._core import DType, KernelProfile, Model, Profile, TensorInfo, __version__
+from wootz._core import (
+    CPU,
+    Buffer,
+    Device,
+    DType,
+    Event,
+    KernelProfile,
+    Model,
+    Profile,
+    Shader,
+    ShaderLibrary,
+    Stream,
+    TensorInfo,
+    __version__,
+    batch_inplace_copy,
+    copy_pinned_to_destinations,
+    device_count,
+    devices,
+    empty_cache,
+    is_available,
+    load_max_buffer,
+    load_tensors,
+    manual_seed,
+    parse_devices,
+    register_device_kind,
+    save_tensors,
+    synchronize,
+)
+from wootz._device_backend import DeviceBackend
 from wootz._errors import Error
 from wootz._load import load
 
 __all__ = [
+    "CPU",
+    "Buffer",
     "DType",
+    "Device",
+    "DeviceBackend",
     "Error",
+    "Event",
     "KernelProfile",
     "Model",
     "Profile",
+    "Shader",
+    "ShaderLibrary",
+    "Stream",
     "TensorInfo",
     "__version__",
+    "batch_inplace_copy",
     "compile",
+    "copy_pinned_to_destinations",
+    "device_count",
+    "devices",
+    "empty_cache",
+    "is_available",
     "load",
+    "load_max_buffer",
+    "load_tensors",
+    "manual_seed",
+    "ops",
+    "parse_devices",
+    "profiler",
+    "register_device_kind",
+    "save_tensors",
+    "synchronize",
 ]

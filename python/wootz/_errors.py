@@ -47,6 +47,14 @@ class WootzZeroDivisionError(Error, ZeroDivisionError):
     pass
 
 
+class WootzBufferError(Error, BufferError):
+    pass
+
+
+class WootzAttributeError(Error, AttributeError):
+    pass
+
+
 class WootzRuntimeError(Error, RuntimeError):
     pass
 

@@ -9,6 +9,7 @@
 #include "cli/measurement.h"
 #include "cli/progress.h"
 #include "cli/tensors.h"
+#include "formats/chrome_trace.h"
 
 namespace wootz::cli {
 namespace {
@@ -61,6 +62,11 @@ Measurement measure(const Request& request) {
   }
   result.fastest_seconds = std::ranges::min(times);
   result.median_seconds = median(std::move(times));
+  if (!request.trace.empty()) {
+    start_profiler({});
+    for (size_t call = 0; call < kFewestCalls; ++call) time_call(model, inputs);
+    save_chrome_trace(request.trace, stop_profiler());
+  }
   if (request.profile) {
     model.reset();
     result.profile = profile(model, inputs);

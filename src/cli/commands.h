@@ -16,6 +16,7 @@ struct Request {
   std::vector<std::string> inputs;  // each "NAME=FILE" or "FILE"
   std::vector<std::string> sizes;   // each "SYMBOL=VALUE"
   std::string output;
+  std::string trace;
   double seconds = 1;
   bool profile = false;
   bool json = false;
@@ -25,6 +26,7 @@ void run(const Request& request);
 void bench(const Request& request);
 void inspect(const Request& request);
 void list_ops(const Request& request);
+void list_devices(const Request& request);
 
 /// Throws if stdout cannot take the text, as when a disk is full.
 void print(const std::string& text);

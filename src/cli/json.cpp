@@ -113,4 +113,19 @@ std::string as_json(std::span<const ops::OperatorInfo> operators) {
   }));
 }
 
+std::string as_json(std::span<const Device> devices, std::span<const MissingDeviceKind> missing) {
+  Json json;
+  json["devices"] = array_of(devices, [](const Device& device) {
+    return Json{{"device", to_string(device)},
+                {"kind", device.kind()},
+                {"index", device.index()},
+                {"name", device.name()},
+                {"memory_bytes", device.recommended_max_memory()}};
+  });
+  json["missing"] = array_of(missing, [](const MissingDeviceKind& entry) {
+    return Json{{"kind", entry.kind}, {"reason", entry.reason}};
+  });
+  return text_of(json);
+}
+
 }  // namespace wootz::cli

@@ -9,13 +9,20 @@
 #include "formats/tensor_file.h"
 #include "import/import.h"
 #include "ops/registry.h"
+#include "runtime/device.h"
 
 namespace wootz::cli {
+
+struct MissingDeviceKind {
+  std::string kind;
+  std::string reason;
+};
 
 std::string outputs_as_json(std::span<const NamedTensor> outputs);
 std::string as_json(const Measurement& measurement);
 std::string as_json(const Explanation& explanation);
 std::string as_json(const Interface& interface, std::span<const UnsupportedOperator> unsupported);
 std::string as_json(std::span<const ops::OperatorInfo> operators);
+std::string as_json(std::span<const Device> devices, std::span<const MissingDeviceKind> missing);
 
 }  // namespace wootz::cli

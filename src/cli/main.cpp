@@ -84,12 +84,18 @@ void declare_commands(CLI::App& program, Request& request) {
   timing.add_option("--seconds", request.seconds, "How long to go on calling it. Default: 1.")
       ->check(CLI::Range(0.0, 86400.0).description(""));
   timing.add_flag("--profile", request.profile, "Time each kernel too.");
+  timing
+      .add_option("--trace", request.trace,
+                  "Save a Chrome trace of a few more calls, for Perfetto.")
+      ->type_name("FILE");
 
   add_model(add_command(program, request, "inspect",
                         "Show a model's inputs, outputs, kernels and memory, or what in it is "
                         "unsupported.",
                         inspect),
             request);
+  add_command(program, request, "devices", "List the devices, and say why a kind has none.",
+              list_devices);
   add_command(program, request, "ops", "List the operators that Wootz supports.", list_ops);
 }
 

@@ -42,14 +42,16 @@ int64_t regular_file_size(const OpenFile& file, const std::string& path) {
 
 std::shared_ptr<Storage> map_range(const OpenFile& file, const std::string& path, MapMode mode,
                                    int64_t offset, int64_t bytes) {
-  Storage::Foreign foreign{.bytes = bytes,
-                           .read_only = mode == MapMode::ReadOnly,
-                           .mirrors_file = mode != MapMode::CopyOnWrite};
+  const bool is_private = mode == MapMode::CopyOnWrite || mode == MapMode::LenientReadOnly;
+  Storage::Foreign foreign{
+      .bytes = bytes,
+      .read_only = mode == MapMode::ReadOnly || mode == MapMode::LenientReadOnly,
+      .mirrors_file = !is_private};
   if (bytes > 0) {
     const int64_t lead = offset % page_bytes();
     const int64_t length = lead + bytes;
-    const int protection = foreign.read_only ? PROT_READ : PROT_READ | PROT_WRITE;
-    const int flags = foreign.mirrors_file ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
+    const int protection = mode == MapMode::ReadOnly ? PROT_READ : PROT_READ | PROT_WRITE;
+    const int flags = is_private ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED;
     void* mapping = mmap(nullptr, length, protection, flags, file.descriptor(), offset - lead);
     if (mapping == MAP_FAILED) throw FileError("map", path);
     foreign.owner = {mapping, [length](void* address) { munmap(address, length); }};

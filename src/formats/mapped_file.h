@@ -11,12 +11,15 @@ namespace wootz {
 
 enum class MapMode : uint8_t {
   ReadOnly,
+  /// Read-only to Wootz. A library that ignores the flag, as PyTorch does, writes to private copies
+  /// of the pages instead of crashing.
+  LenientReadOnly,
   CopyOnWrite,  // writes stay in this process
   ReadWrite,    // writes reach the file, which grows if it is too short
   Create,       // the same, over a new file of zeros
 };
 
-/// The whole file as uint8. `Buffer::release_pages` works on its views, except with CopyOnWrite.
+/// The whole file as uint8. `Buffer::release_pages` works unless the mode allows private pages.
 Buffer map_file(const std::string& path, MapMode mode = MapMode::ReadOnly);
 
 /// A contiguous tensor that starts `offset` bytes into the file. Without a shape, it is a vector

@@ -80,12 +80,6 @@ std::optional<std::string> functional_name(std::string name) {
   return name.ends_with('_') ? std::optional(name.erase(name.size() - 1)) : std::nullopt;
 }
 
-std::span<const Operator* const> overloads_of(const std::string& name) {
-  const auto found = registry().overloads.find(name);
-  if (found == registry().overloads.end()) return {};
-  return found->second;
-}
-
 }  // namespace
 
 std::vector<OperatorInfo> list_operators() {
@@ -102,6 +96,12 @@ std::vector<OperatorInfo> list_operators() {
 const Operator* find_operator(std::string_view name) {
   const auto found = registry().by_full_name.find(std::string(name));
   return found == registry().by_full_name.end() ? nullptr : found->second;
+}
+
+std::span<const Operator* const> overloads_of(const std::string& name) {
+  const auto found = registry().overloads.find(name);
+  if (found == registry().overloads.end()) return {};
+  return found->second;
 }
 
 std::optional<Resolution> resolve(std::string_view name, std::span<const NamedArgument> arguments) {

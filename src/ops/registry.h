@@ -27,6 +27,8 @@ std::vector<OperatorInfo> list_operators();
 
 /// The operator declared as `name`, or null.
 const Operator* find_operator(std::string_view name);
+/// The operators under a name such as "aten.add", in the order of declaration.
+std::span<const Operator* const> overloads_of(const std::string& name);
 
 /// A declared operator, and the form that a call uses it in.
 struct Resolution {

@@ -1,9 +1,9 @@
 #include "runtime/layout.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
-#include "runtime/buffer.h"
 
 namespace wootz {
 namespace {
@@ -79,6 +79,15 @@ bool repeats_elements(SizeSpan shape, SizeSpan strides) {
     if (shape[d] > 1 && strides[d] == 0) return !is_empty(shape);
   }
   return false;
+}
+
+Buffer low_nibbles(const Buffer& bytes) {
+  Sizes strides = bytes.strides();
+  for (size_t d = 0; d < strides.size(); ++d) {
+    if (bytes.shape()[d] > 1 && bytes.num_elements() > 0) strides[d] *= 2;
+  }
+  return {bytes.storage(), bytes.bit_offset(), DType::Float4E2M1FN, bytes.shape(),
+          std::move(strides)};
 }
 
 }  // namespace wootz

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/dtype.h"
+#include "runtime/buffer.h"
 
 namespace wootz {
 
@@ -28,5 +29,8 @@ Extent extent_in_bytes(int64_t bit_offset, DType dtype, SizeSpan shape, SizeSpan
 bool same_layout(SizeSpan shape, SizeSpan strides, SizeSpan other_strides);
 /// Whether an axis has stride 0, so that several elements are one place in memory.
 bool repeats_elements(SizeSpan shape, SizeSpan strides);
+
+/// The low half of each byte as float4_e2m1fn, which is how other libraries pad that type.
+Buffer low_nibbles(const Buffer& bytes);
 
 }  // namespace wootz

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "bindings.h"
+#include "runtime/shader.h"
+
+namespace wootz::python {
+
+// The methods of Device.
+ShaderLibrary compile_shader(const Device& device, nb::handle source, nb::handle include_dirs);
+ShaderLibrary load_library(const Device& device, nb::handle source);
+
+}  // namespace wootz::python

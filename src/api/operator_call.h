@@ -1,0 +1,45 @@
+// Runs one operator on Buffers. It is compiled on first use, for the shapes, dtypes and numbers of
+// the call, and the most recent compilations are kept.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "runtime/buffer.h"
+
+namespace wootz {
+
+struct CallArgument {
+  using List = std::vector<CallArgument>;
+  /// `monostate` is None.
+  std::variant<std::monostate, bool, int64_t, double, std::string, DType, Buffer, List> value;
+};
+
+struct OperatorCall {
+  /// ATen's, without its namespace or overload: "add", or "add_" to write to the first argument.
+  std::string name;
+  std::vector<CallArgument> positional;
+  std::vector<std::pair<std::string, CallArgument>> keywords;
+  /// Empty, or one Buffer for each result.
+  std::vector<Buffer> out;
+};
+
+struct OperatorResults {
+  std::vector<Buffer> values;
+  /// Whether the schema gives a list, which may have one item.
+  bool is_list = false;
+};
+
+bool is_in_place(std::string_view name);
+
+/// Goes to the CPU's current stream, unless the size of a result depends on the data.
+OperatorResults call_operator(const OperatorCall& call);
+
+/// Sorted.
+std::vector<std::string> operator_names();
+
+}  // namespace wootz

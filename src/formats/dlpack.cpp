@@ -1,0 +1,141 @@
+#include "formats/dlpack.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "runtime/layout.h"
+#include "runtime/storage.h"
+
+namespace wootz::dlpack {
+namespace {
+
+uint8_t type_code(DType dtype) {
+  switch (dtype) {
+    case DType::Bool: return 6;
+    case DType::BFloat16: return 4;
+    case DType::Float8E4M3FN: return 10;
+    case DType::Float8E4M3FNUZ: return 11;
+    case DType::Float8E5M2: return 12;
+    case DType::Float8E5M2FNUZ: return 13;
+    case DType::Float8E8M0FNU: return 14;
+    case DType::Float4E2M1FN: return 17;
+    default: break;
+  }
+  if (is_integer(dtype)) return is_signed_integer(dtype) ? 0 : 1;
+  return is_complex(dtype) ? 5 : 2;
+}
+
+DType dtype_of(DataType type) {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (type_code(dtype) == type.code && size_in_bits(dtype) == type.bits &&
+        (type.lanes == 1 || (type.lanes == 2 && type.bits == 4))) {
+      return dtype;
+    }
+  }
+  fail(ErrorKind::Type, "DLPack type {} of {} bits and {} lanes is not supported", int{type.code},
+       int{type.bits}, type.lanes);
+}
+
+bool can_pair(const Buffer& buffer) {
+  if (size_in_bits(buffer.dtype()) != 4 || buffer.rank() == 0) return false;
+  for (int axis = 0; axis + 1 < buffer.rank(); ++axis) {
+    if (buffer.shape()[axis] > 1 && buffer.strides()[axis] % 2 != 0) return false;
+  }
+  return buffer.shape().back() % 2 == 0 && buffer.strides().back() == 1;
+}
+
+template <class Managed>
+struct Export {
+  static Managed* make(Buffer buffer) {
+    WOOTZ_ASSERT(is_exportable(buffer));
+    auto* self = new Export(std::move(buffer));
+    return &self->managed;
+  }
+  static void destroy(Managed* managed) { delete static_cast<Export*>(managed->context); }
+  static std::optional<Buffer> buffer_of(const Managed& managed) {
+    if (managed.deleter != destroy) return std::nullopt;
+    return static_cast<const Export*>(managed.context)->buffer;
+  }
+
+  explicit Export(Buffer exported) : buffer(std::move(exported)) {
+    if (can_pair(buffer)) pairs = buffer.view(DType::UInt8);
+    const Buffer& shown = pairs.defined() ? pairs : buffer;
+    Tensor& tensor = managed.tensor;
+    if (shown.in_host_memory()) {
+      tensor.data = shown.num_elements() == 0 ? nullptr : shown.data();
+    } else {
+      tensor.data = shown.storage()->memory().handle;
+      tensor.byte_offset = shown.bit_offset() / 8;
+    }
+    tensor.device = device_of(shown);
+    tensor.rank = shown.rank();
+    tensor.dtype = {type_code(buffer.dtype()), static_cast<uint8_t>(size_in_bits(buffer.dtype())),
+                    static_cast<uint16_t>(pairs.defined() ? 2 : 1)};
+    tensor.shape = const_cast<int64_t*>(shown.shape().data());
+    tensor.strides = const_cast<int64_t*>(shown.strides().data());
+    managed.context = this;
+    managed.deleter = destroy;
+  }
+
+  Buffer buffer;
+  Buffer pairs;
+  Managed managed;
+};
+
+}  // namespace
+
+DeviceId device_of(const Buffer& buffer) {
+  if (buffer.in_host_memory()) return {};
+  const Device device = buffer.device();
+  return {device.kind() == "opencl" ? DeviceType::OpenCl : DeviceType::Extension, device.index()};
+}
+
+bool is_exportable(const Buffer& buffer) {
+  return buffer.bit_offset() % 8 == 0 &&
+         std::ranges::none_of(buffer.strides(), [](int64_t stride) { return stride < 0; });
+}
+
+VersionedTensor* export_versioned(Buffer buffer, bool is_copy) {
+  const uint64_t flags = (buffer.read_only() ? kReadOnly : 0) | (is_copy ? kIsCopied : 0);
+  VersionedTensor* managed = Export<VersionedTensor>::make(std::move(buffer));
+  managed->flags = flags;
+  return managed;
+}
+
+LegacyTensor* export_legacy(Buffer buffer) { return Export<LegacyTensor>::make(std::move(buffer)); }
+
+std::optional<Buffer> exported_buffer(const VersionedTensor& managed) {
+  return Export<VersionedTensor>::buffer_of(managed);
+}
+
+std::optional<Buffer> exported_buffer(const LegacyTensor& managed) {
+  return Export<LegacyTensor>::buffer_of(managed);
+}
+
+Buffer import_tensor(const Tensor& tensor, uint64_t flags, std::shared_ptr<void> owner) {
+  const DeviceType type = tensor.device.type;
+  if (type != DeviceType::Cpu && type != DeviceType::CudaHost && type != DeviceType::RocmHost) {
+    fail(ErrorKind::Value, "the tensor is on DLPack device type {}; move it to the CPU first",
+         static_cast<int>(type));
+  }
+  if (tensor.rank < 0 || tensor.rank > kMaxRank || (tensor.rank > 0 && tensor.shape == nullptr)) {
+    fail(ErrorKind::Value, "the DLPack tensor has no valid shape (rank {})", tensor.rank);
+  }
+  const DType dtype = dtype_of(tensor.dtype);
+  Sizes shape(tensor.shape, tensor.shape + tensor.rank);
+  Sizes strides = tensor.strides == nullptr ? row_major_strides(shape)
+                                            : Sizes(tensor.strides, tensor.strides + tensor.rank);
+  void* data =
+      tensor.data == nullptr ? nullptr : static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  const bool is_paired = tensor.dtype.lanes == 2;
+  const bool is_padded = tensor.dtype.bits < 8 && (flags & kSubBytePadded) != 0;
+  Buffer buffer =
+      Buffer::wrap(data, is_paired || is_padded ? DType::UInt8 : dtype, std::move(shape),
+                   std::move(strides), std::move(owner), (flags & kReadOnly) != 0);
+  if (is_paired) return buffer.rank() == 0 ? buffer.view(dtype, {2}) : buffer.view(dtype);
+  return is_padded ? low_nibbles(buffer) : buffer;
+}
+
+}  // namespace wootz::dlpack
