@@ -8,7 +8,7 @@ VENV := .venv/bin
 DEBIAN_PACKAGES := $(shell sed '/^\#/d' requirements/debian.txt)
 CXX_FILES = $(shell find bench python src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: help demo test bench test-install lint format build clean system lint-tools
+.PHONY: help demo test bench bench-runtime sanitize test-install lint format build clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 .NOTPARALLEL:
 
@@ -25,6 +25,21 @@ test: build ## Run the C++ and Python tests
 
 bench: build .venv/bench.installed ## Measure against other engines; ARGS=--help lists the flags
 	$(VENV)/python -m bench $(ARGS)
+
+bench-runtime: build ## Measure Buffers' allocation, exchange and copies against PyTorch
+	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.runtime
+
+SANITIZED ?= $(patsubst tests/cpp/%/,%,$(wildcard tests/cpp/*/))
+sanitize: system ## Run the C++ tests under ASan, UBSan and TSan; SANITIZED="runtime" picks layers
+	@scripts/install_packages.sh libclang-rt-19-dev
+	set -e; for preset in asan tsan; do \
+	  cmake --preset $$preset; \
+	  cmake --build build/$$preset --parallel $(JOBS) --target $(SANITIZED:%=test_%); \
+	  for layer in $(SANITIZED); do \
+	    LSAN_OPTIONS=suppressions=tests/cpp/leaks.supp TSAN_OPTIONS=halt_on_error=1 \
+	    build/$$preset/tests/cpp/test_$$layer --gtest_brief=1; \
+	  done; \
+	done
 
 test-install: system .venv/test.installed ## Install in each way, and run a model from each
 	$(VENV)/python -m pytest -q tests/install

@@ -62,7 +62,8 @@ Buffer independent_copy(const Buffer& source) {
 
 Buffer from_dlpack(nb::handle object, nb::handle copy) {
   const std::optional<bool> wants_copy = to_optional_flag(copy, "copy");
-  if (wants_copy != true && is_torch_tensor(object) && nb::bool_(object.attr("requires_grad"))) {
+  if (wants_copy != true && is_torch_tensor(object) &&
+      nb::cast<bool>(object.attr("requires_grad"))) {
     raise_buffer_error(
         "autograd would not see writes to a tensor that requires grad; use detach()");
   }
@@ -173,8 +174,8 @@ void bind_dtype(nb::module_& module) {
 void bind_constructors(BufferClass& buffers) {
   const auto device = "device"_a.none() = nb::none();
   const auto float32 = "dtype"_a = DType::Float32;
-  buffers.def("__init__", construct, "dtype"_a, "shape"_a, device, "pinned"_a = false)
-      .def_static("zeros", zeros, "shape"_a, "dtype"_a, device, "pinned"_a = false,
+  buffers.def("__init__", construct, "dtype"_a.none(), "shape"_a, device, "pinned"_a = false)
+      .def_static("zeros", zeros, "shape"_a, "dtype"_a.none(), device, "pinned"_a = false,
                   "A Buffer whose bits are all zero.")
       .def_static("rand", random<Distribution::Uniform>, "shape"_a, float32, device,
                   "Uniform values in [0, 1) from the device's generator.")
@@ -185,8 +186,9 @@ void bind_constructors(BufferClass& buffers) {
       .def_static("from_dlpack", from_dlpack, "tensor"_a.none(), "copy"_a.none() = nb::none(),
                   "Shares the memory of any tensor or buffer. A read-only one is copied unless "
                   "copy is False.")
-      .def_static("mmap", map, "filename"_a, "dtype"_a, "shape"_a.none(), "mode"_a = "copyonwrite",
-                  "offset"_a = 0, "Maps a part of a file, with the modes of numpy.memmap.");
+      .def_static("mmap", map, "filename"_a, "dtype"_a.none(), "shape"_a.none(),
+                  "mode"_a = "copyonwrite", "offset"_a = 0,
+                  "Maps a part of a file, with the modes of numpy.memmap.");
 }
 
 void bind_properties(BufferClass& buffers) {
@@ -244,14 +246,14 @@ void bind_copies(BufferClass& buffers) {
             if (shape.is_none()) return self.view(to_dtype(dtype));
             return self.view(to_dtype(dtype), to_sizes(shape, "a shape"));
           },
-          "dtype"_a, "shape"_a.none() = nb::none(),
+          "dtype"_a.none(), "shape"_a.none() = nb::none(),
           "The same bytes as another dtype and shape. With no shape, the last axis is resized.")
       .def(
           "astype",
           [](const Buffer& self, nb::handle dtype) {
             return without_gil([&, target = to_dtype(dtype)] { return self.astype(target); });
           },
-          "dtype"_a, "A contiguous copy with each element converted.")
+          "dtype"_a.none(), "A contiguous copy with each element converted.")
       .def("contiguous", &Buffer::copy, ReleaseGil(),
            "A contiguous copy, even if this is contiguous.")
       .def(

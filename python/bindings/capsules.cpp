@@ -72,8 +72,8 @@ nb::object request_capsule(nb::handle producer) {
   if (capsule != nullptr) return nb::steal(capsule);
   if (PyErr_ExceptionMatches(PyExc_BufferError) == 0) throw nb::python_error();
   const nb::python_error refusal;
-  raise_buffer_error(format("the {} cannot be exported: {}", name_of_type(producer),
-                            nb::str(refusal.value()).c_str()));
+  raise_buffer_error(
+      format("the {} cannot be exported: {}", name_of_type(producer), str_of(refusal.value())));
 }
 
 dlpack::DeviceId to_device_id(nb::handle object) {

@@ -76,8 +76,8 @@ std::optional<bool> to_optional_flag(nb::handle object, std::string_view what) {
 
 DType to_dtype(nb::handle object) {
   if (DType dtype{}; nb::try_cast(object, dtype, /*convert=*/false)) return dtype;
-  std::string name = nb::str(object).c_str();
-  if (PyType_Check(object.ptr())) name = nb::str(object.attr("__name__")).c_str();  // numpy.float32
+  std::string name = str_of(object);
+  if (PyType_Check(object.ptr())) name = str_of(object.attr("__name__"));  // numpy.float32
   if (name.starts_with("torch.")) name.erase(0, name.find('.') + 1);
   if (const std::optional<DType> dtype = parse_dtype(name)) return *dtype;
   fail(ErrorKind::Type, "dtype must be a wootz.DType, got {}", nb::repr(object).c_str());
@@ -90,6 +90,8 @@ Device to_device(nb::handle object) {
   const std::string name = to_text(object, "device");
   return without_gil([&] { return find_device(name); });
 }
+
+std::string str_of(nb::handle object) { return nb::str(object).c_str(); }
 
 nb::tuple as_tuple(const Sizes& sizes) {
   nb::list items;

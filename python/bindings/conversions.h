@@ -42,6 +42,8 @@ DType to_dtype(nb::handle object);
 /// A Device or its name. None is the CPU.
 Device to_device(nb::handle object);
 
+/// What `str()` gives.
+std::string str_of(nb::handle object);
 nb::tuple as_tuple(const Sizes& sizes);
 /// For text that may quote a file or a path, which need not be UTF-8.
 nb::object as_text(std::string_view text);

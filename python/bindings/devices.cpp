@@ -26,7 +26,7 @@ uint64_t to_seed(nb::handle object) {
   const nb::object seed = nb::steal(PyNumber_Long(object.ptr()));
   if (!seed.is_valid()) reject_type("seed", "an integer", object);
   if (seed < nb::int_(INT64_MIN) || seed > nb::int_(UINT64_MAX)) {
-    fail(ErrorKind::Value, "seed {} does not fit in 64 bits", nb::str(seed).c_str());
+    fail(ErrorKind::Value, "seed {} does not fit in 64 bits", str_of(seed));
   }
   return PyLong_AsUnsignedLongLongMask(seed.ptr());
 }

@@ -26,7 +26,7 @@ Buffer apply_slice(const Buffer& buffer, int axis, nb::handle slice) {
   if (PySlice_Unpack(slice.ptr(), &start, &stop, &step) != 0) {
     const nb::python_error error;
     fail(error.matches(PyExc_ValueError) ? ErrorKind::Value : ErrorKind::Type, "{}",
-         nb::str(error.value()).c_str());
+         str_of(error.value()));
   }
   const Py_ssize_t count = PySlice_AdjustIndices(buffer.shape()[axis], &start, &stop, step);
   return buffer.slice(axis, start, count, step);
@@ -62,7 +62,7 @@ Buffer integer_scalar(DType dtype, nb::handle number) {
   }
   PyErr_Clear();
   if (!scalar.defined() || (is_integer(dtype) && !item_of(scalar).equal(number))) {
-    fail(ErrorKind::Value, "{} does not fit in {}", nb::str(number).c_str(), dtype);
+    fail(ErrorKind::Value, "{} does not fit in {}", str_of(number), dtype);
   }
   return scalar;
 }
@@ -77,7 +77,7 @@ Buffer to_value(nb::handle value, DType dtype) {
     return to_tensor(nb::module_::import_("numpy").attr("array")(value), "the value").buffer;
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_ValueError)) throw;
-    fail(ErrorKind::Value, "the value is not a tensor: {}", nb::str(error.value()).c_str());
+    fail(ErrorKind::Value, "the value is not a tensor: {}", str_of(error.value()));
   }
 }
 
@@ -109,8 +109,8 @@ Buffer index_buffer(const Buffer& buffer, nb::handle key) {
       const int64_t position = to_position(item);
       const int64_t size = view.shape()[axis];
       if (position < -size || position >= size) {
-        fail(ErrorKind::Index, "index {} is out of range for axis {} of size {}",
-             nb::str(item).c_str(), buffer.rank() - (view.rank() - axis), size);
+        fail(ErrorKind::Index, "index {} is out of range for axis {} of size {}", str_of(item),
+             buffer.rank() - (view.rank() - axis), size);
       }
       view = view.select(axis, position);
     }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "conversions.h"
 #include "owners.h"
 #include "runtime/layout.h"
 
@@ -49,7 +50,7 @@ DType dtype_of(nb::handle array) {
   const PyArray_Descr* descr = PyArray_DESCR(array_of(array));
   if (PyTypeNum_ISUSERDEF(descr->type_num)) {
     // ml_dtypes has the same names.
-    const auto dtype = parse_dtype(nb::str(array.attr("dtype").attr("name")).c_str());
+    const auto dtype = parse_dtype(str_of(array.attr("dtype").attr("name")));
     if (dtype && size_in_bytes(*dtype) == PyArray_ITEMSIZE(array_of(array))) return *dtype;
   } else {
     for (const auto& [dtype, kind, number] : kNativeTypes) {
@@ -57,7 +58,7 @@ DType dtype_of(nb::handle array) {
         return dtype;
     }
   }
-  fail(ErrorKind::Type, "NumPy's dtype {} is not supported", nb::str(array.attr("dtype")).c_str());
+  fail(ErrorKind::Type, "NumPy's dtype {} is not supported", str_of(array.attr("dtype")));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "capsules.h"
+#include "conversions.h"
 #include "formats/dlpack.h"
 #include "owners.h"
 
@@ -56,8 +57,7 @@ bool ask(nb::handle tensor, nb::handle method) {
 [[noreturn]] void reject_tensor(nb::handle tensor) {
   PyErr_Clear();
   fail(ErrorKind::Type, "a {} of {} with layout {} on {} is not supported", name_of_type(tensor),
-       nb::str(tensor.attr("dtype")).c_str(), nb::str(tensor.attr("layout")).c_str(),
-       nb::str(tensor.attr("device")).c_str());
+       str_of(tensor.attr("dtype")), str_of(tensor.attr("layout")), str_of(tensor.attr("device")));
 }
 
 }  // namespace

@@ -12,7 +12,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/cli.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/cli.md", "docs/buffers.md", "docs/devices.md"]
+)
 def test_examples_run(page, tmp_path):
     """A page's Python runs as one script, and then each of its `wootz` commands does."""
     examples = blocks(page, "python")
@@ -31,7 +33,7 @@ def test_every_option_is_documented():
         assert f"{name}: " in wootz.load.__doc__
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "inspect", "ops"])
+@pytest.mark.parametrize("command", ["run", "bench", "inspect", "devices", "ops"])
 def test_every_flag_is_documented(command):
     flags = set(re.findall(r"--[a-z-]+", run_program("wootz", command, "--help").stdout))
     assert flags <= set(re.findall(r"--[a-z-]+", (ROOT / "docs/cli.md").read_text()))

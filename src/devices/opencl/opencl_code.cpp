@@ -1,5 +1,7 @@
 #include "devices/opencl/opencl_code.h"
 
+#include <dirent.h>
+
 #include <algorithm>
 #include <array>
 #include <mutex>
@@ -192,12 +194,15 @@ class OpenClCode final : public DeviceCode {
 std::unique_ptr<DeviceCode> compile_code(const Context& context, const std::string& source,
                                          const std::vector<std::string>& include_folders) {
   std::string options = "-cl-kernel-arg-info";
+  // Drivers split their options at spaces, quoted or not, so such a folder goes by its descriptor.
+  std::vector<std::shared_ptr<DIR>> opened;
   for (const std::string& folder : include_folders) {
-    if (folder.find('"') != std::string::npos) {
-      fail(ErrorKind::Value, "OpenCL cannot include from '{}', whose name has a quote", folder);
+    if (!folder.empty() && folder.find_first_of(" \t\"") == std::string::npos) {
+      options += format(" -I {}", folder);
+    } else if (DIR* handle = opendir(folder.c_str())) {
+      opened.emplace_back(handle, closedir);
+      options += format(" -I /proc/self/fd/{}", dirfd(handle));
     }
-    options += folder.find(' ') == std::string::npos ? format(" -I {}", folder)
-                                                     : format(" -I \"{}\"", folder);
   }
   // The line break keeps a source from being empty, which drivers refuse.
   const std::string text = source + "\n";

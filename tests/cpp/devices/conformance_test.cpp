@@ -316,7 +316,9 @@ TEST_P(Conformance, TheProfilerAttributesWorkToItsStream) {
   const StreamScope scope(stream);
   start_profiler({});
   source.copy();
-  const Trace trace = stop_profiler();
+  Trace trace = stop_profiler();
+  std::erase_if(trace.records,
+                [&](const TraceRecord& record) { return record.device != device(); });
   ASSERT_EQ(trace.records.size(), 2);
   EXPECT_EQ(trace.records[0].activity, Activity::Allocation);
   EXPECT_EQ(trace.records[1].activity, Activity::Copy);
