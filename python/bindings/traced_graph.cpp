@@ -13,6 +13,7 @@
 #include "ops/philox.h"
 #include "ops/registry.h"
 #include "runtime/guest_threads.h"
+#include "runtime/stream.h"
 #include "tensors.h"
 
 namespace wootz::python {
@@ -25,6 +26,7 @@ BorrowedTensor borrow(nb::handle object) {
 }
 
 void construct(TracedGraph* self, std::string_view program, const nb::dict& constants) {
+  const StreamScope synchronous(Device::cpu().default_stream());
   new (self) TracedGraph(program, [&](const std::string& name) {
     return borrow(constants[name.c_str()]).buffer.copy();
   });
@@ -39,6 +41,7 @@ std::vector<std::pair<std::string, std::string>> list_unsupported(const TracedGr
 Model compile_graph(const TracedGraph& graph, std::vector<Sizes> input_strides,
                     const nb::list& frozen, std::vector<std::optional<Sizes>> output_strides,
                     const Options& options) {
+  const StreamScope synchronous(Device::cpu().default_stream());
   StridedInterface interface{std::move(input_strides), {}, std::move(output_strides)};
   std::vector<BorrowedTensor> owners;
   for (const nb::handle object : frozen) {
