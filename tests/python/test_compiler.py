@@ -4,9 +4,9 @@ import math
 
 import pytest
 import torch
-from harness import Function
 
 import wootz
+from harness import Function
 
 TARGETS = ["x86-64", "native:lanes=8", "native:lanes=16"]
 
