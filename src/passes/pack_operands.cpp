@@ -1,5 +1,6 @@
 #include "passes/pack_operands.h"
 
+#include "passes/layouts.h"
 #include "passes/rewrite.h"
 
 namespace wootz {
@@ -7,6 +8,9 @@ namespace {
 
 /// With fewer rows on the left, each element on the right is read only once or twice.
 constexpr int64_t kRowsWorthPacking = 16;
+
+/// With fewer columns on the right, transposing the left costs more than it saves.
+constexpr int64_t kColumnsWorthTransposing = 256;
 
 /// The matrices of `x`, without the batch axes along which they repeat.
 Value distinct_matrices(GraphBuilder& b, Value x) {
@@ -37,6 +41,15 @@ Value in_panels(GraphBuilder& b, Value right) {
   return b.broadcast(b.view(packed, matrices->shape, at), right->shape);
 }
 
+/// Whether the rows of `left` run across memory. Overlapping windows are too large to store.
+bool is_transposed(Value left, const std::vector<std::vector<Sym>>& strides) {
+  const auto* view = left->as<prim::View>();
+  Value source = view != nullptr ? left->operands[0] : left;
+  const Index position = view != nullptr ? view->position : coordinates(left->shape);
+  return typical_step(linearize(position, strides[source->id]), left->rank() - 1) > 1 &&
+         element_count(left->shape).hint() <= element_count(source->shape).hint();
+}
+
 Value with_queries_innermost(GraphBuilder& b, Value bias) {
   const int last = bias->rank() - 1;
   Value distinct = first_slices(b, bias, [&](int axis) { return repeats_along(bias, axis); });
@@ -47,6 +60,7 @@ Value with_queries_innermost(GraphBuilder& b, Value bias) {
 
 Graph pack_operands(const Graph& graph) {
   const std::vector<bool> constant = find_constants(graph);
+  const std::vector<std::vector<Sym>> strides = choose_strides(graph);
   return rewrite(graph, [&](GraphBuilder& b, Value old, Values operands) -> Value {
     if (old->is<prim::MatMul>()) {
       Value right = old->operands[1];
@@ -55,6 +69,10 @@ Graph pack_operands(const Graph& graph) {
         return nullptr;
       }
       operands[1] = in_panels(b, operands[1]);
+      if (old->shape.back().hint() >= kColumnsWorthTransposing &&
+          is_transposed(old->operands[0], strides)) {
+        operands[0] = b.materialize(operands[0]);
+      }
     } else if (old->is<prim::Attention>() && operands.size() > 3 &&
                (!operands[3]->is<prim::View>() || !repeats_along(operands[3], old->rank() - 2))) {
       operands[3] = with_queries_innermost(b, operands[3]);

@@ -126,12 +126,13 @@ class MatMul {
       };
       tiling_.for_height(row_tile, [&](int height) {
         const RegisterTile tile(b_, left_.dtype, height, count, whole.width);
+        multiply(tile, piece, first_row, vectors, prefetch);
+        // Each slab starts from zero, which makes a long sum more accurate at no cost.
         b_.branch(less(0, piece.slab), [&] {
           tile.for_each([&](int row, int vector, const Local& sum) {
-            sum.set(b_.load(sums_, sum_at(row, vector), whole));
+            sum.set(sum.get() + b_.load(sums_, sum_at(row, vector), whole));
           });
         });
-        multiply(tile, piece, first_row, vectors, prefetch);
         tile.for_each([&](int row, int vector, const Local& sum) {
           if (in_registers) return finish(first_row + row, vector, sum.get());
           b_.store(sums_, sum_at(row, vector), sum.get(), whole);

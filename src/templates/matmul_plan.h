@@ -1,4 +1,4 @@
-// How a matmul is cut up to suit the caches. None of it changes the order of a sum.
+// How a matmul is cut up to suit the caches.
 #pragma once
 
 #include <optional>
