@@ -131,7 +131,14 @@ void Scope::lower_nodes() {
         if (node.module_path.empty()) throw;
         fail(error.kind(), "{}, in the module '{}'", error.what(), node.module_path);
       }
-      for (const Argument& output : node.outputs) bind(output, stand_in(output));
+      for (const Argument& output : node.outputs) {
+        const TensorMeta* recorded = meta(output);
+        if (recorded != nullptr && recorded->dtype.value_or(DType::Complex64) > DType::Float64) {
+          bind(output, Unavailable{format("it takes {}", describe(*recorded))});
+        } else {
+          bind(output, stand_in(output));
+        }
+      }
     }
   }
   builder_.set_origin(nullptr);

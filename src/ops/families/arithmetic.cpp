@@ -98,7 +98,7 @@ void declare_arithmetic(Family& ops) {
   ops.add("pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor", Promoted, power);
   ops.add("pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", Promoted, power,
           "exponent=0; exponent=1; exponent=2; exponent=3; exponent=5; exponent=0.5; "
-          "exponent=-0.5; exponent=-1; exponent=-2; exponent=1.7");
+          "exponent=-0.5; exponent=-1; exponent=-2; exponent=1.75");
   ops.add("pow.Scalar(Scalar self, Tensor exponent) -> Tensor", Promoted, power, "; self=10000.0");
 
   ops.add("neg(Tensor self) -> Tensor", [](Tensor x) { return -x; });

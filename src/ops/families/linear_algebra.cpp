@@ -134,7 +134,14 @@ void declare_linear_algebra(Family& ops) {
   ops.add(
       "_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? "
       "out_dtype=None) -> Tensor",
-      Contraction, grouped_matmul, "t(9, 8), t(3, 8, 16), torch.tensor([4, 4, 9]).int()");
+      Contraction, grouped_matmul,
+      "t(9, 8).bfloat16(), t(3, 8, 16).bfloat16(), torch.tensor([4, 4, 9]).int()");
+  // What a mixture of experts in `transformers` exports unless it is in bfloat16.
+  ops.add(
+      "transformers::grouped_mm_fallback(Tensor input, Tensor weight, Tensor offs) -> Tensor",
+      Widened,
+      [](Tensor a, Tensor b, Tensor ends) { return grouped_matmul(a, b, ends, std::nullopt); },
+      "t(9, 5), t(3, 5, 19), torch.tensor([4, 4, 8]).int()");
   ops.add("trace(Tensor self) -> Tensor", [](Tensor x) {
     const Tensor elements = diagonal(is_floating(x.dtype()) ? x : x.to(DType::Int64), 0, 0, 1);
     return elements.sum({0}).reshape({});

@@ -98,7 +98,6 @@ void declare_numbers(Family& ops) {
   ops.add("sym_numel(Tensor self) -> SymInt", [](Tensor x) { return x.number(x.numel()); });
   ops.add("item(Tensor self) -> Scalar", item, "t(1)");
   ops.add("_local_scalar_dense(Tensor self) -> Scalar", item, "t()");
-  ops.add("is_nonzero(Tensor self) -> bool", [](Tensor x) { return item(truth(x)); }, "t()");
 
   const auto unary = [&](std::string_view name, Tensor (*lowering)(Tensor)) {
     ops.add(format("{}(Scalar a) -> Scalar", name), lowering);
