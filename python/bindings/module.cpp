@@ -15,5 +15,6 @@ NB_MODULE(_core, module) {
   bind_operators(module);
   bind_reports(module);
   bind_model(module);
+  bind_registry(module);
   bind_traced_graph(module);
 }

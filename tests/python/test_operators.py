@@ -1,0 +1,123 @@
+"""Every declared operator against eager PyTorch. A new declaration is tested with no code here."""
+
+import importlib
+import operator
+from typing import Any
+
+import pytest
+import torch
+
+from operator_cases import (
+    Case,
+    cases_of,
+    cases_of_sample,
+    derived_cases,
+    failures_of,
+    has_overloads,
+    overload_of,
+    samples_of,
+)
+from wootz._core import list_operators
+
+ATEN = [info for info in list_operators() if has_overloads(info)]
+PYTHON = [info for info in list_operators() if not has_overloads(info)]
+FAMILIES = list(dict.fromkeys(info.family for info in ATEN))
+
+# Eager convolves and interpolates some integers. Wootz refuses to, by name.
+FLOATS_ONLY = {"convolution", "resampling"}
+
+
+def family_cases(family: str, dtype: torch.dtype) -> list[Case]:
+    return [case for info in ATEN if info.family == family for case in cases_of(info, dtype)]
+
+
+def assert_no_failures(failures: list[str]) -> None:
+    if failures:
+        pytest.fail("\n".join(failures), pytrace=False)
+
+
+def test_schemas_are_atens() -> None:
+    for info in ATEN:
+        declared = torch._C.parse_schema(
+            (info.schema if "::" in info.schema else f"aten::{info.schema}").replace("'", '"')
+        )
+        assert declared == overload_of(info.name)._schema
+
+
+def test_every_sample_runs_in_eager() -> None:
+    """Otherwise an operator whose sample is missing or wrong would pass untested."""
+    idle = [
+        f"{info.name}({sample})"
+        for info in ATEN
+        for sample in samples_of(info)
+        if not any(cases_of_sample(info, sample, x) for x in (torch.float32, torch.int64))
+    ]
+    assert idle == []
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.float32, torch.int64]
+    + [
+        pytest.param(getattr(torch, name), marks=pytest.mark.slow)
+        for name in ("float64", "float16", "bfloat16", "int32", "int8", "uint8", "bool")
+    ],
+    ids=lambda dtype: str(dtype).removeprefix("torch."),
+)
+def test_agrees_with_eager(family: str, dtype: torch.dtype) -> None:
+    if family in FLOATS_ONLY and not dtype.is_floating_point:
+        pytest.skip("this family takes floats")
+    assert_no_failures(failures_of(family_cases(family, dtype)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES)
+def test_agrees_after_decomposition(family: str) -> None:
+    cases = [case for case in family_cases(family, torch.float32) if "edges" not in case.label]
+    assert_no_failures(failures_of(cases, decompose=True))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_in_place_and_out_forms(family: str) -> None:
+    cases = []
+    for info in ATEN:
+        if info.family == family:
+            for case in (cases_of(info, torch.float32) or cases_of(info, torch.int64))[:1]:
+                cases += derived_cases(info, case)
+    assert_no_failures(failures_of(cases))
+
+
+def operands_for(name: str) -> list[tuple[float, ...]]:
+    if name in ("sym_not", "and_", "or_"):
+        return [(True, False), (False, False)]
+    if name == "sym_ite":
+        return [(True, 3, 4), (False, 1.5, 2.5)]
+    if name in ("lshift", "rshift", "floordiv", "_sym_sqrt"):
+        return [(7, 2)]
+    return [(7, 3), (-7, 2), (7.5, 2.0)]
+
+
+def test_functions_of_numbers() -> None:
+    """Their operands are items of tensors, so that they are not known at export."""
+    cases = []
+    for info in PYTHON:
+        module, name = info.name.split(".")
+        if name in ("floor", "ceil"):
+            continue  # PyTorch saves these only within guards; see test_import_shapes.py.
+        function = getattr(importlib.import_module(module), name)
+
+        def call(operands: list[torch.Tensor], function: Any = function) -> Any:
+            numbers = [x.item() for x in operands]
+            if function is operator.pow:
+                torch._check(numbers[1] >= 0)
+            result = function(*numbers)
+            # PyTorch cannot save a bool result.
+            return (
+                torch.sym_ite(result, 1, 0) if isinstance(result, bool | torch.SymBool) else result
+            )
+
+        for values in operands_for(name):
+            operands = [torch.tensor(x) for x in values[: info.schema.count("Scalar ")]]
+            cases.append(Case(info.name, f"{info.name}{values}", call, {"operands": operands}))
+    assert_no_failures(failures_of(cases))
