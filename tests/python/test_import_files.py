@@ -1,0 +1,214 @@
+"""Files that are foreign, old, damaged or beyond the limits get an error, and never a crash."""
+
+import copy
+import io
+import json
+import pickle
+import zipfile
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import wootz
+from eager_oracle import archive_of, assert_same_call, random
+
+PROGRAM = "archive/models/model.json"
+WEIGHTS = "archive/data/weights/model_weights_config.json"
+
+
+class Small(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.linear = nn.Linear(4, 6)
+        self.conv = nn.Conv1d(2, 2, 2)
+
+    def forward(self, x):
+        y = self.conv(self.linear(x).view(x.shape[0], 2, 3))
+        y[:, 0].relu_()
+        return {"y": torch.cat(y.split(1, 2), 1).softmax(1), "best": y.max(1)[1]}
+
+
+@pytest.fixture(scope="module")
+def archive():
+    return archive_of(Small(), random(3, 4), dynamic_shapes=({0: Dim.DYNAMIC},))
+
+
+def entries_of(archive):
+    with zipfile.ZipFile(io.BytesIO(archive)) as file:
+        return {name: file.read(name) for name in file.namelist()}
+
+
+def zipped(entries, compression=zipfile.ZIP_STORED):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", compression) as output:
+        for name, data in entries.items():
+            output.writestr(name, data)
+    return file.getvalue()
+
+
+def edited(archive, entry, edit):
+    entries = entries_of(archive)
+    document = json.loads(entries[entry])
+    edit(document)
+    return zipped(entries | {entry: json.dumps(document)})
+
+
+def saved(save, thing, **options):
+    file = io.BytesIO()
+    save(thing, file, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_repacked_archive_loads(archive, compression):
+    assert_same_call(wootz.load(zipped(entries_of(archive), compression)), Small(), random(5, 4))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    ("make", "diagnosis"),
+    [
+        (lambda: b"", "is empty"),
+        (lambda: b"hello, world", "not a zip archive"),
+        (lambda: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (lambda: (2).to_bytes(8, "little") + b'{"a": 1}', "safetensors"),
+        (lambda: pickle.dumps({}), "pickle"),
+        (lambda: saved(lambda x, file: np.save(file, x), np.ones(2)), "NumPy array"),
+        (lambda: saved(torch.save, Small().state_dict()), "torch.save checkpoint.*torch.export"),
+        (lambda: saved(torch.jit.save, torch.jit.script(nn.ReLU())), "TorchScript.*torch.export"),
+        (lambda: zipped({"notes.txt": "hello"}), "not a .pt2 file"),
+        (lambda: zipped({"serialized_exported_program.json": "{}"}), "2.7 or older.*2.9"),
+        (lambda: zipped({"a/archive_format": "pt2"}), "without an exported program"),
+    ],
+)
+def test_foreign_file_is_named(make, diagnosis):
+    with pytest.raises(ValueError, match=diagnosis):
+        wootz.load(make())
+
+
+def test_pickled_weights_of_pytorch_2_8_are_refused(archive):
+    with pytest.raises(ValueError, match=r"PyTorch 2\.8"):
+        wootz.load(zipped(entries_of(archive) | {"archive/data/weights/model.pt": b""}))
+
+
+def test_newer_schema_is_refused(archive):
+    with pytest.raises(NotImplementedError, match="schema 9"):
+        wootz.load(edited(archive, PROGRAM, lambda root: root["schema_version"].update(major=9)))
+
+
+def test_truncated_file(archive):
+    for length in range(4, len(archive), len(archive) // 50):
+        with pytest.raises(ValueError, match=r"truncated|\.pt2 file|checkpoint"):
+            wootz.load(archive[:length])
+
+
+def test_missing_and_short_weights(archive):
+    entries = entries_of(archive)
+    weight = "archive/data/weights/weight_0"
+    with pytest.raises(ValueError, match=r"'linear\.weight' is larger than its data"):
+        wootz.load(zipped(entries | {weight: entries[weight][:-1]}))
+    del entries[weight]
+    with pytest.raises(ValueError, match="weight_0"):
+        wootz.load(zipped(entries))
+
+
+def test_model_without_data_is_refused():
+    with torch.device("meta"):
+        archive = archive_of(nn.Linear(2, 2), torch.ones(2))
+    with pytest.raises(NotImplementedError, match="meta device"):
+        wootz.load(archive)
+
+
+def test_pickled_tensor_is_never_opened(archive):
+    def mark(root):
+        root["config"]["linear.bias"]["use_pickle"] = True
+
+    with pytest.raises(NotImplementedError, match=r"'linear\.bias' is a tensor subclass"):
+        wootz.load(edited(archive, WEIGHTS, mark))
+
+
+@pytest.mark.parametrize(
+    ("guard", "problem"),
+    [
+        ("__import__('os').getpid() > 0", "not understood"),
+        ("(" * 100_000 + "1", "nests more than 64"),
+        ("(L['x'].size()[0] ** 900) ** 900 > 0", "more than 1000 terms"),
+    ],
+    ids=["code", "deep", "long"],
+)
+def test_guards_are_parsed_within_limits(archive, guard, problem):
+    with pytest.raises(NotImplementedError, match=problem):
+        wootz.load(edited(archive, PROGRAM, lambda root: root.update(guards_code=[guard])))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "problem"), [([1] * 17, "limit is 16"), ([2**30, 2**30], "more than .* elements")]
+)
+def test_limits_of_rank_and_size(archive, sizes, problem):
+    def enlarge(root):
+        listed = [{"as_int": size} for size in sizes]
+        root["graph_module"]["graph"]["tensor_values"]["x"].update(sizes=listed, strides=listed)
+
+    with pytest.raises(NotImplementedError, match=problem):
+        wootz.load(edited(archive, PROGRAM, enlarge))
+
+
+def test_deeply_nested_json(archive):
+    with pytest.raises(ValueError, match="damaged"):
+        wootz.load(zipped(entries_of(archive) | {PROGRAM: "[" * 10**6 + "]" * 10**6}))
+
+
+def test_result_that_contradicts_the_file_is_refused(archive):
+    def retype(root):
+        root["graph_module"]["graph"]["tensor_values"]["linear"]["dtype"] = 8
+
+    with pytest.raises(NotImplementedError, match=r"should be float64\[3, 6\], but Wootz computes"):
+        wootz.load(edited(archive, PROGRAM, retype))
+
+
+def load_and_run(archive):
+    """Whether it worked. Any exception but a `wootz.Error` fails the test."""
+    try:
+        wootz.load(archive)(random(3, 4))
+    except wootz.Error:
+        return False
+    return True
+
+
+def test_damaged_bytes(archive):
+    generator = Random(0)
+    outcomes = set()
+    for _ in range(300):
+        damaged = bytearray(archive)
+        for _ in range(3):
+            damaged[generator.randrange(len(damaged))] = generator.randrange(256)
+        outcomes.add(load_and_run(damaged))
+    assert outcomes == {False, True}
+
+
+def places_in(document):
+    """Each (container, key) of a JSON document."""
+    for key, value in document.items() if isinstance(document, dict) else enumerate(document):
+        yield document, key
+        if isinstance(value, dict | list):
+            yield from places_in(value)
+
+
+@pytest.mark.parametrize("entry", [PROGRAM, WEIGHTS])
+def test_damaged_json(archive, entry):
+    generator = Random(0)
+
+    def damage(root):
+        places = list(places_in(root))
+        container, key = generator.choice(places)
+        alike = [other[k] for other, k in places if type(other[k]) is type(container[key])]
+        extremes = [-1, 0, 2**40, 2**63 - 1, -(2**63), 1e300, None, "", [], {}]
+        container[key] = copy.deepcopy(generator.choice(generator.choice([alike, extremes])))
+
+    outcomes = {load_and_run(edited(archive, entry, damage)) for _ in range(600)}
+    assert outcomes == {False, True}

@@ -1,0 +1,184 @@
+"""Arguments and results of any nesting, stored tensors, and higher-order operators."""
+
+import collections
+import dataclasses
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.utils import _pytree as pytree
+
+import wootz
+from eager_oracle import archive_of, assert_same_call, check, random
+
+Pair = collections.namedtuple("Pair", "low high")
+pytree._register_namedtuple(Pair, serialized_type_name="tests.Pair")
+
+
+@dataclasses.dataclass
+class Scores:
+    best: torch.Tensor
+    spare: torch.Tensor | None = None
+
+
+torch.export.register_dataclass(Scores, serialized_type_name="tests.Scores")
+
+
+def test_nested_arguments_and_results():
+    def function(pair, batch, *, shift):
+        total = pair.low + pair.high * batch["scale"][0] + batch[3] + shift
+        return {"total": total, "parts": [Pair(total.min(), total.max()), None, 4, "done"]}
+
+    arguments = Pair(random(3), random(2, 3)), {"scale": [random(1)], 3: random()}
+    compiled = check(function, *arguments, shift=random(3))
+    assert [x.name for x in compiled.inputs] == [
+        "pair.low",
+        "pair.high",
+        "batch.scale_0",
+        "batch_1",
+        "shift",
+    ]
+    assert [x.name for x in compiled.outputs] == ["total", "parts_0.low", "parts_0.high"]
+    assert compiled(*arguments, shift=random(3))["parts"][0]._fields == ("low", "high")
+
+
+def test_dataclass_result_has_its_fields():
+    result = wootz.load(archive_of(lambda x: Scores(x.max()), random(4)))(random(4))
+    assert list(result) == ["best"]
+    assert result.best == random(4).max()
+
+
+def test_literal_arguments_must_be_passed_again():
+    def function(x, power, mode, nothing):
+        return x**power if mode == "raise" and nothing is None else x
+
+    compiled = check(function, random(3), 2, "raise", None)
+    with pytest.raises(wootz.Error, match="power"):
+        compiled(random(3), 3, "raise", None)
+
+
+class Stored(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(6, 4)
+        self.head = nn.Linear(4, 6, bias=False)
+        self.head.weight = self.embed.weight
+        self.transposed = nn.Parameter(random(6, 5).t())
+        self.register_buffer("slice", random(40)[7:22:3])
+        self.register_buffer("repeated", random(1).expand(5), persistent=False)
+        self.register_buffer("empty", torch.zeros(0))
+        self.register_buffer("unused", torch.zeros(2, dtype=torch.complex64))
+        self.attribute = torch.tensor([True, False, True, True, False])
+
+    def forward(self, ids):
+        y = self.head(self.embed(ids)) @ self.transposed.t() + self.slice * self.repeated
+        return y * self.attribute + self.empty.sum() + torch.tensor([1.0, 2, 3, 4, 5]), self.slice
+
+
+@pytest.mark.parametrize("decompose", [False, True], ids=["plain", "decomposed"])
+def test_stored_tensors_of_every_layout(decompose):
+    torch.manual_seed(0)
+    check(Stored(), torch.tensor([5, 0, 2]), decompose=decompose)
+
+
+@pytest.mark.parametrize("decompose", [False, True], ids=["plain", "decomposed"])
+def test_cond(decompose):
+    class Gate(nn.Linear):
+        def forward(self, x):
+            def inner(y):
+                return torch.cond(y.max() > 3, torch.sin, torch.cos, (y,))
+
+            def outer(y):
+                return nn.functional.linear(y, self.weight).view(y.shape[0], 4)
+
+            return torch.cond(x.sum() > 0, inner, outer, (x,))
+
+    torch.manual_seed(0)
+    model = Gate(4, 4)
+    shapes = ({0: Dim.DYNAMIC},)
+    compiled = check(model, random(3, 4), dynamic_shapes=shapes, decompose=decompose)
+    for value in (-1.0, 1.0, 5.0):
+        assert_same_call(compiled, model, torch.full((5, 4), value))
+
+
+def test_cond_on_a_size():
+    def function(x):
+        return torch.cond(x.shape[0] > 4, lambda y: y * 2, lambda y: y - 1, (x,))
+
+    compiled = check(function, random(3), dynamic_shapes=({0: Dim.DYNAMIC},))
+    assert_same_call(compiled, function, random(6))
+
+
+def test_cond_whose_shape_depends_on_the_branch_is_refused():
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda y: y[:2].clone(), lambda y: y + 1, (x,))
+
+    with pytest.raises(NotImplementedError, match="depends on the branch"):
+        wootz.load(archive_of(function, random(5)))
+
+
+def test_while_loop():
+    def function(x, limit):
+        def body(i, y):
+            return i + 1, y * 0.5 + x
+
+        return torch.while_loop(lambda i, y: i < limit, body, (torch.tensor(0), x.clone()))
+
+    compiled = check(function, random(2, 3), torch.tensor(4))
+    for limit in (0, 1, 9):
+        assert_same_call(compiled, function, random(2, 3), torch.tensor(limit))
+
+
+@pytest.mark.parametrize("decompose", [False, True], ids=["plain", "decomposed"])
+def test_autocast(decompose):
+    def function(x, weight):
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            low = x @ weight
+            mixed = low + x
+            loss = nn.functional.mse_loss(low, low * 2)
+            with torch.autocast("cpu", enabled=False):
+                exact = x @ weight
+        return low, mixed, loss, exact
+
+    check(function, random(3, 4), random(4, 4), decompose=decompose)
+
+
+def test_layers_of_torch_nn():
+    torch.manual_seed(0)
+    model = nn.Transformer(16, 2, 1, 1, 24, batch_first=True).eval()
+    padding = torch.tensor([[False] * 5, [False] * 3 + [True] * 2])
+    mask = nn.Transformer.generate_square_subsequent_mask(4)
+    check(
+        model,
+        random(2, 5, 16),
+        random(2, 4, 16),
+        tgt_mask=mask,
+        tgt_is_causal=True,
+        src_key_padding_mask=padding,
+        memory_key_padding_mask=padding,
+    )
+
+
+def test_unsupported_operators_are_listed_together():
+    class Step(nn.Module):
+        def __init__(self, function):
+            super().__init__()
+            self.function = function
+
+        def forward(self, x):
+            return self.function(x)
+
+    inverses = {f"inverse{i}": Step(torch.linalg.inv) for i in range(5)}
+    layers = {
+        **inverses,
+        "drop": nn.Dropout(),
+        "spectrum": Step(lambda x: torch.fft.fft(x).abs().exp()),
+    }
+    with pytest.raises(NotImplementedError) as error:
+        wootz.load(archive_of(nn.Sequential(collections.OrderedDict(layers)), random(3, 3)))
+    assert "aten.linalg_inv.default in inverse0, inverse1, inverse2 and 2 more" in str(error.value)
+    assert "aten.dropout.default in drop: dropout is random in training mode" in str(error.value)
+    assert "aten.fft_fft.default in spectrum" in str(error.value)
+    assert "aten.abs.default in spectrum: it takes complex64[3, 3]" in str(error.value)
+    assert "aten.exp" not in str(error.value)
