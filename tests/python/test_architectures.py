@@ -1,5 +1,7 @@
 """Tiny `transformers` models with random weights, against eager PyTorch."""
 
+# ruff: noqa: C408  (the dicts here hold keyword arguments)
+
 from collections.abc import Mapping
 
 import pytest

@@ -70,8 +70,8 @@ TEST_F(OperatorTest, IrregularFormsResolveByTheirArguments) {
     if (!found) return "unknown";
     return format("{} {} {}", found->op->schema.full_name(), found->is_in_place, found->out_count);
   };
-  EXPECT_EQ(describe("aten.pow_.Scalar", {{"self", x}, {"exponent", {Tensor(2)}}}),
-            "aten.pow.Tensor_Scalar true 0");
+  EXPECT_EQ(describe("aten.pow_.Tensor", {{"self", x}, {"exponent", x}}),
+            "aten.pow.Tensor_Tensor true 0");
   EXPECT_EQ(describe("aten.__ior__.Tensor", {{"self", x}, {"other", x}}),
             "aten.__or__.Tensor true 0");
   EXPECT_EQ(describe("aten.max.dim_max",
