@@ -110,12 +110,13 @@ Tensor Selection::write(Tensor x, Tensor updates, std::optional<ScalarOp> combin
       .to(x.dtype());
 }
 
-Tensors nonzero_coordinates(Tensor x) {
+Tensors nonzero_coordinates(Tensor x, const std::optional<Sym>& known) {
   GraphBuilder& graph = x.graph();
   const Sym total = x.numel();
   const Tensor is_kept = truth(x).flatten();
   const Tensor ones = is_kept.to(DType::Int64);
-  const Sym count = read_size(ones.sum({0}), {0, total.bounds().max}, (total.hint() + 1) / 2);
+  const Sym count =
+      known ? *known : read_size(ones.sum({0}), {0, total.bounds().max}, (total.hint() + 1) / 2);
   // Each kept element goes to its rank among them, and all the others to one spare place.
   const Tensor place = where(is_kept, scan(ReduceOp::Sum, ones, 0) - 1, x.number(count));
   const Tensor places = full(graph, DType::Int64, {count + 1}, 0);

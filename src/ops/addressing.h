@@ -34,8 +34,9 @@ inline Tensor take_elements(Tensor x, int64_t dim, Tensor index) {
   return Selection::elements(x, dim, index).read(x);
 }
 
-/// The coordinates of the elements that are not zero: a vector for each axis.
-Tensors nonzero_coordinates(Tensor x);
+/// The coordinates of the elements that are not zero: a vector for each axis. Unless their number
+/// is `known`, it is read when the model runs.
+Tensors nonzero_coordinates(Tensor x, const std::optional<Sym>& known = std::nullopt);
 
 /// Python's `start:end:step` along an axis of `size`.
 struct Slice {

@@ -69,11 +69,27 @@ Labelled keep_only(const Labelled& x, const Labels& needed) {
   }
   const Tensor arranged = arrange(x, kept + summed);
   const Axes axes = axis_range(static_cast<int>(kept.size()), arranged.rank());
-  return {arranged.sum(axes).squeeze(axes), kept};
+  const bool stays = axes.empty() || is_floating(arranged.dtype());
+  return {(stays ? arranged : arranged.to(DType::Int64)).sum(axes).squeeze(axes), kept};
+}
+
+/// Drops the axes of size 1 that are not `needed`, so that the other side is summed by itself.
+Labelled without_broadcasts(const Labelled& x, const Labels& needed) {
+  Labels kept;
+  Axes dropped;
+  for (int d = 0; d < x.tensor.rank(); ++d) {
+    if (x.tensor.size(d) == 1 && !has(needed, x.labels[d])) {
+      dropped.push_back(d);
+    } else {
+      kept.push_back(x.labels[d]);
+    }
+  }
+  return {x.tensor.squeeze(dropped), kept};
 }
 
 Labelled contract(Labelled a, Labelled b, const Labels& needed) {
-  a = keep_only(a, needed + b.labels);
+  b = without_broadcasts(b, needed);
+  a = keep_only(without_broadcasts(a, needed), needed + b.labels);
   b = keep_only(b, needed + a.labels);
   Labels batch;
   Labels rows;

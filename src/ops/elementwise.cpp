@@ -77,7 +77,7 @@ Tensor integer_power(Tensor base, Tensor exponent) {
 
 /// Whether a quotient that was truncated, leaving `rest`, lies above its floor.
 Tensor was_rounded_up(Tensor rest, Tensor divisor) {
-  return (rest != 0) & ((rest < 0) ^ (divisor < 0));
+  return (rest != 0) & ((rest < 0) ^ (full_like(rest, divisor) < 0));
 }
 
 }  // namespace

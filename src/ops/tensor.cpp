@@ -182,6 +182,8 @@ Tensor Tensor::reduce(ReduceOp op, const Axes& axes) const {
   if (axes.empty()) {
     return gives_position(op) ? wrap(graph().full(DType::Int64, shape(), 0)) : wrap(value());
   }
+  if (dtype_ == DType::Bool && op == ReduceOp::Sum) op = ReduceOp::Max;
+  if (dtype_ == DType::Bool && op == ReduceOp::Product) op = ReduceOp::Min;
   const Tensor result = wrap(graph().reduce(op, widened().value(), axes));
   return gives_position(op) ? result : result.to(dtype_);
 }

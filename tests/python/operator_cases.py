@@ -13,6 +13,7 @@ import transformers.integrations.moe  # noqa: F401  (registers an operator that 
 from torch.utils import _pytree as pytree
 
 import wootz
+from eager_oracle import archive_of
 from wootz._core import OperatorInfo
 
 # Their operators are also given NaN, infinities, zeros and the limits of the integers.
@@ -112,6 +113,7 @@ class Case:
 ONLY_FIRST_RESULT = {
     "aten.embedding_bag.padding_idx",
     "aten._embedding_bag.default",
+    "aten._embedding_bag_forward_only.default",
     "aten._scaled_dot_product_flash_attention_for_cpu.default",
 }
 
@@ -208,11 +210,11 @@ def derived_cases(info: OperatorInfo, case: Case) -> list[Case]:
 class Batch(torch.nn.Module):
     def __init__(self, cases: Sequence[Case]) -> None:
         super().__init__()
-        self.cases = cases
+        # A closure, so that copying the module does not copy the operators.
+        self.run = lambda tensors: [case(tensors) for case in cases]
 
     def forward(self, tensors: list[torch.Tensor]) -> list[list[Any]]:
-        remaining = iter(tensors)
-        return [case(remaining) for case in self.cases]
+        return self.run(iter(tensors))
 
 
 def assert_agrees(actual: Any, expected: Any, exact: Callable[[], Any]) -> None:
@@ -230,21 +232,26 @@ def assert_agrees(actual: Any, expected: Any, exact: Callable[[], Any]) -> None:
     torch.testing.assert_close(actual, expected, equal_nan=True)
 
 
-def failures_of(cases: Sequence[Case], decompose: bool = False) -> list[str]:
+def failures_of(
+    cases: Sequence[Case], decompose: bool = False, must_export: bool = True
+) -> list[str]:
     """Compiles the cases as one model. If that fails, halves them to find the ones to blame."""
     if not cases:
         return []
-    # The first makes the results torch tensors even if no case has an input.
+    # Without any tensor among the inputs the results would be NumPy arrays.
     tensors = [x.clone() for case in cases for x in case.tensors()] or [torch.zeros(1)]
+    archive = None
     try:
-        program = torch.export.export(Batch(cases), (tensors,))
-        results = wootz.compile(program.run_decompositions() if decompose else program)(tensors)
+        archive = archive_of(Batch(cases), tensors, decompose=decompose)
+        results = wootz.load(archive)(tensors)
     except Exception as error:
-        if len(cases) == 1:
-            return [f"{cases[0].label}: {type(error).__name__}: {error}"]
-        half = len(cases) // 2
-        halves = failures_of(cases[:half], decompose) + failures_of(cases[half:], decompose)
-        return halves or [f"only together: {error}"]
+        if len(cases) > 1:
+            halves = cases[: len(cases) // 2], cases[len(cases) // 2 :]
+            blamed = [x for half in halves for x in failures_of(half, decompose, must_export)]
+            return blamed or ([] if archive is None else [f"only together: {error}"])
+        if archive is None and not must_export:
+            return []
+        return [f"{cases[0].label}: {type(error).__name__}: {' '.join(str(error).split())}"]
     failures = []
     for case, actual in zip(cases, results, strict=True):
         for i, pair in enumerate(zip(actual, case.in_eager(), strict=True)):

@@ -68,7 +68,9 @@ def test_every_sample_runs_in_eager() -> None:
 def test_agrees_with_eager(family: str, dtype: torch.dtype) -> None:
     if family in FLOATS_ONLY and not dtype.is_floating_point:
         pytest.skip("this family takes floats")
-    assert_no_failures(failures_of(family_cases(family, dtype)))
+    # In the rarer dtypes, eager runs a few calls that PyTorch cannot export.
+    must_export = dtype in (torch.float32, torch.int64)
+    assert_no_failures(failures_of(family_cases(family, dtype), must_export=must_export))
 
 
 @pytest.mark.slow

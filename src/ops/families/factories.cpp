@@ -3,6 +3,7 @@
 #include <numbers>
 #include <tuple>
 
+#include "ops/addressing.h"
 #include "ops/families/families.h"
 
 namespace wootz::ops {
@@ -102,6 +103,21 @@ Tensor eye(GraphBuilder& graph, const Sym& rows, const Sym& columns, MaybeDType 
       .to(dtype.value_or(DType::Float32));
 }
 
+/// The rows, then the columns, of the elements on and below a diagonal, or on and above it.
+template <bool Lower>
+Tensor triangle_indices(GraphBuilder& graph, int64_t rows, int64_t columns, int64_t offset,
+                        MaybeDType dtype) {
+  require(rows >= 0 && columns >= 0, "a size is negative");
+  const auto in_row = [&](const Sym& row) {
+    return max(min(Lower ? row + offset + 1 : columns - row - offset, columns), 0);
+  };
+  Sym count = 0;
+  for (int64_t row = unrolled_count(rows) - 1; row >= 0; --row) count = count + in_row(row);
+  const Tensor distance = arange(graph, columns) - arange(graph, rows).unsqueeze(1);
+  const Tensor is_inside = Lower ? distance <= offset : distance >= offset;
+  return stack(nonzero_coordinates(is_inside, count), 0).to(dtype.value_or(DType::Int64));
+}
+
 Tensor hann_window(GraphBuilder& graph, int64_t length, bool periodic, MaybeDType dtype) {
   require(length >= 0, "the length is negative");
   const DType result = dtype.value_or(DType::Float32);
@@ -178,6 +194,14 @@ void declare_factories(Family& ops) {
       "eye.m(SymInt n, SymInt m, *, ScalarType? dtype=None, Layout? layout=None, Device? "
       "device=None, bool? pin_memory=None) -> Tensor",
       eye, "3, 5, dtype=torch.bool");
+  ops.add(
+      "tril_indices(int row, int col, int offset=0, *, ScalarType? dtype=long, Layout? "
+      "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+      triangle_indices<true>, "5, 4, -1");
+  ops.add(
+      "triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=long, Layout? "
+      "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+      triangle_indices<false>, "4, 6, 1; 3, 3, -5");
   ops.add(
       "hann_window(int window_length, *, ScalarType? dtype=None, Layout? layout=None, Device? "
       "device=None, bool? pin_memory=None) -> Tensor",

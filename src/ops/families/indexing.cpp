@@ -95,6 +95,14 @@ Tensors embedding_bag(Tensor table, Tensor indices, Tensor offsets, Ignored /*sc
   return {result};
 }
 
+/// Here a negative padding index means none.
+Tensors embedding_bag_kernel(Tensor table, Tensor indices, Tensor offsets,
+                             Ignored /*scale_grad_by_freq*/, int64_t mode, Ignored /*sparse*/,
+                             MaybeTensor weights, bool include_last_offset, int64_t padding) {
+  return embedding_bag(table, indices, offsets, {}, mode, {}, weights, include_last_offset,
+                       padding < 0 ? std::nullopt : std::optional(padding));
+}
+
 }  // namespace
 
 void declare_indexing(Family& ops) {
@@ -139,13 +147,12 @@ void declare_indexing(Family& ops) {
       "_embedding_bag(Tensor weight, Tensor indices, Tensor offsets, bool "
       "scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "
       "bool include_last_offset=False, int padding_idx=-1) -> (Tensor, Tensor, Tensor, Tensor)",
-      Compute::Widened,
-      [](Tensor table, Tensor indices, Tensor offsets, Ignored, int64_t mode, Ignored,
-         MaybeTensor weights, bool include_last_offset, int64_t padding) {
-        return embedding_bag(table, indices, offsets, {}, mode, {}, weights, include_last_offset,
-                             padding < 0 ? std::nullopt : std::optional(padding));
-      },
-      bags);
+      Compute::Widened, embedding_bag_kernel, bags);
+  ops.add(
+      "_embedding_bag_forward_only(Tensor weight, Tensor indices, Tensor offsets, bool "
+      "scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "
+      "bool include_last_offset=False, int padding_idx=-1) -> (Tensor, Tensor, Tensor, Tensor)",
+      Compute::Widened, embedding_bag_kernel, bags);
 }
 
 }  // namespace wootz::ops

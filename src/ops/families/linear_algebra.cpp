@@ -29,6 +29,22 @@ Tensor bilinear(Tensor a, Tensor b, Tensor weight, MaybeTensor bias) {
   return bias ? product + *bias : product;
 }
 
+/// Each operand lacks the axes that its list names. Their product is summed over `summed`.
+Tensor trilinear(Tensor a, Tensor b, Tensor c, const Ints& a_lacks, const Ints& b_lacks,
+                 const Ints& c_lacks, const Ints& summed) {
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyz";
+  const int rank = a.rank() + static_cast<int>(a_lacks.size());
+  require(rank <= std::ssize(kLetters), "there are too many axes");
+  const auto all_but = [&](const Ints& dims) {
+    std::string letters(kLetters.substr(0, rank));
+    for (const int64_t dim : dims) std::erase(letters, kLetters[wrap_dim(dim, rank)]);
+    return letters;
+  };
+  return einsum(
+      format("{},{},{}->{}", all_but(a_lacks), all_but(b_lacks), all_but(c_lacks), all_but(summed)),
+      {a, b, c});
+}
+
 Tensor tensordot(Tensor a, Tensor b, const Ints& a_dims, const Ints& b_dims) {
   require(a_dims.size() == b_dims.size(), "both tensors must have as many dims contracted");
   Shape shape;
@@ -96,6 +112,8 @@ void declare_linear_algebra(Family& ops) {
   ops.add("matmul(Tensor self, Tensor other) -> Tensor", Contraction, matmul,
           "t(3, 5), t(5, 19); t(5), t(5); t(2, 3, 5), t(5); t(5), t(2, 5, 3); t(2, 1, 3, 5), t(4, "
           "5, 2); t(3, 5), t(2, 5, 4); t(3, 0), t(0, 2)");
+  ops.add("linalg_matmul(Tensor self, Tensor other) -> Tensor", Contraction, matmul,
+          "t(3, 5), t(5, 4)");
   ops.add("mm(Tensor self, Tensor mat2) -> Tensor", Contraction, matmul, "t(3, 5), t(19, 5).T");
   ops.add("bmm(Tensor self, Tensor mat2) -> Tensor", Contraction, matmul,
           "t(2, 3, 5), t(2, 5, 19)");
@@ -123,6 +141,10 @@ void declare_linear_algebra(Family& ops) {
   ops.add("outer(Tensor self, Tensor vec2) -> Tensor", outer, "t(3), t(19)");
   ops.add("bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
           Contraction, bilinear, "t(2, 3), t(2, 4), t(5, 3, 4), t(5)");
+  ops.add(
+      "_trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, "
+      "int[] sumdim, int unroll_dim=1) -> Tensor",
+      Widened, trilinear, "t(2, 3), t(5, 3, 4), t(2, 4), [1, 3], [0], [1, 2], [2, 3]");
   ops.add("tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
           Contraction, tensordot, "t(2, 3, 4), t(4, 5, 2), [2, 0], [0, 2]");
   ops.add(
@@ -151,8 +173,9 @@ void declare_linear_algebra(Family& ops) {
   ops.add(
       "pairwise_distance(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False) -> "
       "Tensor",
-      Floating, [](Tensor a, Tensor b, double order, double eps, bool keepdim) {
-        return distance(a - b + eps, order, keepdim);
+      [](Tensor a, Tensor b, double order, double eps, bool keepdim) {
+        const Tensor difference = a - b + eps;
+        return distance(difference.widened(), order, keepdim).to(difference.dtype());
       });
   ops.add("cdist(Tensor x1, Tensor x2, float p=2, int? compute_mode=None) -> Tensor", Floating,
           cdist, "t(2, 3, 5), t(4, 5); t(3, 5), t(4, 5), 1.0");

@@ -227,7 +227,8 @@ void declare_normalization(Family& ops) {
       "_native_batch_norm_legit_functional(Tensor input, Tensor? weight, Tensor? bias, Tensor "
       "running_mean, Tensor running_var, bool training, float momentum, float eps) -> (Tensor, "
       "Tensor, Tensor, Tensor running_mean_out, Tensor running_var_out)",
-      Widened, batch_norm_functional, running("True, 0.1, 1e-5"));
+      Widened, batch_norm_functional,
+      "t(4, 3, 5).float(), None, None, t(3).float(), t(3, low=1).float(), True, 0.1, 1e-5");
   ops.add(
       "_native_batch_norm_legit_no_training(Tensor input, Tensor? weight, Tensor? bias, Tensor "
       "running_mean, Tensor running_var, float momentum, float eps) -> (Tensor, Tensor, Tensor)",

@@ -30,9 +30,7 @@ Tensor accumulable(Tensor x, MaybeDType dtype) {
 template <ReduceOp Op>
 Tensor total(Tensor x, const Ints& dims, bool keepdim, MaybeDType dtype) {
   x = accumulable(x, dtype);
-  constexpr ReduceOp kOnBools = Op == ReduceOp::Sum ? ReduceOp::Max : ReduceOp::Min;
-  const ReduceOp op = x.dtype() == DType::Bool ? kOnBools : Op;
-  return over(x, dims, keepdim, [&](const Axes& axes) { return x.reduce(op, axes); });
+  return over(x, dims, keepdim, [&](const Axes& axes) { return x.reduce(Op, axes); });
 }
 
 Tensor mean(Tensor x, const Ints& dims, bool keepdim, MaybeDType dtype) {

@@ -36,7 +36,7 @@ struct Resize {
   bool align_corners = false;
 
   Sym extent() const { return x.size(axis); }
-  DType real() const { return floating(x.dtype()); }
+  DType real() const { return widen(floating(x.dtype())); }
   Tensor places() const { return arange(x.graph(), size).to(real()); }
   /// Input pixels for each output pixel.
   Tensor step() const {

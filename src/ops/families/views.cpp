@@ -206,6 +206,8 @@ void declare_views(Family& ops) {
   ops.add("alias(Tensor(a) self) -> Tensor(a)", same);
   ops.add("detach(Tensor(a) self) -> Tensor(a)", same);
   ops.add("lift_fresh(Tensor(a) self) -> Tensor(a)", same);
+  ops.add("resolve_conj(Tensor(a) self) -> Tensor(a)", same);
+  ops.add("resolve_neg(Tensor(a) self) -> Tensor(a)", same);
   ops.add("positive(Tensor(a) self) -> Tensor(a)", same);
   ops.add(
          "contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)",
