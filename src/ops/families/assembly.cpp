@@ -85,12 +85,23 @@ Tensor pad_with_border(Tensor x, const Shape& padding) {
   return x;
 }
 
+/// Negative padding crops first, so that only what is left wraps around.
+Tensor circular_pad(Tensor x, const Shape& padding) {
+  Shape cropped;
+  Shape added;
+  for (const Sym& amount : padding) {
+    cropped.push_back(min(amount, 0));
+    added.push_back(max(amount, 0));
+  }
+  return pad_with_border<Border::Wrap>(constant_pad(x, cropped, 0), added);
+}
+
 Tensor pad(Tensor x, const Shape& padding, std::string_view mode, MaybeTensor value) {
   if (mode == "constant") return constant_pad(x, padding, value.value_or(0));
   if (mode == "reflect") return pad_with_border<Border::Reflect>(x, padding);
   if (mode == "replicate") return pad_with_border<Border::Replicate>(x, padding);
   require(mode == "circular", "the mode must be 'constant', 'reflect', 'replicate' or 'circular'");
-  return pad_with_border<Border::Wrap>(x, padding);
+  return circular_pad(x, padding);
 }
 
 Tensor repeat(Tensor x, const Shape& counts) {
@@ -245,7 +256,7 @@ void declare_assembly(Family& ops) {
 
   ops.add("pad(Tensor self, SymInt[] pad, str mode='constant', float? value=None) -> Tensor", pad,
           "pad=[1, 2]; pad=[0, 3, 1, 0], value=1.0; pad=[2, 3], mode='reflect'; pad=[2, -1], "
-          "mode='replicate'; t(1, 2, 4, 5), [1, 2, 3, 0], 'circular'");
+          "mode='replicate'; t(1, 2, 4, 5), [1, 2, 3, -1], 'circular'");
   ops.add("constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor", constant_pad,
           "pad=[-2, 3, 1, -1], value=1");
   ops.add("reflection_pad1d(Tensor self, SymInt[2] padding) -> Tensor", pad_with_border<Reflect>,
