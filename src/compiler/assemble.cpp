@@ -100,7 +100,9 @@ class Assembler {
       last_use[node->id] = node->id;
       for (const BoundNest& bound : nests_[node->id]) {
         for (const BufferBinding& buffer : bound.buffers) last_use[buffer.value->id] = node->id;
+        if (!bound.faults.empty()) last_fallible_ = node->id;
       }
+      if (node->is<prim::Check, prim::Cond, prim::While>()) last_fallible_ = node->id;
       if (node->is<prim::BindSymbol, prim::Cond, prim::While>()) {
         for (Value operand : node->operands) last_use[operand->id] = node->id;
       }
@@ -133,11 +135,13 @@ class Assembler {
     }
   }
 
-  /// Whether `node` is one of a chain of Scatters that gives the input at `place` its new value.
+  /// Whether `node` is one of a chain of Scatters that gives the input at `place` its new value, or
+  /// is that value and nothing can fail any more.
   bool updates_input_in_place(Value node, const Address& place) const {
     for (const Mutation& mutation : graph_.mutations) {
       if (place.region.kind != Region::Kind::Input || place.region.index != mutation.input)
         continue;
+      if (mutation.value == node && node->id > last_fallible_) return true;
       for (Value link = mutation.value; link->is<prim::Scatter>(); link = link->operands[0]) {
         if (link == node) return true;
       }
@@ -235,7 +239,8 @@ class Assembler {
       places_[mutation.value->id] = saved;
     }
     for (const auto& [input, value] : graph_.mutations) {
-      if (!updates_input_in_place(value, place_of(value))) copy(inputs[input], value);
+      const Region region = place_of(value).region;
+      if (region.kind != Region::Kind::Input || region.index != input) copy(inputs[input], value);
     }
   }
 
@@ -247,6 +252,7 @@ class Assembler {
   std::vector<std::optional<Address>> places_;
   std::vector<bool> in_arena_;
   std::vector<Values> dies_at_;
+  int last_fallible_ = -1;
   std::unordered_map<Value, std::vector<Address>> results_;
 };
 

@@ -65,6 +65,30 @@ TEST(Programs, StateIsUpdatedInPlaceAndABadIndexLeavesIt) {
   EXPECT_EQ(elements<float>(state)[2], 9);
 }
 
+TEST(Programs, AnInputIsOverwrittenInPlaceOnlyIfNothingCanFailLater) {
+  for (const bool can_fail : {false, true}) {
+    GraphBuilder b;
+    Value state = b.input("state", DType::Float32, {3});
+    Value at = b.input("at", DType::Int64, {1});
+    Value doubled = b.pointwise(ScalarOp::Add, {state, state});
+    b.graph().mutations = {{0, doubled}};
+    const Executable executable(compile_result(
+        b, can_fail ? b.gather(doubled, {at}, {{0}, {0}}) : b.reduce(ReduceOp::Max, doubled, {0})));
+    EXPECT_EQ(to_string(executable.program()).find("copy") != std::string::npos, can_fail);
+
+    const Buffer values = buffer_of<float>(DType::Float32, {1, 2, 3});
+    const auto run = [&](int64_t index) {
+      Buffer result;
+      executable.run(std::vector{values, buffer_of<int64_t>(DType::Int64, {index})}, {&result, 1},
+                     {});
+      return elements<float>(result)[0];
+    };
+    if (can_fail) EXPECT_THROW(run(3), Error);
+    EXPECT_EQ(run(2), 6);
+    EXPECT_EQ(elements<float>(values)[0], 2);
+  }
+}
+
 TEST(Programs, AWhileLoopAroundACond) {
   // The steps that the Collatz sequence takes from n to 1.
   const auto graph_of = [](int inputs,
