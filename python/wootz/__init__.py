@@ -1,6 +1,6 @@
 """Wootz compiles PyTorch models to native code and runs them, with or without PyTorch."""
 
-from wootz import ops, profiler
+from wootz import ops, profiler, testing
 from wootz._compile import compile
 from wootz._core import (
     CPU,
@@ -67,4 +67,5 @@ __all__ = [
     "register_device_kind",
     "save_tensors",
     "synchronize",
+    "testing",
 ]
