@@ -8,7 +8,7 @@ VENV := .venv/bin
 DEBIAN_PACKAGES := $(shell sed '/^\#/d' requirements/debian.txt)
 CXX_FILES = $(shell find bench python src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: help demo test bench bench-runtime sanitize test-install lint format build clean system lint-tools
+.PHONY: help demo test bench bench-backend bench-runtime sanitize test-install lint format build clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 .NOTPARALLEL:
 
@@ -25,6 +25,9 @@ test: build ## Run the C++ and Python tests
 
 bench: build .venv/bench.installed ## Measure against other engines; ARGS=--help lists the flags
 	$(VENV)/python -m bench $(ARGS)
+
+bench-backend: build ## Measure torch.compile(backend="wootz") in training and inference
+	$(VENV)/python -m bench.backend $(ARGS)
 
 bench-runtime: build ## Measure Buffers' allocation, exchange and copies against PyTorch
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.runtime

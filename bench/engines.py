@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from bench.files import ModelFiles
@@ -61,7 +62,8 @@ def _openvino(files: ModelFiles, threads: int) -> Load:
     return load
 
 
-def _pytorch(files: ModelFiles, threads: int, backend: str | None = None) -> Load:
+def _pytorch(files: ModelFiles, threads: int, **settings: Any) -> Load:
+    """Eager, or with `settings` for `torch.compile`."""
     os.environ["TORCHINDUCTOR_FREEZING"] = "1"
     import torch
 
@@ -73,7 +75,7 @@ def _pytorch(files: ModelFiles, threads: int, backend: str | None = None) -> Loa
     arguments = workload.arguments
 
     def load() -> Call:
-        module = torch.compile(workload.module, backend=backend) if backend else workload.module
+        module = torch.compile(workload.module, **settings) if settings else workload.module
         return lambda: module(*arguments)
 
     return load
@@ -83,7 +85,11 @@ ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
     "wootz": _wootz,
     "onnxruntime": _onnxruntime,
     "openvino": _openvino,
-    "inductor": lambda files, threads: _pytorch(files, threads, "inductor"),
+    "inductor": partial(_pytorch, backend="inductor"),
     "eager": _pytorch,
+}
+BACKEND_ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
+    "backend": partial(_pytorch, backend="wootz", options={"freeze": True, "fallback": False}),
+    "aot_eager": partial(_pytorch, backend="aot_eager"),
 }
 READ_ONNX = {"onnxruntime", "openvino"}

@@ -25,11 +25,11 @@ class Goal:
     """Whether missing it fails the run. Wrong answers do; times, which vary, do not."""
 
 
-def _at_least(what: str, ratio: float, floor: float) -> Goal:
+def at_least(what: str, ratio: float, floor: float) -> Goal:
     return Goal(what, f"{ratio:.2f}x", f">= {floor:.2f}x", ratio >= floor)
 
 
-def _at_most(what: str, value: float, limit: float, unit: str, digits: int = 2) -> Goal:
+def at_most(what: str, value: float, limit: float, unit: str, digits: int = 2) -> Goal:
     measured, target = (f"{number:.{digits}f}{unit}" for number in (value, limit))
     return Goal(what, measured, f"<= {target}", value <= limit)
 
@@ -38,7 +38,7 @@ def _failed(what: str) -> Goal:
     return Goal(what, "failed", "runs", met=False, required=True)
 
 
-def _agreement(what: str, results: Mapping[str, Result | None]) -> Goal:
+def agreement(what: str, results: Mapping[str, Result | None]) -> Goal:
     errors = {model: result.error for model, result in results.items() if result}
     wrong = [model for model in results if not errors.get(model, 1) <= TOLERANCE]
     shown = wrong or [max(errors, key=errors.__getitem__)]
@@ -61,23 +61,23 @@ def speedups(results: Results, peer: str) -> dict[str, float]:
 def from_comparison(results: Results, settings: Settings) -> Iterator[Goal]:
     """The goals that the comparison of engines decides, as far as it covered them."""
     ours = {model: engines.get("wootz") for model, engines in results.items()}
-    yield _agreement("largest error against eager", ours)
+    yield agreement("largest error against eager", ours)
 
     ratios = speedups(results, "onnxruntime")
     if networks := {model: ratios[model] for model in NETWORKS if model in ratios}:
         mean = statistics.geometric_mean(networks.values())
         count = f"{len(networks)} of {len(NETWORKS)}"
-        yield _at_least(f"against ONNX Runtime, geometric mean of {count} networks", mean, 1.0)
+        yield at_least(f"against ONNX Runtime, geometric mean of {count} networks", mean, 1.0)
         worst = min(networks, key=networks.__getitem__)
-        yield _at_least(f"against ONNX Runtime, the worst network ({worst})", networks[worst], 0.85)
+        yield at_least(f"against ONNX Runtime, the worst network ({worst})", networks[worst], 0.85)
     for model in SMALL_MODELS:
         if model in ratios:
-            yield _at_least(f"against ONNX Runtime, {model}", ratios[model], 1.5)
+            yield at_least(f"against ONNX Runtime, {model}", ratios[model], 1.5)
 
     if (bert := ours.get("bert")) and bert.peak_bytes:
-        yield _at_most("bert, from .pt2 to first answer", bert.first_call_seconds, 1.5, " s")
+        yield at_most("bert, from .pt2 to first answer", bert.first_call_seconds, 1.5, " s")
         limit = 1.25 * ModelFiles(settings.folder, "bert").load_facts()["weight_bytes"] + 100e6
-        yield _at_most("bert, peak memory", bert.peak_bytes / 1e6, limit / 1e6, " MB", digits=0)
+        yield at_most("bert, peak memory", bert.peak_bytes / 1e6, limit / 1e6, " MB", digits=0)
 
 
 def check_lanes(models: list[str], settings: Settings) -> Iterator[Goal]:
@@ -86,17 +86,17 @@ def check_lanes(models: list[str], settings: Settings) -> Iterator[Goal]:
         for model in models:
             contender = Contender("wootz", model, f"native:lanes={lanes}")
             results[model] = compare({model: contender}, settings, timed=False).get(model)
-        yield _agreement(f"largest error against eager, {lanes} lanes", results)
+        yield agreement(f"largest error against eager, {lanes} lanes", results)
 
 
 def check_dynamic(settings: Settings) -> Iterator[Goal]:
     contenders = {model: Contender("wootz", model) for model in ("minilm", "minilm_dynamic")}
     results = compare(contenders, settings)
     static, dynamic = (results.get(model) for model in contenders)
-    yield _agreement("error against eager, dynamic sizes", {"minilm_dynamic": dynamic})
+    yield agreement("error against eager, dynamic sizes", {"minilm_dynamic": dynamic})
     if not (static and static.seconds and dynamic and dynamic.seconds):
         return
-    yield _at_most(
+    yield at_most(
         "minilm, time of dynamic over static", dynamic.seconds / static.seconds, 1.15, "x"
     )
 
@@ -105,8 +105,8 @@ def check_dynamic(settings: Settings) -> Iterator[Goal]:
     shapes = sorted(shapes, key=lambda shape: shape[0] * shape[1])[:1000]
     with start_worker(contenders["minilm_dynamic"], settings) as worker:
         gained = worker.ask("sweep_shapes", shapes)
-    yield _at_most("minilm, kernels compiled over 1,000 shapes", gained["kernels"], 0, "", digits=0)
-    yield _at_most("minilm, memory gained over 1,000 shapes", gained["bytes"] / 1e6, 2, " MB", 1)
+    yield at_most("minilm, kernels compiled over 1,000 shapes", gained["kernels"], 0, "", digits=0)
+    yield at_most("minilm, memory gained over 1,000 shapes", gained["bytes"] / 1e6, 2, " MB", 1)
 
 
 def check_scaling(settings: Settings) -> Iterator[Goal]:
@@ -119,4 +119,4 @@ def check_scaling(settings: Settings) -> Iterator[Goal]:
     shallow, deep = (
         statistics.median(run[model].first_call_seconds for run in runs) for model in contenders
     )
-    yield _at_most(f"{what} ({shallow:.2f} s, {deep:.2f} s)", deep / shallow, 10, "x", digits=1)
+    yield at_most(f"{what} ({shallow:.2f} s, {deep:.2f} s)", deep / shallow, 10, "x", digits=1)

@@ -77,19 +77,28 @@ def _read_into_page_cache(path: Path) -> None:
 
 @contextmanager
 def start_worker(contender: Contender, settings: Settings) -> Iterator[Worker]:
-    """Each worker begins with empty compiler caches, and with its model's file in memory."""
+    """It begins with its model's file in memory."""
     files = ModelFiles(settings.folder, contender.model)
     _read_into_page_cache(files.onnx if contender.engine in READ_ONNX else files.pt2)
-    command = [sys.executable, "-m", "bench.worker", contender.engine]
-    command += [str(settings.folder), contender.model, str(settings.threads)]
+    arguments = ["bench.worker", contender.engine, str(settings.folder), contender.model]
+    with start_process(arguments, settings, contender.target) as worker:
+        yield worker
+
+
+@contextmanager
+def start_process(
+    arguments: list[str], settings: Settings, target: str | None = None
+) -> Iterator[Worker]:
+    """Runs a module, with the number of threads as its last argument and with empty caches."""
+    command = [sys.executable, "-m", *arguments, str(settings.threads)]
     with tempfile.TemporaryDirectory(prefix="wootz-bench-") as cache:
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join([str(settings.build / "python"), str(ROOT)]),
             "WOOTZ_CACHE_DIR": cache,
             "TORCHINDUCTOR_CACHE_DIR": cache,
         }
-        if contender.target:
-            environment["WOOTZ_TARGET"] = contender.target
+        if target:
+            environment["WOOTZ_TARGET"] = target
         with subprocess.Popen(
             command,
             stdin=subprocess.PIPE,

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.engines import ENGINES, Call
+from bench.engines import BACKEND_ENGINES, ENGINES, Call, Load
 from bench.files import ModelFiles
 
 _PR_SET_PDEATHSIG = 1
@@ -24,11 +24,9 @@ def memory_bytes(field: str) -> int:
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
 
-class Session:
-    def __init__(self, engine: str, files: ModelFiles, threads: int) -> None:
-        self.files = files
-        self.threads = threads
-        self.load = ENGINES[engine](files, threads)
+class Timer:
+    def __init__(self, load: Load) -> None:
+        self.load = load
         self.call: Call
 
     def first_call(self) -> float:
@@ -36,15 +34,6 @@ class Session:
         self.call = self.load()
         self.call()
         return time.perf_counter() - start
-
-    def error(self) -> float:
-        """The distance from eager's answer, relative to that answer's norm."""
-        answer = np.asarray(self.call(), dtype=np.float64)
-        expected = np.load(self.files.expected).astype(np.float64)
-        if answer.shape != expected.shape:
-            raise ValueError(f"expected the shape {expected.shape}, got {answer.shape}")
-        # Not numpy.linalg.norm, whose BLAS threads would go on spinning beside the engine's.
-        return float(np.sqrt(np.square(answer - expected).sum() / np.square(expected).sum()))
 
     def time_calls(self, seconds: float) -> list[float]:
         call, clock = self.call, time.perf_counter
@@ -57,6 +46,22 @@ class Session:
             call()
             times.append(clock() - start)
         return times
+
+
+class Session(Timer):
+    def __init__(self, engine: str, files: ModelFiles, threads: int) -> None:
+        super().__init__((ENGINES | BACKEND_ENGINES)[engine](files, threads))
+        self.files = files
+        self.threads = threads
+
+    def error(self) -> float:
+        """The distance from eager's answer, relative to that answer's norm."""
+        answer = np.asarray(self.call(), dtype=np.float64)
+        expected = np.load(self.files.expected).astype(np.float64)
+        if answer.shape != expected.shape:
+            raise ValueError(f"expected the shape {expected.shape}, got {answer.shape}")
+        # Not numpy.linalg.norm, whose BLAS threads would go on spinning beside the engine's.
+        return float(np.sqrt(np.square(answer - expected).sum() / np.square(expected).sum()))
 
     def peak_bytes(self) -> int | None:
         """None if torch was imported, whose own hundreds of megabytes would be counted."""
@@ -86,14 +91,14 @@ class Session:
         return {"kernels": cached_kernels() - kernels, "bytes": memory_bytes("VmRSS") - resident}
 
 
-def main() -> None:
+def serve(start: Callable[[], Timer]) -> None:
+    """Answers each request with the method that it names."""
     # A paused worker cannot notice that the benchmark is gone, so the kernel must end it.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what an engine prints is no reply
 
-    engine, folder, model, threads = sys.argv[1:]
-    session = Session(engine, ModelFiles(Path(folder), model), int(threads))
+    session = start()
     for line in sys.stdin:
         name, *arguments = json.loads(line)
         method: Callable[..., Any] = getattr(session, name)
@@ -101,4 +106,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    engine, folder, model, threads = sys.argv[1:]
+    serve(lambda: Session(engine, ModelFiles(Path(folder), model), int(threads)))
