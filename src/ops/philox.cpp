@@ -13,8 +13,7 @@ constexpr int64_t kKeyStep = 0x9E3779B9;
 /// Each draw has 2^40 counters to itself.
 constexpr int kCounterBits = 40;
 
-Tensor low_word(Tensor x) { return x.to(DType::UInt32); }
-Tensor high_word(Tensor x) { return low_word(apply(ScalarOp::ShiftRight, x, 32)); }
+Tensor high_half(Tensor x) { return apply(ScalarOp::ShiftRight, x, 32); }
 
 }  // namespace
 
@@ -37,14 +36,17 @@ RandomWords draw_words(GraphBuilder& graph, const Shape& shape) {
       iota(graph, shape, linearize(coordinates(shape), contiguous_strides(shape)));
   const Tensor counter = (position + start).to(DType::UInt64);
 
-  RandomWords words{low_word(counter), high_word(counter)};
-  Tensor key = low_word(seed.select(0, 0));
+  // Each word is the low half of a uint64, whose high half is junk: no round converts anything.
+  Tensor first = counter;
+  Tensor second = high_half(counter);
+  Tensor key = seed.select(0, 0).to(DType::UInt64);
   for (int round = 0; round < kRounds; ++round) {
-    const Tensor product = words.first.to(DType::UInt64) * kMultiplier;
-    words = {high_word(product) ^ key ^ words.second, low_word(product)};
+    const Tensor product = (first & int64_t{UINT32_MAX}) * kMultiplier;
+    first = high_half(product) ^ key ^ second;
+    second = product;
     key = key + kKeyStep;
   }
-  return words;
+  return {first.to(DType::UInt32), second.to(DType::UInt32)};
 }
 
 }  // namespace wootz::ops

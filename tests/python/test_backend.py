@@ -1,11 +1,8 @@
 """`torch.compile(backend="wootz")` in inference."""
 
 import gc
-import subprocess
-import sys
 import warnings
 import weakref
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +10,7 @@ from torch import nn
 
 import wootz
 from backend_oracle import assert_agrees, assert_same_call, compiled
+from harness import run_python
 from wootz._backend.segment import Segment
 
 
@@ -55,11 +53,7 @@ def test_needs_no_import() -> None:
         "import torch; "
         "print(torch.compile(lambda x: x.relu() + 1, backend='wootz')(torch.tensor([-1., 2.])))"
     )
-    package = Path(wootz.__file__).parent.parent
-    result = subprocess.run(
-        [sys.executable, "-c", program], cwd=package, capture_output=True, text=True, check=True
-    )
-    assert result.stdout == "tensor([1., 3.])\n"
+    assert run_python("-c", program) == "tensor([1., 3.])\n"
 
 
 def test_reads_weights_live() -> None:
@@ -233,7 +227,7 @@ def test_tensors_on_another_device_run_in_pytorch() -> None:
 
 
 def test_fallback_can_be_forbidden() -> None:
-    with pytest.raises(NotImplementedError, match="wootz_test.triple.*fallback=False") as error:
+    with pytest.raises(NotImplementedError, match=r"wootz_test.triple.*fallback=False") as error:
         compiled(lambda x: triple(x) + 1)(torch.ones(3))
     assert isinstance(error.value, wootz.Error)
 

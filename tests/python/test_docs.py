@@ -13,7 +13,16 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/cli.md", "docs/buffers.md", "docs/devices.md"]
+    "page",
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/cli.md",
+        "docs/buffers.md",
+        "docs/devices.md",
+        "docs/testing.md",
+        "docs/torch-compile.md",
+    ],
 )
 def test_examples_run(page, tmp_path):
     """A page's Python runs as one script, and then each of its `wootz` commands does."""

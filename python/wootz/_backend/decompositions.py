@@ -17,10 +17,10 @@ from wootz import _core
 @cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """Those into core ATen, and those of backward operators."""
-    table = {
+    table: dict[Any, Callable[..., Any]] = {
         op: rule
         for op, rule in _decomp.decomposition_table.items()
-        if isinstance(op, OpOverload) and "_backward" in op.name()
+        if isinstance(op, OpOverload) and "_backward" in str(op)
     }
     table |= _decomp._core_aten_decompositions_post_autograd()
     # Dynamo writes `addcmul_` and `lerp_` with this where their number is a tensor.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def traced_strides(traced: torch.Tensor) -> list[int]:
 
 
 def input_strides(tensor: torch.Tensor | np.ndarray[Any, Any], guarded: object) -> list[int]:
-    """The strides to compile for. Gaps and overlaps stay only if `guarded` is a tensor with them."""
+    """Those to compile for. Gaps and overlaps stay only if `guarded` is a tensor with them."""
     if isinstance(tensor, np.ndarray):
         return [1] * tensor.ndim
     if isinstance(guarded, torch.Tensor) and _is_fixed_as(guarded, tensor):
@@ -42,9 +43,9 @@ def memory_order(traced: torch.Tensor) -> list[int]:
     return sorted(range(traced.ndim), key=lambda axis: -strides[axis])
 
 
-def in_order(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
     """`tensor` if its axes lie in memory in `order`, outermost first, or else a copy that does."""
-    if all(tensor.stride(a) >= tensor.stride(b) for a, b in zip(order, order[1:], strict=False)):
+    if all(tensor.stride(a) >= tensor.stride(b) for a, b in pairwise(order)):
         return tensor
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
 

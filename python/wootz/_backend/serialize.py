@@ -104,7 +104,7 @@ def operator_name(node: fx.Node) -> str:
     if isinstance(target, OpOverload):
         return str(target)
     if isinstance(target, HigherOrderOperator):
-        return f"higher_order.{target.name()}"
+        return f"higher_order.{target.__name__}"
     return f"{target.__module__}.{getattr(target, '__name__', target)}"
 
 
@@ -170,7 +170,7 @@ class _GraphWriter:
     def _record_range(self, symbol: torch.SymInt) -> None:
         bounds = symbol.node.shape_env.bound_sympy(symbol.node.expr)
         low, high = (int(x) if x.is_Integer else None for x in (bounds.lower, bounds.upper))
-        # The importer takes a least size of 2 for PyTorch's habit, and admits 0. Here it is guarded.
+        # The importer reads a least size of 2 as 0, but here Dynamo's guards enforce it.
         self.ranges[str(symbol.node.expr)] = {"min_val": 1 if low == 2 else low, "max_val": high}
 
     def _add_node(self, node: fx.Node) -> None:

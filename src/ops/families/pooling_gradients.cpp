@@ -72,8 +72,11 @@ template <int Rank>
 Tensor max_pool_backward(Tensor gradient, Tensor x, const Ints& size, const Ints& stride,
                          const Ints& padding, const Ints& dilation, bool ceil_mode, Tensor places) {
   const Covering covering(Window(Rank, size, stride, padding, dilation, ceil_mode), x);
-  return covering.sum(where(covering.values(places, -1) == covering.positions(x.graph()),
-                            covering.values(gradient, 0), 0));
+  const Shape plane(x.shape().end() - Rank, x.shape().end());
+  const DType dtype = element_count(plane).bounds().max <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const Tensor is_peak =
+      covering.values(places.to(dtype), -1) == covering.positions(x.graph()).to(dtype);
+  return covering.sum(where(is_peak, covering.values(gradient, 0), 0));
 }
 
 template <int Rank>

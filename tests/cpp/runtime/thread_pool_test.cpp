@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "buffer_testing.h"
+#include "runtime/guest_threads.h"
 #include "runtime/parallel.h"
 
 namespace wootz {
@@ -31,6 +32,28 @@ bool covers_each_task_once(unsigned seed) {
     }
   }
   return true;
+}
+
+TEST(ThreadTeam, WorksWithGuestsInsteadOfThePool) {
+  static std::vector<std::jthread> guests;
+  const GuestThreads source{[](void (*serve)(void*), void* data, unsigned threads) {
+                              while (guests.size() + 1 < threads) guests.emplace_back(serve, data);
+                            },
+                            [] { guests.clear(); }};
+  const UsingGuestThreads using_guests(&source);
+  for (unsigned seed = 0; seed < 50; ++seed) EXPECT_TRUE(covers_each_task_once(seed)) << seed;
+
+  std::latch both(2);
+  std::vector<std::thread::id> ran_on(2);
+  {
+    ThreadTeam team(2);
+    team.run(2, 1, [&](int64_t, int64_t, int thread) {
+      ran_on.at(thread) = std::this_thread::get_id();
+      both.arrive_and_wait();
+    });
+    EXPECT_EQ(ran_on, (std::vector{std::this_thread::get_id(), guests.at(0).get_id()}));
+  }
+  EXPECT_TRUE(guests.empty());
 }
 
 TEST(ThreadTeam, ConcurrentTeamsCoverEachTaskOnce) {
