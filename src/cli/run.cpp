@@ -1,10 +1,34 @@
+#include <algorithm>
+
 #include "api/load.h"
+#include "base/format.h"
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/progress.h"
 #include "cli/tensors.h"
 
 namespace wootz::cli {
+namespace {
+
+constexpr int64_t kValuesShown = 8;
+
+/// The first elements in row-major order, enough to see that an answer is plausible.
+std::string first_values(const Buffer& tensor) {
+  const int64_t count = std::min(tensor.num_elements(), kValuesShown);
+  const bool is_whole = !is_floating(tensor.dtype());
+  const Buffer values = (tensor.is_contiguous() ? tensor : tensor.copy())
+                            .as_strided({count}, {1})
+                            .astype(is_whole ? DType::Int64 : DType::Float64);
+  std::vector<std::string> words;
+  for (int64_t i = 0; i < count; ++i) {
+    words.push_back(is_whole ? format("{}", reinterpret_cast<const int64_t*>(values.data())[i])
+                             : format("{:.6g}", reinterpret_cast<const double*>(values.data())[i]));
+  }
+  if (count < tensor.num_elements()) words.emplace_back("...");
+  return join(words);
+}
+
+}  // namespace
 
 void run(const Request& request) {
   Model model = with_progress("compiling " + request.model,
@@ -17,7 +41,9 @@ void run(const Request& request) {
   const std::vector<NamedTensor> outputs = with_names(model.outputs(), results);
   if (!request.output.empty()) save_tensors(request.output, outputs);
   if (request.json) return print(outputs_as_json(outputs));
-  for (const NamedTensor& output : outputs) print(describe(output) + "\n");
+  for (const NamedTensor& output : outputs) {
+    print(format("{} = [{}]\n", describe(output), first_values(output.tensor)));
+  }
 }
 
 }  // namespace wootz::cli

@@ -79,19 +79,11 @@ Sizes concrete_shape(const TensorSpec& spec, const SymbolValues& values) {
 }
 
 Buffer made_up_tensor(DType dtype, Sizes shape, std::minstd_rand& random) {
-  if (!is_floating(dtype)) {
-    const Buffer ones = Buffer::zeros(dtype, std::move(shape));
-    for (int64_t i = 0; i < ones.num_elements(); ++i) {
-      ones.data()[i * size_in_bytes(dtype)] = std::byte{1};
-    }
-    return ones;
-  }
-  if (dtype != DType::Float32) fail(ErrorKind::NotImplemented, "cannot make up {} inputs", dtype);
   const Buffer values(DType::Float32, std::move(shape));
   std::uniform_real_distribution<float> uniform;
   std::generate_n(reinterpret_cast<float*>(values.data()), values.num_elements(),
                   [&] { return is_floating(dtype) ? uniform(random) : 1; });
-  return values;
+  return values.astype(dtype);
 }
 
 }  // namespace

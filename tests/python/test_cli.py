@@ -78,7 +78,7 @@ def cli(folder):
 )
 def test_run_saves_outputs_by_name(cli, inputs, tmp_path):
     result = cli(f"run {inputs} model.pt2 --output {tmp_path}/out.npz")
-    assert "picked: float32 [2, 2]" in result.stdout
+    assert "picked: float32 [2, 2] = [2, 0, 5, 3]\n" in result.stdout
     with np.load(tmp_path / "out.npz") as outputs:
         assert_array_equal(outputs["picked"], X[:, IDS])
         assert_array_equal(outputs["doubled"], X * 2)
@@ -97,6 +97,12 @@ def test_bench_makes_up_inputs(cli, flags, batch):
     assert [tensor["shape"] for tensor in report["inputs"]] == [[batch, 3], [2]]
     assert (report["threads"], report["calls"]) == (3, 3)
     assert report["fastest_seconds"] <= report["median_seconds"]
+
+
+def test_bench_makes_up_any_dtype(cli, tmp_path):
+    inputs = torch.ones(3, dtype=torch.bfloat16), torch.ones(3, dtype=torch.bool)
+    path = export_to(tmp_path / "half.pt2", Function(lambda x, keep: x * keep), *inputs)
+    assert "x: bfloat16 [3]; keep: bool [3]" in cli(f"bench {path} --seconds 0").stdout
 
 
 def test_bench_profiles_a_stateful_model_without_filling_it(cli):
