@@ -257,7 +257,7 @@ Sym mod(const Sym& a, const Sym& divisor) {
   if (limit.min < 0 || (a.is_constant() && divisor.is_constant())) {
     return Atom::operation(Kind::Mod, a, divisor, {});
   }
-  const Sym rest = split_multiples(a, divisor).rest;
+  Sym rest = split_multiples(a, divisor).rest;
   if (rest == 0 || lies_below(rest, divisor)) return rest;
   if (const auto digits = split_digits(rest, divisor)) {
     return digits->base * mod(digits->high, digits->divisor) + digits->low;
