@@ -13,6 +13,9 @@ Tensor as_index(Tensor index) {
   return index.to(DType::Int64);
 }
 
+/// PyTorch indexes a tensor of rank 0 as a vector of one element.
+Tensor as_addressable(Tensor x) { return x.rank() == 0 ? x.flatten() : x; }
+
 Values values_of(const Tensors& tensors) {
   Values values;
   for (const Tensor x : tensors) values.push_back(x.value());
@@ -51,12 +54,13 @@ Sym from_either_end(const Sym& bound, const Sym& size, bool is_start) {
 }  // namespace
 
 Selection Selection::slices(Tensor x, int64_t dim, Tensor index) {
-  require(x.rank() > 0, "a tensor of rank 0 cannot be indexed");
-  return select_axes(x, {x.axis(dim)}, {index}, x.axis(dim));
+  return select_axes(as_addressable(x), {x.axis(dim)}, {index}, x.axis(dim));
 }
 
 Selection Selection::elements(Tensor x, int64_t dim, Tensor index) {
-  require(x.rank() > 0 && x.rank() == index.rank(), "the index must have the tensor's rank");
+  x = as_addressable(x);
+  index = as_addressable(index);
+  require(x.rank() == index.rank(), "the index must have the tensor's rank");
   for (int d = 0; d < x.rank(); ++d) {
     if (d == x.axis(dim)) continue;
     check(x.graph(), less_equal(index.size(d), x.size(d)),
@@ -95,10 +99,11 @@ Selection Selection::advanced(Tensor x, const std::vector<MaybeTensor>& indices)
 }
 
 Tensor Selection::read(Tensor x) const {
-  return x.wrap(x.graph().gather(x.value(), values_of(indices), addressing));
+  return x.wrap(x.graph().gather(as_addressable(x).value(), values_of(indices), addressing));
 }
 
 Tensor Selection::write(Tensor x, Tensor updates, std::optional<ScalarOp> combine) const {
+  if (x.rank() == 0) return write(x.flatten(), updates, combine).reshape({});
   if (combine && x.dtype() == DType::Bool) {
     combine = combine == ScalarOp::Add || combine == ScalarOp::Max ? ScalarOp::Or : ScalarOp::And;
   }

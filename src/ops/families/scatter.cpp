@@ -133,7 +133,7 @@ void declare_scatter(Family& ops) {
   ops.add("scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor", scatter,
           "index=places(19, 4).expand(2, 4)");
   ops.add("scatter.value(Tensor self, int dim, Tensor index, Scalar value) -> Tensor", scatter,
-          "dim=0, index=index(3, 2, 19)");
+          "dim=0, index=index(3, 2, 19); t(), 0, index(1)");
   ops.add("scatter.reduce(Tensor self, int dim, Tensor index, Tensor src, *, str reduce) -> Tensor",
           scatter_into, "index=index(19, 3, 4), reduce='multiply'");
   ops.add(
@@ -171,7 +171,7 @@ void declare_scatter(Family& ops) {
       },
       "index=index(19, 8), source=t(3, 8), reduce='amax'");
   ops.add("index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
-          index_fill, "index=index(19, 4) - 5");
+          index_fill, "index=index(19, 4) - 5; t(), 0, index(1, 1)");
   ops.add("index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor",
           index_fill, "index=index(19, 4), value=t()");
   ops.add("masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor", masked_scatter,
