@@ -117,7 +117,8 @@ std::optional<Resolution> resolve(std::string_view name, std::span<const NamedAr
     if (!has_out_form(*op) || arguments.size() < count) continue;
     const bool ends_with_outputs =
         std::ranges::all_of(arguments.last(count), [&](const NamedArgument& output) {
-          return output.argument.as<Tensor>() != nullptr && (count > 1 || output.name == "out");
+          return output.argument.as<Tensor>() != nullptr &&
+                 (count > 1 || output.name == "out" || output.name == "grad_input");
         });
     if (ends_with_outputs && op->accepts(arguments.first(arguments.size() - count))) {
       return Resolution{op, false, count};

@@ -21,10 +21,11 @@ from wootz._core import list_operators
 
 ATEN = [info for info in list_operators() if has_overloads(info)]
 PYTHON = [info for info in list_operators() if not has_overloads(info)]
-FAMILIES = list(dict.fromkeys(info.family for info in ATEN))
+# Random numbers differ from eager's, so they are tested by their distributions instead.
+FAMILIES = sorted({info.family for info in ATEN} - {"random"})
 
 # Eager convolves and interpolates some integers. Wootz refuses to, by name.
-FLOATS_ONLY = {"convolution", "resampling"}
+FLOATS_ONLY = {"convolution", "resampling", "gradients"}
 
 
 def family_cases(family: str, dtype: torch.dtype) -> list[Case]:
@@ -68,8 +69,8 @@ def test_every_sample_runs_in_eager() -> None:
 def test_agrees_with_eager(family: str, dtype: torch.dtype) -> None:
     if family in FLOATS_ONLY and not dtype.is_floating_point:
         pytest.skip("this family takes floats")
-    # In the rarer dtypes, eager runs a few calls that PyTorch cannot export.
-    must_export = dtype in (torch.float32, torch.int64)
+    # Eager runs a few calls that PyTorch cannot export: in the rarer dtypes, and on lists.
+    must_export = dtype in (torch.float32, torch.int64) and family != "lists"
     assert_no_failures(failures_of(family_cases(family, dtype), must_export=must_export))
 
 
@@ -77,7 +78,7 @@ def test_agrees_with_eager(family: str, dtype: torch.dtype) -> None:
 @pytest.mark.parametrize("family", FAMILIES)
 def test_agrees_after_decomposition(family: str) -> None:
     cases = [case for case in family_cases(family, torch.float32) if "edges" not in case.label]
-    assert_no_failures(failures_of(cases, decompose=True))
+    assert_no_failures(failures_of(cases, decompose=True, must_export=family != "lists"))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
