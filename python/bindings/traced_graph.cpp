@@ -11,7 +11,6 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "ops/philox.h"
-#include "ops/registry.h"
 #include "runtime/guest_threads.h"
 #include "runtime/stream.h"
 #include "tensors.h"
@@ -74,8 +73,6 @@ nb::object call_on_torch_threads(nb::handle model, const nb::args& args) {
 
 void bind_traced_graph(nb::module_& module) {
   module.attr("SEED_INPUT") = ops::kSeedInput;
-  module.def("is_declared",
-             [](std::string_view name) { return ops::find_operator(name) != nullptr; });
   module.def("call_on_torch_threads", call_on_torch_threads,
              "Calls a model, with PyTorch's threads in the place of Wootz's own.");
   nb::class_<TracedGraph>(module, "TracedGraph", "A graph from the torch.compile backend.")

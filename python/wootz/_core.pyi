@@ -321,7 +321,6 @@ def load_bytes(archive: NDArray[np.uint8], name: str, options: Options) -> Model
 
 SEED_INPUT: str
 
-def is_declared(operator: str, /) -> bool: ...
 def call_on_torch_threads(model: Model, /, *args: Any) -> Any: ...
 
 @final

@@ -114,7 +114,6 @@ ONLY_FIRST_RESULT = {
     "aten.embedding_bag.padding_idx",
     "aten._embedding_bag.default",
     "aten._embedding_bag_forward_only.default",
-    "aten._scaled_dot_product_flash_attention_for_cpu.default",
 }
 
 

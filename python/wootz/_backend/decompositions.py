@@ -26,7 +26,8 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     # Dynamo writes `addcmul_` and `lerp_` with this where their number is a tensor.
     table[inductor_prims.fma] = lambda a, b, c: a * b + c
     table[torch.ops.aten.new_empty_strided.default] = _new_empty_strided
-    return {op: rule for op, rule in table.items() if not _core.is_declared(str(op))}
+    declared = {info.name for info in _core.list_operators()}
+    return {op: rule for op, rule in table.items() if str(op) not in declared}
 
 
 def _new_empty_strided(like: torch.Tensor, size: Any, stride: Any, **options: Any) -> torch.Tensor:

@@ -26,19 +26,7 @@ Tensors for_each_position(GraphBuilder& graph, std::string_view name, const Argu
   return results;
 }
 
-/// Turns the last argument, a vector, into a list of numbers.
-void unbind_last(Arguments& arguments) {
-  const Tensor vector = unpack(arguments.back(), As<Tensor>());
-  require(vector.rank() == 1, "the scalars must be a vector");
-  Arguments numbers;
-  for (int64_t i = 0, count = unrolled_count(vector.size(0)); i < count; ++i) {
-    const Tensor item = vector.select(0, i);
-    numbers.push_back(
-        {item.to(is_floating(item.dtype()) ? DType::Float64 : DType::Int64).as_number()});
-  }
-  arguments.back() = {std::move(numbers)};
-}
-
+/// `linalg_vector_norm` has `dim` and `keepdim` before its dtype.
 void insert_dims(Arguments& arguments) {
   arguments.insert(arguments.end() - 1, {Argument(), Argument{Tensor(false)}});
 }
@@ -102,8 +90,6 @@ void declare_lists(Family& ops) {
     const std::string sample = format("{0}, {0}, {1}", kList, kPositive);
     add(format("{}.Scalar", name), lists + ", Scalar value=1", target, sample + ", 2");
     add(format("{}.ScalarList", name), lists + ", Scalar[] scalars", target, sample + ", [2, -3]");
-    add(format("{}.Tensor", name), lists + ", Tensor scalars", target, sample + ", t(2)",
-        unbind_last);
   }
 
   const std::string ends = "Tensor[] self, Tensor[] tensors1";

@@ -83,6 +83,15 @@ Tensors batch_norm_backward(Tensor gradient, Tensor x, MaybeTensor weight, Maybe
           weight_gradient.squeeze(axes).to(dtype), bias_gradient.squeeze(axes).to(dtype)};
 }
 
+Tensors weight_norm_backward(Tensor gradient, Tensor direction, Tensor magnitude, Tensor norm,
+                             int64_t dim) {
+  Axes axes = axis_range(0, direction.rank());
+  std::erase(axes, direction.axis(dim));
+  const Tensor magnitude_gradient = (gradient * direction).sum(axes) / norm;
+  return {(gradient - direction * (magnitude_gradient / norm)) * (magnitude / norm),
+          magnitude_gradient};
+}
+
 }  // namespace
 
 void declare_normalization_gradients(Family& ops) {
@@ -106,6 +115,12 @@ void declare_normalization_gradients(Family& ops) {
       batch_norm_backward,
       "t(4, 3, 5), t(4, 3, 5), t(3), None, None, t(3), t(3, low=0, high=0.5), True, 1e-5, [True] * "
       "3; t(4, 3), t(4, 3), t(3), t(3), t(3, low=1), t(0), t(0), False, 1e-5, [True] * 3");
+  ops.add(
+      "_weight_norm_interface_backward(Tensor grad_w, Tensor saved_v, Tensor saved_g, Tensor "
+      "saved_norms, int dim) -> (Tensor, Tensor)",
+      Compute::Widened, weight_norm_backward,
+      "t(4, 3, 5), t(4, 3, 5), t(4, 1, 1), t(4, 1, 1, low=2).to(torch.promote_types(t().dtype, "
+      "float32)), 0");
 }
 
 }  // namespace wootz::ops

@@ -1,0 +1,147 @@
+"""Random operators. Their numbers are not eager's, so their distributions are compared."""
+
+import math
+
+import pytest
+import torch
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import wootz
+from backend_oracle import compiled
+from operator_cases import Case, cases_of
+from wootz._core import list_operators
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo() -> None:
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+def assert_same_distribution(actual: torch.Tensor, expected: torch.Tensor, label: str) -> None:
+    """The test of Kolmogorov and Smirnov, at a significance of one in a million."""
+    ours, eagers = (x.double().flatten().sort().values for x in (actual, expected))
+    points = torch.cat([ours, eagers])
+    below = [torch.searchsorted(x, points, right=True) / len(x) for x in (ours, eagers)]
+    limit = math.sqrt(-math.log(0.5e-6) / 2 * (1 / len(ours) + 1 / len(eagers)))
+    assert (below[0] - below[1]).abs().max() < limit, label
+
+
+def positional_arguments(case: Case) -> list:
+    names = [parameter.name for parameter in case.function._schema.arguments]
+    return [case.arguments[name] for name in names[: len(case.arguments)]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_every_declared_operator(dtype: torch.dtype) -> None:
+    infos = [info for info in list_operators() if info.family == "random"]
+    cases = [case for info in infos for case in cases_of(info, dtype)]
+    # By position, since Dynamo cannot pass the keyword `from`.
+    calls = [(case.function, positional_arguments(case)) for case in cases]
+    fast = compiled(lambda: [function(*arguments) for function, arguments in calls])
+    runs = [fast() for _ in range(20)]
+    for i, case in enumerate(cases):
+        ours = [run[i] if isinstance(run[i], tuple) else (run[i],) for run in runs]
+        eagers = [case.in_eager() for _ in runs]
+        for results in zip(zip(*ours, strict=True), zip(*eagers, strict=True), strict=True):
+            actual, expected = map(torch.stack, results)
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), case.label
+            assert_same_distribution(actual, expected, case.label)
+
+
+def philox(counter: int, key: int) -> tuple[int, int]:
+    first, second = counter % 2**32, counter >> 32
+    for _ in range(10):
+        high, low = divmod(first * 0xD256D193, 2**32)
+        first, second, key = high ^ key ^ second, low, (key + 0x9E3779B9) % 2**32
+    return first, second
+
+
+def test_the_generator_is_philox() -> None:
+    """Run backwards with the key, the results must give consecutive counters."""
+    assert philox(0, 0) == (0xFF1DAE59, 0x6CD10DF2)  # its authors' known answer
+
+    def counter_of(first: int, second: int, key: int) -> int:
+        for step in reversed(range(10)):
+            before = second * pow(0xD256D193, -1, 2**32) % 2**32
+            round_key = (key + step * 0x9E3779B9) % 2**32
+            first, second = before, first ^ round_key ^ (before * 0xD256D193 >> 32)
+        return second << 32 | first
+
+    low, high = -(2**63), 2**63 - 1
+    fast = compiled(lambda: torch.randint(low, high, (37,)))
+    torch.manual_seed(3)
+    key = int(torch.empty(2, dtype=torch.int64).random_()[0]) % 2**32
+    torch.manual_seed(3)
+    words = [divmod(x - low, 2**32) for x in fast().tolist()]
+    start = counter_of(*words[0], key)
+    assert words == [philox(start + i, key) for i in range(37)]
+
+
+def test_draws_are_reproducible_and_independent() -> None:
+    def draw() -> torch.Tensor:
+        return torch.stack([torch.rand(100_000), torch.rand(100_000), torch.randn(100_000)])
+
+    def after_seed(seed: int, threads: int) -> torch.Tensor:
+        fast = compiled(draw, threads=threads)
+        torch.manual_seed(seed)
+        return torch.cat([fast(), fast()])
+
+    first = after_seed(1, threads=1)
+    assert torch.equal(first, after_seed(1, threads=3))
+    rows = torch.cat([first, first.roll(1, 1), after_seed(2, threads=1)])
+    assert (rows.corrcoef() - torch.eye(len(rows))).abs().max() < 5 / math.sqrt(100_000)
+
+
+def test_other_graphs_leave_the_generator_alone() -> None:
+    def function(x: torch.Tensor) -> torch.Tensor:
+        return functional.dropout(functional.scaled_dot_product_attention(x, x, x), training=False)
+
+    x, state = torch.ones(1, 2, 3, 4), torch.get_rng_state()
+    compiled(function)(x)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("dropout", [functional.dropout, functional.dropout2d])
+def test_backward_uses_the_mask_of_forward(dropout) -> None:
+    fast = compiled(lambda x: dropout(x.exp(), 0.25), dynamic=True)
+    for rows in (50, 70):
+        x = torch.randn(rows, 60, 2, 3, requires_grad=True)
+        y = fast(x)
+        y.sum().backward()
+        torch.testing.assert_close(x.grad, y.detach())
+        torch.testing.assert_close(y, (y != 0) * x.exp() / 0.75)
+        assert abs((y == 0).float().mean() - 0.25) < 0.04
+
+
+def test_in_place_forms() -> None:
+    def fill(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, d: torch.Tensor) -> None:
+        a.uniform_(2, 3), b.normal_(1, 2), c.bernoulli_(0.2), d.exponential_(4)
+
+    actual, expected = ([torch.zeros(40_000) for _ in range(4)] for _ in range(2))
+    compiled(fill)(*actual)
+    fill(*expected)
+    for i, pair in enumerate(zip(actual, expected, strict=True)):
+        assert_same_distribution(*pair, f"argument {i}")
+
+
+def test_bad_probabilities_raise() -> None:
+    with pytest.raises(wootz.Error, match="probabilities must lie between 0 and 1"):
+        compiled(lambda p: torch.bernoulli(p))(torch.tensor([0.5, 1.5]))
+
+
+def test_exported_programs_are_refused() -> None:
+    with pytest.raises(NotImplementedError, match="random"):
+        wootz.compile(torch.nn.Dropout(0.5), (torch.ones(3),))
+
+
+def test_a_checkpoint_repeats_its_mask() -> None:
+    def function(x: torch.Tensor) -> torch.Tensor:
+        return checkpoint(lambda x: functional.dropout(x.exp()), x, use_reentrant=False)
+
+    x = torch.randn(30, 30, requires_grad=True)
+    with pytest.warns(UserWarning, match="native_dropout"):
+        y = compiled(function, fallback=True)(x)
+        y.sum().backward()
+    torch.testing.assert_close(x.grad, y.detach())
