@@ -96,7 +96,7 @@ Range Symbols::input_range(const std::string& name) const {
 }
 
 void Symbols::define_from_input(GraphBuilder& graph, const Size& size) {
-  const Sym unknown = Sym::symbol(graph.graph().symbol_count, {}, 0);
+  Sym unknown = Sym::symbol(graph.graph().symbol_count, {}, 0);
   std::vector<std::string> names;
   const Sym form = parse_size(size, [&](const std::string& name) {
     if (const auto found = defined_.find(name); found != defined_.end()) return found->second;

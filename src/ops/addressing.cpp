@@ -46,7 +46,7 @@ Selection select_axes(Tensor x, const Axes& axes, const Tensors& indices, int fi
 /// Counts a negative bound from the end. A start is never negative and an end never passes `size`.
 Sym from_either_end(const Sym& bound, const Sym& size, bool is_start) {
   if (bound.bounds().min >= 0) return is_start ? bound : min(bound, size);
-  const Sym from_end = is_start ? size - min(-bound, size) : size + bound;
+  Sym from_end = is_start ? size - min(-bound, size) : size + bound;
   if (bound.bounds().max < 0) return from_end;
   return select(less(bound, 0), from_end, is_start ? bound : min(bound, size));
 }

@@ -254,7 +254,7 @@ void declare_normalization(Family& ops) {
         const Tensors results = weight_norm(direction.widened(), magnitude.widened(), dim);
         return Tensors{results[0].to(direction.dtype()), results[1].reshape(magnitude.shape())};
       },
-      "t(4, 3, 5), t(4, 1, 1)");
+      "t(4, 3, 5).float(), t(4, 1, 1).float()");
   ops.add("cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor", Floating,
           cosine_similarity, "t(3, 19), t(1, 19)");
 }
