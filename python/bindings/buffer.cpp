@@ -140,7 +140,7 @@ nb::object move_to_each(nb::handle self, nb::handle targets) {
   nb::list results;
   for (const nb::object& target : to_items(targets, "devices"))
     results.append(move_to(self, target, false));
-  return std::move(results);
+  return results;
 }
 
 nb::tuple get_state(const Buffer& buffer) {

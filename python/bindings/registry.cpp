@@ -1,9 +1,10 @@
 // The list of operators, from which the tests make their cases.
+#include "ops/registry.h"
+
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "ops/registry.h"
 
 namespace wootz::python {
 
