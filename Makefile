@@ -35,7 +35,7 @@ bench-runtime: build ## Measure Buffers' allocation, exchange and copies against
 SANITIZED ?= $(patsubst tests/cpp/%/,%,$(wildcard tests/cpp/*/))
 sanitize: system ## Run the C++ tests under ASan, UBSan and TSan; SANITIZED="runtime" picks layers
 	@scripts/install_packages.sh libclang-rt-19-dev
-	set -e; for preset in asan tsan; do \
+	@set -e; for preset in asan tsan; do \
 	  cmake --preset $$preset; \
 	  cmake --build build/$$preset --parallel $(JOBS) --target $(SANITIZED:%=test_%); \
 	  for layer in $(SANITIZED); do \

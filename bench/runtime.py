@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils import dlpack
 
 import wootz
 from wootz import Buffer, DType
@@ -41,10 +42,11 @@ def small_calls() -> Iterator[Case]:
         )
     array, tensor, buffer = np.ones((8, 8)), torch.ones(8, 8), Buffer(DType.float64, (8, 8))
     for name, source in [("NumPy", array), ("torch", tensor)]:
-        ours, peer = partial(Buffer.from_dlpack, source), partial(torch.from_dlpack, source)
+        ours, peer = partial(Buffer.from_dlpack, source), partial(dlpack.from_dlpack, source)
         yield Case(f"DLPack from {name}", ours, "torch", peer)
-    ours, peer = partial(np.from_dlpack, buffer), partial(np.from_dlpack, tensor)
-    yield Case("DLPack to NumPy", ours, "torch", peer)
+    yield Case(
+        "DLPack to NumPy", partial(np.from_dlpack, buffer), "torch", partial(np.from_dlpack, tensor)
+    )
 
 
 def copy_between(target: torch.Tensor, source: torch.Tensor) -> Callable[[], object]:

@@ -16,6 +16,7 @@ using Loops = std::span<const Loop>;
 /// About what a task moves, and the least that pays for waking a thread.
 constexpr int64_t kTaskBytes = int64_t{32} << 10;
 constexpr int64_t kBytesPerThread = int64_t{512} << 10;
+constexpr int64_t kHugeCopyBytes = int64_t{32} << 20;
 
 int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -67,6 +68,16 @@ void copy_row(std::byte* to, const std::byte* from, Loop row) {
   }
 }
 
+/// Rows of a few elements, such as a pixel's channels, are not worth a loop each.
+template <int64_t Bytes>
+void copy_rectangle(std::byte* to, const std::byte* from, Loop rows, Loop columns) {
+  if (columns.size < 8 && columns.size < rows.size) std::swap(rows, columns);
+  for (int64_t r = 0; r < rows.size; ++r) {
+    copy_row<Bytes>(to + r * rows.destination_stride * Bytes, from + r * rows.source_stride * Bytes,
+                    columns);
+  }
+}
+
 using Vector = uint8_t __attribute__((vector_size(16)));
 
 /// The elements of one half of `a` and `b`, taken in turn.
@@ -109,12 +120,15 @@ void copy_tile(std::byte* to, const std::byte* from, Loop rows, Loop columns) {
                               from + r * Bytes + c * from_column, from_column);
     }
   }
-  for (int64_t r = 0; r < rows.size; ++r) {
-    const int64_t done = r < square_rows ? square_columns : 0;
-    if (done == columns.size) continue;
-    copy_row<Bytes>(to + r * to_row + done * to_column, from + r * from_row + done * from_column,
-                    {columns.size - done, columns.destination_stride, columns.source_stride});
-  }
+  // What the squares leave: a strip at the side, and one at the bottom.
+  Loop side_rows = rows;
+  Loop side_columns = columns;
+  side_rows.size = square_rows;
+  side_columns.size -= square_columns;
+  copy_rectangle<Bytes>(to + square_columns * to_column, from + square_columns * from_column,
+                        side_rows, side_columns);
+  rows.size -= square_rows;
+  copy_rectangle<Bytes>(to + square_rows * to_row, from + square_rows * from_row, rows, columns);
 }
 
 /// Cuts two loops into tiles: the innermost, and the one along which the source is densest.
@@ -219,7 +233,10 @@ void copy_bytes(std::byte* destination, const std::byte* source, int64_t bytes, 
     const int64_t start = begin * kTaskBytes;
     std::memcpy(destination + start, source + start, std::min(end * kTaskBytes, bytes) - start);
   };
-  team.run(divide_up(bytes, kTaskBytes), kBytesPerThread / kTaskBytes, copy_some);
+  // memcpy bypasses the cache only when it sees a huge size, so a huge copy is not cut fine.
+  const int64_t tasks = divide_up(bytes, kTaskBytes);
+  team.run(tasks, bytes >= kHugeCopyBytes ? tasks / team.size() : kBytesPerThread / kTaskBytes,
+           copy_some);
 }
 
 void copy_strided(HostPosition destination, HostPosition source, const CopyLoops& loops,

@@ -14,7 +14,8 @@ kernel void numbers(global ulong* out, uchar small, ulong large, int3 triple) {
   out[0] = small; out[1] = large; out[2] = triple.z;
 }
 kernel void places(global int* out) {
-  out[get_global_id(1) * get_global_size(0) + get_global_id(0)] = get_group_id(0) + 10 * get_local_id(1);
+  size_t place = get_global_id(1) * get_global_size(0) + get_global_id(0);
+  out[place] = get_group_id(0) + 10 * get_local_id(1);
 }
 __attribute__((reqd_work_group_size(4, 1, 1)))
 kernel void reverse(global int* x, local int* shared) {
