@@ -1,5 +1,7 @@
 #include "runtime/strided_copy.h"
 
+#include <emmintrin.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -177,6 +179,22 @@ void copy_in_tiles(std::byte* destination, const std::byte* source, Loops loops,
       });
 }
 
+/// Stores that skip the cache need not read what they overwrite. memcpy uses them only for huge
+/// sizes, which one thread's part of a huge copy is not.
+void copy_past_cache(std::byte* to, const std::byte* from, int64_t bytes) {
+  constexpr int64_t kLine = 64;
+  int64_t done = std::min(static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLine), bytes);
+  std::memcpy(to, from, done);
+  for (; done + kLine <= bytes; done += kLine) {
+    for (int i = 0; i < 4; ++i) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + done) + i,
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done) + i));
+    }
+  }
+  _mm_sfence();
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
 void copy_nibbles(std::byte* destination, int64_t destination_offset, const std::byte* source,
                   int64_t source_offset, const CopyLoops& loops) {
   const int64_t count = loops.num_elements();
@@ -231,12 +249,11 @@ bool CopyLoops::is_dense() const {
 void copy_bytes(std::byte* destination, const std::byte* source, int64_t bytes, ThreadTeam& team) {
   const auto copy_some = [=](int64_t begin, int64_t end, int /*thread*/) {
     const int64_t start = begin * kTaskBytes;
-    std::memcpy(destination + start, source + start, std::min(end * kTaskBytes, bytes) - start);
+    const int64_t size = std::min(end * kTaskBytes, bytes) - start;
+    if (bytes >= kHugeCopyBytes) return copy_past_cache(destination + start, source + start, size);
+    std::memcpy(destination + start, source + start, size);
   };
-  // memcpy bypasses the cache only when it sees a huge size, so a huge copy is not cut fine.
-  const int64_t tasks = divide_up(bytes, kTaskBytes);
-  team.run(tasks, bytes >= kHugeCopyBytes ? tasks / team.size() : kBytesPerThread / kTaskBytes,
-           copy_some);
+  team.run(divide_up(bytes, kTaskBytes), kBytesPerThread / kTaskBytes, copy_some);
 }
 
 void copy_strided(HostPosition destination, HostPosition source, const CopyLoops& loops,

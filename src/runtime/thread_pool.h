@@ -21,8 +21,6 @@ class ThreadTeam {
     if (crew_ != nullptr) return_workers();
   }
 
-  int size() const { return threads_; }
-
   /// Covers [0, tasks) with calls `work(begin, end, thread)`, which must not throw. `thread` is
   /// below the team's size, and no two calls run under the same number at once. A range is shorter
   /// than `grain` only if `tasks` is. Allocates nothing once the workers exist.

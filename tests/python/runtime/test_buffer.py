@@ -105,6 +105,13 @@ def test_inplace_copy_from(device):
     assert values(buffer) == [10, 8, 6, 4, 2, 0]
 
 
+def test_a_huge_copy_at_odd_offsets():
+    source = np.random.default_rng(0).integers(0, 256, 2**25 + 77, np.uint8)
+    target = np.zeros(len(source) + 8, np.uint8)
+    Buffer.from_numpy(target)[5:-3].inplace_copy_from(source)
+    assert np.array_equal(target[5:-3], source) and not target[:5].any() and not target[-3:].any()
+
+
 @maps("Buffer.pinned", "copy_pinned_to_destinations")
 def test_pinned_memory_is_the_hosts(device):
     pinned = Buffer.zeros(3, DType.int32, device, pinned=True)
