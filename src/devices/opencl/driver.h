@@ -11,17 +11,38 @@
 
 #include "runtime/fork.h"
 
-#define WOOTZ_OPENCL_FUNCTIONS(X)                                                                  \
-  X(BuildProgram)                                                                                  \
-  X(CreateBuffer)                                                                                  \
-  X(CreateCommandQueue) X(CreateContext) X(CreateKernel) X(CreateProgramWithBinary)                \
-      X(CreateProgramWithSource) X(EnqueueCopyBuffer) X(EnqueueFillBuffer) X(EnqueueMapBuffer)     \
-          X(EnqueueNDRangeKernel) X(EnqueueReadBuffer) X(EnqueueUnmapMemObject)                    \
-              X(EnqueueWriteBuffer) X(Finish) X(GetDeviceIDs) X(GetDeviceInfo) X(GetKernelArgInfo) \
-                  X(GetKernelInfo) X(GetKernelWorkGroupInfo) X(GetPlatformIDs)                     \
-                      X(GetProgramBuildInfo) X(GetProgramInfo) X(ReleaseCommandQueue)              \
-                          X(ReleaseContext) X(ReleaseKernel) X(ReleaseMemObject) X(ReleaseProgram) \
-                              X(SetKernelArg)
+// clang-format off
+#define WOOTZ_OPENCL_FUNCTIONS(X) \
+  X(BuildProgram) \
+  X(CreateBuffer) \
+  X(CreateCommandQueue) \
+  X(CreateContext) \
+  X(CreateKernel) \
+  X(CreateProgramWithBinary) \
+  X(CreateProgramWithSource) \
+  X(EnqueueCopyBuffer) \
+  X(EnqueueFillBuffer) \
+  X(EnqueueMapBuffer) \
+  X(EnqueueNDRangeKernel) \
+  X(EnqueueReadBuffer) \
+  X(EnqueueUnmapMemObject) \
+  X(EnqueueWriteBuffer) \
+  X(Finish) \
+  X(GetDeviceIDs) \
+  X(GetDeviceInfo) \
+  X(GetKernelArgInfo) \
+  X(GetKernelInfo) \
+  X(GetKernelWorkGroupInfo) \
+  X(GetPlatformIDs) \
+  X(GetProgramBuildInfo) \
+  X(GetProgramInfo) \
+  X(ReleaseCommandQueue) \
+  X(ReleaseContext) \
+  X(ReleaseKernel) \
+  X(ReleaseMemObject) \
+  X(ReleaseProgram) \
+  X(SetKernelArg)
+// clang-format on
 
 namespace wootz::opencl {
 
