@@ -32,9 +32,15 @@ class Assembler {
         nests_(fuse(graph, context.options.fusion)),
         places_(graph.nodes.size()),
         in_arena_(graph.nodes.size()),
+        in_input_(graph.nodes.size(), -1),
         dies_at_(graph.nodes.size()) {}
 
-  void run(const std::vector<Address>& inputs, const std::vector<Address>& outputs) {
+  /// `outputs` may be fewer than the graph's, if `mutations` write the others to its inputs.
+  void run(const std::vector<Address>& inputs, const std::vector<Address>& outputs,
+           const std::vector<Mutation>& mutations = {}) {
+    mutations_ = mutations;
+    std::erase_if(mutations_,
+                  [&](const Mutation& m) { return m.value == graph_.inputs[m.input].value; });
     find_lifetimes();
     std::vector<std::vector<Address>> destinations(graph_.nodes.size());
     for (size_t i = 0; i < outputs.size(); ++i)
@@ -48,6 +54,7 @@ class Assembler {
       }
       if (const auto* input = node->as<prim::Input>()) {
         places_[node->id] = inputs[input->index];
+        in_input_[node->id] = input->index;
       } else if (!nests_[node->id].empty() && !copies.empty()) {
         places_[node->id] = copies.front();
         copies = copies.subspan(1);
@@ -107,7 +114,7 @@ class Assembler {
         for (Value operand : node->operands) last_use[operand->id] = node->id;
       }
     }
-    for (const Mutation& mutation : graph_.mutations) last_use[mutation.value->id] = -1;
+    for (const Mutation& mutation : mutations_) last_use[mutation.value->id] = -1;
     for (const auto& node : graph_.nodes) {
       if (last_use[node->id] >= 0) dies_at_[last_use[node->id]].push_back(node.get());
     }
@@ -123,24 +130,24 @@ class Assembler {
       };
       if (!places_[value->id] || std::ranges::count(dies_at_[node->id], value) == 0 ||
           std::any_of(nests.begin() + 1, nests.end(), reads_it) ||
-          !(in_arena_[value->id] || updates_input_in_place(node, *places_[value->id]))) {
+          !(in_arena_[value->id] || updates_input_in_place(node, in_input_[value->id]))) {
         continue;
       }
       places_[node->id] = places_[value->id];
       in_arena_[node->id] = in_arena_[value->id];
       in_arena_[value->id] = false;
+      in_input_[node->id] = in_input_[value->id];
       const std::vector<Expr>& exprs = nests.front().nest.exprs;
       if (exprs.size() == 1) nests.erase(nests.begin());  // It would copy the memory onto itself.
       return;
     }
   }
 
-  /// Whether `node` is one of a chain of Scatters that gives the input at `place` its new value, or
+  /// Whether `node` is one of a chain of Scatters that gives `input` its new value, or
   /// is that value and nothing can fail any more.
-  bool updates_input_in_place(Value node, const Address& place) const {
-    for (const Mutation& mutation : graph_.mutations) {
-      if (place.region.kind != Region::Kind::Input || place.region.index != mutation.input)
-        continue;
+  bool updates_input_in_place(Value node, int input) const {
+    for (const Mutation& mutation : mutations_) {
+      if (mutation.input != input) continue;
       if (mutation.value == node && node->id > last_fallible_) return true;
       for (Value link = mutation.value; link->is<prim::Scatter>(); link = link->operands[0]) {
         if (link == node) return true;
@@ -212,35 +219,32 @@ class Assembler {
 
   void repeat(Value node, const prim::While& loop) {
     const std::vector<Address>& carried = results_[node] = allocate_outputs(*loop.body);
-    const std::vector<Address> next = allocate_outputs(*loop.body);
+
     const std::vector<Address> condition = allocate_outputs(*loop.test);
     std::vector<Address> inputs = places_of(node->operands);
+    std::vector<Mutation> updates;
     for (size_t i = 0; i < carried.size(); ++i) {
       copy(carried[i], node->operands[i]);
       inputs[i] = carried[i];
+      updates.push_back({static_cast<int>(i), loop.body->outputs[i].value});
     }
     step::While repetition;
     Assembler(context_, *loop.test, repetition.test).run(inputs, condition);
     repetition.condition = read_condition(condition[0], repetition.test);
-    Assembler(context_, *loop.body, repetition.body).run(inputs, next);
-    for (size_t i = 0; i < carried.size(); ++i) {
-      repetition.body.push_back({step::Copy{carried[i], next[i], bytes_of(node->operands[i])}});
-      context_.arena.release(next[i]);
-    }
+    Assembler(context_, *loop.body, repetition.body).run(inputs, {}, updates);
     add(std::move(repetition));
   }
 
   /// An input that is not updated in place changes last, so an error leaves it as it was.
   void write_mutations(const std::vector<Address>& inputs) {
-    for (const Mutation& mutation : graph_.mutations) {
+    for (const Mutation& mutation : mutations_) {
       if (!mutation.value->is<prim::Input>()) continue;
       const Address saved = allocate(mutation.value);
       copy(saved, mutation.value);
       places_[mutation.value->id] = saved;
     }
-    for (const auto& [input, value] : graph_.mutations) {
-      const Region region = place_of(value).region;
-      if (region.kind != Region::Kind::Input || region.index != input) copy(inputs[input], value);
+    for (const auto& [input, value] : mutations_) {
+      if (in_input_[value->id] != input) copy(inputs[input], value);
     }
   }
 
@@ -251,6 +255,8 @@ class Assembler {
   std::optional<int> segment_;
   std::vector<std::optional<Address>> places_;
   std::vector<bool> in_arena_;
+  std::vector<int> in_input_;  // the input whose memory a node has, or -1
+  std::vector<Mutation> mutations_;
   std::vector<Values> dies_at_;
   int last_fallible_ = -1;
   std::unordered_map<Value, std::vector<Address>> results_;
@@ -279,7 +285,7 @@ Program assemble(const Graph& graph, const AssembleOptions& options, KernelTable
     program.outputs.push_back(spec_of(output));
   }
 
-  Assembler(context, graph, program.steps).run(inputs, outputs);
+  Assembler(context, graph, program.steps).run(inputs, outputs, graph.mutations);
   context.arena.finish(program);
   return std::move(program);
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "compiler/assemble.h"
 #include "passes/fold_into_convolutions.h"
+#include "passes/hoist_packing.h"
 #include "passes/lower_convolutions.h"
 #include "passes/pack_operands.h"
 #include "passes/recognize_attention.h"
@@ -38,6 +39,7 @@ constexpr std::array kPasses = {
     Pass{"lower_convolutions", lower_convolutions, false},
     Pass{"simplify", simplify},
     Pass{"pack_operands", pack_operands},
+    Pass{"hoist_packing", hoist_packing},
     Pass{"simplify", simplify},
     Pass{"share_subexpressions", share_subexpressions},
 };

@@ -41,13 +41,18 @@ Value in_panels(GraphBuilder& b, Value right) {
   return b.broadcast(b.view(packed, matrices->shape, at), right->shape);
 }
 
-/// Whether the rows of `left` run across memory. Overlapping windows are too large to store.
-bool is_transposed(Value left, const std::vector<std::vector<Sym>>& strides) {
-  const auto* view = left->as<prim::View>();
-  Value source = view != nullptr ? left->operands[0] : left;
-  const Index position = view != nullptr ? view->position : coordinates(left->shape);
-  return typical_step(linearize(position, strides[source->id]), left->rank() - 1) > 1 &&
-         element_count(left->shape).hint() <= element_count(source->shape).hint();
+Value source_of(Value x) { return x->is<prim::View>() ? x->operands[0] : x; }
+
+/// Whether the rows of the matrix run across memory.
+bool is_transposed(Value matrix, const std::vector<std::vector<Sym>>& strides) {
+  const auto* view = matrix->as<prim::View>();
+  const Index position = view != nullptr ? view->position : coordinates(matrix->shape);
+  return typical_step(linearize(position, strides[source_of(matrix)->id]), matrix->rank() - 1) > 1;
+}
+
+/// Windows that overlap are too large to store.
+bool overlaps(Value x) {
+  return element_count(x->shape).hint() > element_count(source_of(x)->shape).hint();
 }
 
 Value with_queries_innermost(GraphBuilder& b, Value bias) {
@@ -64,13 +69,13 @@ Graph pack_operands(const Graph& graph) {
   return rewrite(graph, [&](GraphBuilder& b, Value old, Values operands) -> Value {
     if (old->is<prim::MatMul>()) {
       Value right = old->operands[1];
-      if (!constant[(right->is<prim::View>() ? right->operands[0] : right)->id] &&
+      if (!constant[source_of(right)->id] && !is_transposed(right, strides) &&
           old->shape.end()[-2].bounds().max < kRowsWorthPacking) {
         return nullptr;
       }
       operands[1] = in_panels(b, operands[1]);
       if (old->shape.back().hint() >= kColumnsWorthTransposing &&
-          is_transposed(old->operands[0], strides)) {
+          is_transposed(old->operands[0], strides) && !overlaps(old->operands[0])) {
         operands[0] = b.materialize(operands[0]);
       }
     } else if (old->is<prim::Attention>() && operands.size() > 3 &&

@@ -36,6 +36,13 @@ bool varies_by_itself(const Node& node) {
 
 }  // namespace
 
+Values operands_in(const Values& copies, const Node& node) {
+  Values operands;
+  operands.reserve(node.operands.size());
+  for (Value operand : node.operands) operands.push_back(copies[operand->id]);
+  return operands;
+}
+
 Value copy_node(GraphBuilder& b, Value old, const Values& operands) {
   if (const auto* view = old->as<prim::View>())
     return b.view(operands[0], old->shape, view->position);
@@ -47,9 +54,7 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
   Values copies;
   copies.reserve(graph.nodes.size());
   for (const auto& node : graph.nodes) {
-    Values operands;
-    operands.reserve(node->operands.size());
-    for (Value operand : node->operands) operands.push_back(copies[operand->id]);
+    const Values operands = operands_in(copies, *node);
     b.set_origin(node->origin);
     Value replacement = node->is<prim::Input>() ? nullptr : rule(b, node.get(), operands);
     copies.push_back(replacement != nullptr ? replacement : copy_node(b, node.get(), operands));
@@ -105,12 +110,15 @@ std::vector<int> count_users(const Graph& graph) {
   return users;
 }
 
-std::vector<bool> find_constants(const Graph& graph) {
+std::vector<bool> find_constants(const Graph& graph, const std::vector<bool>& constant_inputs) {
   std::vector<bool> constant(graph.nodes.size());
   for (const auto& node : graph.nodes) {
     constant[node->id] =
         std::ranges::all_of(node->operands, [&](Value x) { return constant[x->id]; }) &&
         !varies_by_itself(*node);
+    const auto* input = node->as<prim::Input>();
+    if (input != nullptr && !constant_inputs.empty())
+      constant[node->id] = constant_inputs[input->index];
   }
   return constant;
 }

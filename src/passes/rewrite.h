@@ -22,14 +22,17 @@ void remove_dead_nodes(Graph& graph);
 /// Applies `pass` to the graph and to each graph nested in it.
 Graph for_all_graphs(const Graph& graph, const std::function<Graph(const Graph&)>& pass);
 
+/// The node's operands in another graph, given each node's copy there.
+Values operands_in(const Values& copies, const Node& node);
+
 /// `old` on other operands. Views are composed, and may vanish.
 Value copy_node(GraphBuilder& b, Value old, const Values& operands);
 
 /// For each node, how many nodes, outputs and mutations read it.
 std::vector<int> count_users(const Graph& graph);
 
-/// For each node, whether it is the same on every call.
-std::vector<bool> find_constants(const Graph& graph);
+/// For each node, whether it is the same on every call. Inputs are not, unless they are marked.
+std::vector<bool> find_constants(const Graph& graph, const std::vector<bool>& constant_inputs = {});
 
 /// Whether all elements along `axis` are plainly the same.
 bool repeats_along(Value value, int axis);

@@ -21,8 +21,7 @@ Values copy_part(GraphBuilder& b, const Graph& graph, const std::vector<bool>& w
   for (const auto& node : graph.nodes) {
     if (!wanted[node->id] || node->is<prim::Input>()) continue;
     b.set_origin(node->origin);
-    Values operands;
-    for (Value operand : node->operands) operands.push_back(copies[operand->id]);
+    const Values operands = operands_in(copies, *node);
     copies[node->id] = enters(node.get())
                            ? b.input(label_of(node.get()), node->dtype, node->shape)
                            : b.add(node->primitive, operands, node->dtype, node->shape);

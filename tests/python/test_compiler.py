@@ -83,6 +83,32 @@ def test_every_half_value_converts_exactly(half, target):
     check(lambda h, f: (h.float(), f.to(half)), halves, floats, tolerance=0, target=target)
 
 
+def test_a_recurrent_layer_neither_packs_nor_copies_its_outputs_at_each_step(tmp_path, monkeypatch):
+    monkeypatch.setenv("WOOTZ_DUMP", str(tmp_path))
+    lstm = torch.nn.LSTM(24, 32).requires_grad_(False)
+    check(lstm, torch.randn(50, 2, 24))
+    graph = next(tmp_path.glob("*-main.txt")).read_text()
+    steps = next(tmp_path.glob("*-main_steps.txt")).read_text()
+    assert "materialize" not in graph
+    assert "while" in steps
+    assert f"  copy {50 * 2 * 32 * 4} bytes" not in steps
+
+
+def test_a_size_that_is_zero_or_one():
+    linear = torch.nn.Linear(20, 24).requires_grad_(False)
+    module = Function(lambda x: (linear(x[:, -1:]).softmax(-1), x[:, -1:].sum(1)))
+    module.linear = linear
+    length = torch.export.Dim("length")
+    model = wootz.compile(module, (torch.randn(3, 5, 20),), dynamic_shapes=({1: length},))
+    for x in (torch.randn(3, size, 20) for size in (0, 1, 7)):
+        torch.testing.assert_close(model(x), module(x))
+
+
+def test_constants_that_differ_slightly_get_kernels_of_their_own():
+    x = torch.ones(9)
+    check(lambda x: (x * 0.25, x * 0.2500001, x * 0.0, x * -0.0), x, tolerance=0)
+
+
 def test_a_long_sum_is_as_accurate_as_eager():
     x = torch.rand(3, 1_000_003) + 1000
     check(lambda x: (x.sum(), x.sum(1), x.t().contiguous().sum(0)), x, tolerance=3e-7)
