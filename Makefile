@@ -32,6 +32,7 @@ bench-backend: build ## Measure torch.compile(backend="wootz") in training and i
 bench-runtime: build ## Measure Buffers' allocation, exchange and copies against PyTorch
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.runtime
 
+# LLVM's headers poison memory that its uninstrumented libraries never unpoison.
 SANITIZED ?= $(patsubst tests/cpp/%/,%,$(wildcard tests/cpp/*/))
 sanitize: system ## Run the C++ tests under ASan, UBSan and TSan; SANITIZED="runtime" picks layers
 	@scripts/install_packages.sh libclang-rt-19-dev
@@ -39,6 +40,7 @@ sanitize: system ## Run the C++ tests under ASan, UBSan and TSan; SANITIZED="run
 	  cmake --preset $$preset; \
 	  cmake --build build/$$preset --parallel $(JOBS) --target $(SANITIZED:%=test_%); \
 	  for layer in $(SANITIZED); do \
+	    ASAN_OPTIONS=allow_user_poisoning=0 \
 	    LSAN_OPTIONS=suppressions=tests/cpp/leaks.supp TSAN_OPTIONS=halt_on_error=1 \
 	    build/$$preset/tests/cpp/test_$$layer --gtest_brief=1; \
 	  done; \

@@ -41,6 +41,10 @@ struct Function {
   double bound;
 };
 
+std::ostream& operator<<(std::ostream& out, const Function& function) {
+  return out << to_string(function.op);
+}
+
 class VectorMath : public testing::TestWithParam<Function> {};
 
 TEST_P(VectorMath, StaysWithinItsBound) {
