@@ -54,6 +54,24 @@ void for_each_iteration(Loops loops, int64_t begin, int64_t end, const Visit& vi
   }
 }
 
+/// Collects narrow elements into words, since a core loads more often than it can store. Returns
+/// how many it copied.
+template <int64_t Bytes>
+int64_t gather_words(std::byte* to, const std::byte* from, Loop row) {
+  constexpr int64_t kPerWord = sizeof(uint32_t) / Bytes;
+  int64_t done = 0;
+  for (; done + kPerWord <= row.size; done += kPerWord) {
+    uint32_t word = 0;
+    for (int64_t i = 0; i < kPerWord; ++i) {
+      uint32_t element = 0;
+      std::memcpy(&element, from + (done + i) * row.source_stride * Bytes, Bytes);
+      word |= element << (8 * Bytes * i);
+    }
+    std::memcpy(to + done * Bytes, &word, sizeof(word));
+  }
+  return done;
+}
+
 template <int64_t Bytes>
 void copy_row(std::byte* to, const std::byte* from, Loop row) {
   if (row.destination_stride == 1 && row.source_stride == 1) {
@@ -63,7 +81,11 @@ void copy_row(std::byte* to, const std::byte* from, Loop row) {
     std::memcpy(value.data(), from, Bytes);
     for (int64_t i = 0; i < row.size; ++i) std::memcpy(to + i * Bytes, value.data(), Bytes);
   } else {
-    for (int64_t i = 0; i < row.size; ++i) {
+    int64_t i = 0;
+    if constexpr (Bytes <= 2) {
+      if (row.destination_stride == 1) i = gather_words<Bytes>(to, from, row);
+    }
+    for (; i < row.size; ++i) {
       std::memcpy(to + i * row.destination_stride * Bytes, from + i * row.source_stride * Bytes,
                   Bytes);
     }
