@@ -88,6 +88,10 @@ void ArenaPlanner::resolve(Steps& steps, int& symbol_count) {
                      resolve(s.source);
                    },
                    [&](step::ReadScalar& s) { resolve(s.source); },
+                   [&](step::StartHostCall& s) {
+                     for (step::HostTensor& x : s.arguments) resolve(x.address);
+                     for (step::HostTensor& x : s.results) resolve(x.address);
+                   },
                    [&](step::If& s) {
                      resolve(s.then_steps, symbol_count);
                      resolve(s.else_steps, symbol_count);

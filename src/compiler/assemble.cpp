@@ -8,7 +8,10 @@
 namespace wootz {
 namespace {
 
-Sym bytes_of(Value value) { return element_count(value->shape) * size_in_bytes(value->dtype); }
+Sym bytes_of(DType dtype, const Shape& shape) {
+  return element_count(shape) * size_in_bytes(dtype);
+}
+Sym bytes_of(Value value) { return bytes_of(value->dtype, value->shape); }
 
 TensorSpec spec_of(const NamedValue& tensor) {
   const Shape& shape = tensor.value->shape;
@@ -20,6 +23,7 @@ struct Context {
   KernelTable& kernels;
   Program program;
   ArenaPlanner arena;
+  int tickets = 0;
 };
 
 /// Appends the steps of one graph, whose inputs and outputs lie at given addresses.
@@ -77,9 +81,10 @@ class Assembler {
     if (bytes_of(value) != 0) add(step::Copy{destination, place_of(value), bytes_of(value)});
   }
 
-  Address allocate(Value like) {
+  Address allocate(Value like) { return allocate(bytes_of(like)); }
+  Address allocate(const Sym& bytes) {
     if (!segment_) segment_ = context_.arena.open_segment(steps_);
-    return context_.arena.allocate(*segment_, bytes_of(like));
+    return context_.arena.allocate(*segment_, bytes);
   }
 
   const Address& place_of(Value value) {
@@ -109,8 +114,8 @@ class Assembler {
         for (const BufferBinding& buffer : bound.buffers) last_use[buffer.value->id] = node->id;
         if (!bound.faults.empty()) last_fallible_ = node->id;
       }
-      if (node->is<prim::Check, prim::Cond, prim::While>()) last_fallible_ = node->id;
-      if (node->is<prim::BindSymbol, prim::Cond, prim::While>()) {
+      if (node->is<prim::Check>() || node->has_results()) last_fallible_ = node->id;
+      if (node->is_step()) {
         for (Value operand : node->operands) last_use[operand->id] = node->id;
       }
     }
@@ -170,8 +175,11 @@ class Assembler {
       branch(node, *cond);
     } else if (const auto* loop = node->as<prim::While>()) {
       repeat(node, *loop);
+    } else if (const auto* call = node->as<prim::HostCall>()) {
+      call_host(node, *call);
     } else if (const auto* result = node->as<prim::Result>()) {
       places_[node->id] = results_.at(node->operands[0])[result->index];
+      in_arena_[node->id] = node->operands[0]->is<prim::HostCall>();
     }
     for (const BoundNest& bound : nests_[node->id]) launch(bound);
   }
@@ -233,6 +241,21 @@ class Assembler {
     repetition.condition = read_condition(condition[0], repetition.test);
     Assembler(context_, *loop.body, repetition.body).run(inputs, {}, updates);
     add(std::move(repetition));
+  }
+
+  void call_host(Value node, const prim::HostCall& call) {
+    step::StartHostCall start{.function = call.function, .ticket = context_.tickets++};
+    for (Value argument : node->operands) {
+      start.arguments.push_back({place_of(argument), spec_of({"", argument})});
+    }
+    std::vector<Address>& results = results_[node];
+    for (const auto& [dtype, shape] : call.results) {
+      results.push_back(allocate(bytes_of(dtype, shape)));
+      start.results.push_back({results.back(), {"", dtype, shape, contiguous_strides(shape)}});
+    }
+    const step::WaitHostCall wait{start.ticket};
+    add(std::move(start));
+    add(wait);
   }
 
   /// An input that is not updated in place changes last, so an error leaves it as it was.

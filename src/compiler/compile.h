@@ -21,6 +21,8 @@ struct CompileOptions {
   std::filesystem::path dump_directory;
   /// Optimisations to leave out. An unknown name is an error that lists the known ones.
   std::vector<std::string> disabled;
+  /// Whether to time each template's candidates, where this CPU runs the target.
+  bool autotune = false;
 };
 
 /// The Program has the graph's inputs and outputs, and its own folded and packed copy of the

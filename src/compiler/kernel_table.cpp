@@ -40,17 +40,17 @@ step::Launch KernelTable::launch_for(const Nest& nest) {
   return entries_[found->second].launch;
 }
 
-std::vector<Kernel> KernelTable::compile(const CompileOptions& options, const Dump& dump) const {
+std::vector<Kernel> KernelTable::compile(const Dump& dump) const {
   // The longest go first, so that the threads finish together.
   std::vector<size_t> order(entries_.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, std::greater(),
                     [&](size_t i) { return entries_[i].code.instructions.size(); });
 
-  const DiskCache cache(options.cache_directory);
+  const DiskCache cache(options_.cache_directory);
   std::vector<Kernel> kernels(entries_.size());
   std::atomic<bool> stored = false;
-  parallel_for(static_cast<int64_t>(order.size()), options.threads, [&](int64_t i) {
+  parallel_for(static_cast<int64_t>(order.size()), options_.threads, [&](int64_t i) {
     const size_t number = order[i];
     const Entry& entry = entries_[number];
     const std::string text = to_string(entry.code);

@@ -15,14 +15,14 @@ namespace wootz {
 class KernelTable {
  public:
   /// `prefix` starts each kernel's name.
-  KernelTable(const Target& target, std::string prefix)
-      : target_(target), prefix_(std::move(prefix)) {}
+  KernelTable(const Target& target, std::string prefix, const CompileOptions& options)
+      : target_(target), prefix_(std::move(prefix)), options_(options) {}
 
   /// A launch of the nest's kernel, still without its buffers, faults and origins.
   step::Launch launch_for(const Nest& nest);
 
   /// Object code for each kernel: from the disk cache, or else compiled, in parallel.
-  std::vector<Kernel> compile(const CompileOptions& options, const Dump& dump) const;
+  std::vector<Kernel> compile(const Dump& dump) const;
 
  private:
   struct Entry {
@@ -34,6 +34,7 @@ class KernelTable {
 
   Target target_;
   std::string prefix_;
+  const CompileOptions& options_;
   std::vector<Entry> entries_;
   std::unordered_map<std::string, int> numbers_;  // by the text of the nest
 };

@@ -234,6 +234,15 @@ Values GraphBuilder::while_loop(Graph test, Graph body, const Values& operands) 
   return results_of(add(loop, operands, DType::Bool, {}), *loop.body);
 }
 
+Values GraphBuilder::host_call(prim::HostCall call, const Values& arguments) {
+  Value node = add(std::move(call), arguments, DType::Bool, {});
+  Values results;
+  for (const auto& [dtype, shape] : node->as<prim::HostCall>()->results) {
+    results.push_back(add(prim::Result{static_cast<int>(results.size())}, {node}, dtype, shape));
+  }
+  return results;
+}
+
 Values GraphBuilder::results_of(Value control, const Graph& producer) {
   Values results;
   for (const NamedValue& output : producer.outputs) {

@@ -66,6 +66,7 @@ class GraphBuilder {
   void check(const Sym& condition, std::string message);
   Values cond(Value predicate, Graph then_branch, Graph else_branch, const Values& operands);
   Values while_loop(Graph test, Graph body, const Values& operands);
+  Values host_call(prim::HostCall call, const Values& arguments);
 
  private:
   Values results_of(Value control, const Graph& producer);

@@ -203,7 +203,20 @@ struct While {
   bool operator==(const While&) const = default;
 };
 
-/// One result of a Cond or While.
+/// Calls the function that the host registered as `function`, on row-major tensors. It runs on
+/// every call, whether or not its results are used.
+struct HostCall {
+  struct Type {
+    DType dtype = DType::Float32;
+    Shape shape;
+    bool operator==(const Type&) const = default;
+  };
+  std::string function;
+  std::vector<Type> results;
+  bool operator==(const HostCall&) const = default;
+};
+
+/// One result of a Cond, While or HostCall.
 struct Result {
   int index = 0;
   bool operator==(const Result&) const = default;
@@ -216,7 +229,8 @@ using Primitive =
                  prim::Bitcast, prim::View, prim::Pad, prim::Concat, prim::Gather, prim::Scatter,
                  prim::Reduce, prim::Scan, prim::ArgSort, prim::MatMul, prim::Convolution,
                  prim::WinogradInput, prim::WinogradOutput, prim::Attention, prim::Materialize,
-                 prim::BindSymbol, prim::Check, prim::Cond, prim::While, prim::Result>;
+                 prim::BindSymbol, prim::Check, prim::Cond, prim::While, prim::HostCall,
+                 prim::Result>;
 
 struct Node;
 /// A tensor is known by the node that computes it.
@@ -241,8 +255,15 @@ struct Node {
   }
   int rank() const { return static_cast<int>(shape.size()); }
   /// Whether the node must stay though nothing uses it.
-  bool has_effect() const { return is<prim::BindSymbol, prim::Check>(); }
+  bool has_effect() const { return is<prim::BindSymbol, prim::Check, prim::HostCall>(); }
+  /// Whether Result nodes give its values.
+  bool has_results() const { return is<prim::Cond, prim::While, prim::HostCall>(); }
+  /// Whether it is a step of its own, which reads its operands from memory in row-major order.
+  bool is_step() const { return has_results() || is<prim::BindSymbol>(); }
 };
+
+/// What a view shows, or any other value itself.
+inline Value source_of(Value x) { return x->is<prim::View>() ? x->operands[0] : x; }
 
 struct NamedValue {
   std::string name;

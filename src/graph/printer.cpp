@@ -64,6 +64,7 @@ std::string print_attributes(const Primitive& primitive) {
           [](const prim::While& p) {
             return print_subgraph("test", *p.test) + print_subgraph("body", *p.body);
           },
+          [](const prim::HostCall& p) { return format(" \"{}\"", p.function); },
           [](const prim::Result& p) { return format(" {}", p.index); },
           [](const auto&) { return std::string(); },
       },
@@ -78,7 +79,7 @@ std::string name_of(const Primitive& primitive) {
       "bitcast",         "view",      "pad",         "concat",      "gather",      "scatter",
       "reduce",          "scan",      "argsort",     "matmul",      "convolution", "winograd_input",
       "winograd_output", "attention", "materialize", "bind_symbol", "check",       "cond",
-      "while",           "result"};
+      "while",           "host_call", "result"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* pointwise = std::get_if<prim::Pointwise>(&primitive)) {
     return to_string(pointwise->op);
@@ -92,7 +93,7 @@ std::string to_string(const Primitive& primitive) {
 
 std::string to_string(const Node& node) {
   std::string text;
-  if (node.is<prim::Cond, prim::While>()) {
+  if (node.has_results()) {
     text = format("%{} = ", node.id);
   } else if (!node.has_effect()) {
     text = format("%{}: {}{} = ", node.id, node.dtype, node.shape);

@@ -163,9 +163,12 @@ class NodeRules {
     require(loop.body->outputs.size() <= node_.operands.size(), "the body gives too many values");
     matches(loop.body->outputs, std::span(node_.operands).first(loop.body->outputs.size()));
   }
+  void operator()(const prim::HostCall& call) const {
+    require(!call.function.empty(), "a host function has a name");
+  }
   void operator()(const prim::Result& /*unused*/) const {
     takes(1);
-    require(operand(0)->is<prim::Cond, prim::While>(), "only cond and while have results");
+    require(operand(0)->has_results(), "the operand has no results");
   }
 
  private:

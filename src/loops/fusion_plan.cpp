@@ -76,7 +76,7 @@ class Planner {
 
  private:
   void visit(Value value) {
-    if (value->is<prim::BindSymbol, prim::Cond, prim::While>()) {
+    if (value->is_step()) {
       for (Value operand : value->operands) stored_[operand->id] = true;
       return;
     }
@@ -242,9 +242,7 @@ class Planner {
       }
       evaluations = typical_count(value->operands[0]->shape);
     } else if (has_template(value)) {
-      for (Value operand : value->operands) {
-        stored_[(operand->is<prim::View>() ? operand->operands[0] : operand)->id] = true;
-      }
+      for (Value operand : value->operands) stored_[source_of(operand)->id] = true;
     }
     for (size_t i = 0; i < value->operands.size() && !has_template(value); ++i) {
       use.operands.push_back(

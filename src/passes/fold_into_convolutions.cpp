@@ -66,7 +66,7 @@ class Folder {
       if (d != 1 && !repeats_along(value, d)) return false;
     }
     if (const auto* full = value->as<prim::Full>()) return std::isfinite(full->value.as_double());
-    return constant_[(value->is<prim::View>() ? value->operands[0] : value)->id];
+    return constant_[source_of(value)->id];
   }
 
   static Value along(GraphBuilder& b, Value vector, const Shape& shape, int axis) {

@@ -114,7 +114,7 @@ std::vector<std::vector<Sym>> choose_strides(const Graph& graph, bool follow_ope
   for (const NamedValue& output : graph.outputs) fixed[output.value->id] = true;
   for (const Mutation& mutation : graph.mutations) fixed[mutation.value->id] = true;
   for (const auto& node : graph.nodes) {
-    if (!node->is<prim::Cond, prim::While>()) continue;
+    if (!node->is_step()) continue;
     for (Value operand : node->operands) fixed[operand->id] = true;
   }
 

@@ -41,8 +41,6 @@ Value in_panels(GraphBuilder& b, Value right) {
   return b.broadcast(b.view(packed, matrices->shape, at), right->shape);
 }
 
-Value source_of(Value x) { return x->is<prim::View>() ? x->operands[0] : x; }
-
 /// Whether the rows of the matrix run across memory.
 bool is_transposed(Value matrix, const std::vector<std::vector<Sym>>& strides) {
   const auto* view = matrix->as<prim::View>();

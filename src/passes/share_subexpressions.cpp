@@ -37,6 +37,7 @@ Graph share_subexpressions(const Graph& graph) {
   };
   std::unordered_multimap<uint64_t, Seen> seen;
   return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) {
+    if (old->is<prim::HostCall>()) return copy_node(b, old, operands);
     const uint64_t hash = hash_of(old, operands);
     for (auto [entry, end] = seen.equal_range(hash); entry != end; ++entry) {
       const Seen& other = entry->second;

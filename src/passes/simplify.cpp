@@ -32,7 +32,7 @@ class Simplifier {
   explicit Simplifier(GraphBuilder& b) : b_(b) {}
 
   Value simplify(Value old, const Values& operands) {
-    if (old->has_effect() || old->is<prim::Cond, prim::While, prim::Result>()) return nullptr;
+    if (old->has_effect() || old->has_results() || old->is<prim::Result>()) return nullptr;
     if (element_count(old->shape) == 0) return b_.full_like(old, 0);
     if (const auto* view = old->as<prim::View>())
       return this->view(operands[0], old->shape, view->position);

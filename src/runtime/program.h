@@ -74,6 +74,8 @@ struct Launch {
   Sym grain = 1;
   Sym scratch_bytes;
   std::vector<Fault> faults;
+  /// Whether it may run together with the launch before it, and with all that that one joins.
+  bool joins_previous = false;
   // For `explain` and `profile`.
   std::vector<Origin> origins;
   Sym flops;

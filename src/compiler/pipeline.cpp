@@ -1,0 +1,80 @@
+#include "compiler/pipeline.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "passes/fold_into_convolutions.h"
+#include "passes/hoist_packing.h"
+#include "passes/lower_convolutions.h"
+#include "passes/pack_operands.h"
+#include "passes/recognize_attention.h"
+#include "passes/rewrite.h"
+#include "passes/share_subexpressions.h"
+#include "passes/simplify.h"
+#include "passes/split_reductions.h"
+#include "passes/winograd.h"
+
+namespace wootz {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  Graph (*run)(const Graph&);
+  bool optional = true;
+};
+
+constexpr std::array kPasses = {
+    Pass{"simplify", simplify},
+    Pass{"share_subexpressions", share_subexpressions},
+    Pass{"recognize_attention", recognize_attention},
+    Pass{"fold_into_convolutions", fold_into_convolutions},
+    Pass{"split_reductions", split_reductions},
+    Pass{"winograd", winograd},
+    Pass{"lower_convolutions", lower_convolutions, false},
+    Pass{"simplify", simplify},
+    Pass{"pack_operands", pack_operands},
+    Pass{"hoist_packing", hoist_packing},
+    Pass{"simplify", simplify},
+    Pass{"share_subexpressions", share_subexpressions},
+};
+
+/// What else can be switched off, in the stages after the passes.
+constexpr std::array<std::string_view, 5> kLaterSwitches = {"fold_constants", "fusion", "epilogues",
+                                                            "layouts", "in_place"};
+
+}  // namespace
+
+Pipeline::Pipeline(std::vector<std::string> disabled) : disabled_(std::move(disabled)) {
+  std::vector<std::string_view> known;
+  for (const Pass& pass : kPasses) {
+    if (pass.optional && std::ranges::count(known, pass.name) == 0) known.push_back(pass.name);
+  }
+  known.insert(known.end(), kLaterSwitches.begin(), kLaterSwitches.end());
+  for (const std::string& name : disabled_) {
+    if (std::ranges::count(known, name) == 0) {
+      fail(ErrorKind::Value, "cannot disable \"{}\"; the optimisations are {}", name, join(known));
+    }
+  }
+}
+
+SplitGraph Pipeline::optimize(Graph graph, Dump& dump) const {
+  verify(graph);
+  dump.stage("import", [&] { return to_string(graph); });
+  for (const Pass& pass : kPasses) {
+    if (!enabled(pass.name)) continue;
+    graph = for_all_graphs(graph, pass.run);
+    dump.stage(pass.name, [&] { return to_string(graph); });
+  }
+  return split_constants(graph, enabled("fold_constants"));
+}
+
+FusionOptions Pipeline::fusion_options() const {
+  return {enabled("fusion"), enabled("epilogues"), enabled("layouts"), enabled("in_place")};
+}
+
+bool Pipeline::enabled(std::string_view name) const {
+  return std::ranges::count(disabled_, name) == 0;
+}
+
+}  // namespace wootz
