@@ -54,7 +54,7 @@ class Compilation {
       weights.push_back(block.reinterpret(offsets[weights.size()], value->dtype, shape));
     }
     // This part runs here, even where the rest is for another CPU.
-    const bool runs_here = options_.target.instruction_set <= Target::host().instruction_set;
+    const bool runs_here = options_.target.runs_on_host();
     const Executable prepare(build("prepare", split.prepare, {.release_inputs = true},
                                    runs_here ? options_.target : Target::host()));
     prepare.run(split.weights, weights, {.threads = options_.threads});

@@ -200,7 +200,7 @@ Reg compute(ScalarOp op, const std::vector<Reg>& operands) {
   const Reg y = operands.back();
   KernelBuilder& b = *x.builder;
   if (is_transcendental(op)) return transcendental(op, x, y);
-  if (op >= Floor && op <= Round && b.target().instruction_set == InstructionSet::X86_64) {
+  if (op >= Floor && op <= Round && !b.target().has_vector_rounding()) {
     return round_by_adding(op, x);
   }
   if (op == Max || op == Min) return extremum(op, x, y);

@@ -1,92 +1,115 @@
 #include "runtime/target.h"
 
-#include <cpuid.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
-#include <vector>
 
 #include "base/error.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#else
+#error "Wootz runs on x86-64 and AArch64"
+#endif
 
 namespace wootz {
 namespace {
 
 using enum InstructionSet;
 
-constexpr std::array<std::string_view, 4> kNames = {"x86-64", "x86-64-v2", "x86-64-v3",
-                                                    "x86-64-v4"};
+constexpr std::array<std::string_view, 5> kNames = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4",
+                                                    "aarch64"};
 
-/// Where a feature is reported. `SavedState` is XCR0: the registers that the OS saves.
-enum class Word : uint8_t { Leaf1Ecx, Leaf7Ebx, ExtendedEcx, SavedState };
+/// Where a feature is reported: in CPUID's answers; in XCR0, the registers that the OS saves; or in
+/// Linux's AT_HWCAP. The words of the other architecture are zero.
+enum class Word : uint8_t {
+  Leaf1Edx,
+  Leaf1Ecx,
+  Leaf7Ebx,
+  ExtendedEcx,
+  SavedState,
+  ArmCapabilities
+};
+using Words = std::array<uint32_t, 6>;
 
 struct Feature {
   std::string_view name;
-  InstructionSet level;
+  InstructionSet level;  // the first that needs it
   Word word;
   uint32_t mask;
 };
 
+constexpr uint32_t bit(int position) { return uint32_t{1} << position; }
+
 constexpr auto kFeatures = std::to_array<Feature>({
-    {"SSE3", X86_64_V2, Word::Leaf1Ecx, bit_SSE3},
-    {"SSSE3", X86_64_V2, Word::Leaf1Ecx, bit_SSSE3},
-    {"CMPXCHG16B", X86_64_V2, Word::Leaf1Ecx, bit_CMPXCHG16B},
-    {"SSE4.1", X86_64_V2, Word::Leaf1Ecx, bit_SSE4_1},
-    {"SSE4.2", X86_64_V2, Word::Leaf1Ecx, bit_SSE4_2},
-    {"POPCNT", X86_64_V2, Word::Leaf1Ecx, bit_POPCNT},
-    {"LAHF", X86_64_V2, Word::ExtendedEcx, bit_LAHF_LM},
-    {"AVX", X86_64_V3, Word::Leaf1Ecx, bit_AVX},
-    {"AVX2", X86_64_V3, Word::Leaf7Ebx, bit_AVX2},
-    {"FMA", X86_64_V3, Word::Leaf1Ecx, bit_FMA},
-    {"F16C", X86_64_V3, Word::Leaf1Ecx, bit_F16C},
-    {"MOVBE", X86_64_V3, Word::Leaf1Ecx, bit_MOVBE},
-    {"BMI1", X86_64_V3, Word::Leaf7Ebx, bit_BMI},
-    {"BMI2", X86_64_V3, Word::Leaf7Ebx, bit_BMI2},
-    {"LZCNT", X86_64_V3, Word::ExtendedEcx, bit_LZCNT},
+    {"x86-64", X86_64, Word::Leaf1Edx, bit(26)},  // SSE2
+    {"SSE3", X86_64_V2, Word::Leaf1Ecx, bit(0)},
+    {"SSSE3", X86_64_V2, Word::Leaf1Ecx, bit(9)},
+    {"CMPXCHG16B", X86_64_V2, Word::Leaf1Ecx, bit(13)},
+    {"SSE4.1", X86_64_V2, Word::Leaf1Ecx, bit(19)},
+    {"SSE4.2", X86_64_V2, Word::Leaf1Ecx, bit(20)},
+    {"POPCNT", X86_64_V2, Word::Leaf1Ecx, bit(23)},
+    {"LAHF", X86_64_V2, Word::ExtendedEcx, bit(0)},
+    {"AVX", X86_64_V3, Word::Leaf1Ecx, bit(28)},
+    {"AVX2", X86_64_V3, Word::Leaf7Ebx, bit(5)},
+    {"FMA", X86_64_V3, Word::Leaf1Ecx, bit(12)},
+    {"F16C", X86_64_V3, Word::Leaf1Ecx, bit(29)},
+    {"MOVBE", X86_64_V3, Word::Leaf1Ecx, bit(22)},
+    {"BMI1", X86_64_V3, Word::Leaf7Ebx, bit(3)},
+    {"BMI2", X86_64_V3, Word::Leaf7Ebx, bit(8)},
+    {"LZCNT", X86_64_V3, Word::ExtendedEcx, bit(5)},
     {"OS support for AVX", X86_64_V3, Word::SavedState, 0x06},
-    {"AVX512F", X86_64_V4, Word::Leaf7Ebx, bit_AVX512F},
-    {"AVX512BW", X86_64_V4, Word::Leaf7Ebx, bit_AVX512BW},
-    {"AVX512CD", X86_64_V4, Word::Leaf7Ebx, bit_AVX512CD},
-    {"AVX512DQ", X86_64_V4, Word::Leaf7Ebx, bit_AVX512DQ},
-    {"AVX512VL", X86_64_V4, Word::Leaf7Ebx, bit_AVX512VL},
+    {"AVX512F", X86_64_V4, Word::Leaf7Ebx, bit(16)},
+    {"AVX512BW", X86_64_V4, Word::Leaf7Ebx, bit(30)},
+    {"AVX512CD", X86_64_V4, Word::Leaf7Ebx, bit(28)},
+    {"AVX512DQ", X86_64_V4, Word::Leaf7Ebx, bit(17)},
+    {"AVX512VL", X86_64_V4, Word::Leaf7Ebx, bit(31)},
     {"OS support for AVX-512", X86_64_V4, Word::SavedState, 0xe0},
+    {"aarch64", AArch64, Word::ArmCapabilities, bit(0) | bit(1)},  // floating point and NEON
 });
 
-std::array<uint32_t, 4> read_feature_words() {
+Words read_feature_words() {
+  Words words{};
+  const auto word = [&](Word which) { return &words[static_cast<size_t>(which)]; };
+#if defined(__x86_64__)
   uint32_t unused = 0;
-  uint32_t leaf1 = 0;
-  uint32_t leaf7 = 0;
-  uint32_t extended = 0;
-  uint32_t saved_state = 0;
-  __get_cpuid(1, &unused, &unused, &leaf1, &unused);
-  __get_cpuid_count(7, 0, &unused, &leaf7, &unused, &unused);
-  __get_cpuid(0x80000001, &unused, &unused, &extended, &unused);
-  if ((leaf1 & bit_OSXSAVE) != 0) asm volatile("xgetbv" : "=a"(saved_state), "=d"(unused) : "c"(0));
-  return {leaf1, leaf7, extended, saved_state};
-}
-
-std::vector<std::string_view> missing_features(InstructionSet level) {
-  static const std::array<uint32_t, 4> words = read_feature_words();
-  std::vector<std::string_view> missing;
-  for (const Feature& feature : kFeatures) {
-    const uint32_t word = words[static_cast<size_t>(feature.word)];
-    if (feature.level <= level && (word & feature.mask) != feature.mask) {
-      missing.push_back(feature.name);
-    }
+  __get_cpuid(1, &unused, &unused, word(Word::Leaf1Ecx), word(Word::Leaf1Edx));
+  __get_cpuid_count(7, 0, &unused, word(Word::Leaf7Ebx), &unused, &unused);
+  __get_cpuid(0x80000001, &unused, &unused, word(Word::ExtendedEcx), &unused);
+  if ((*word(Word::Leaf1Ecx) & bit_OSXSAVE) != 0) {
+    asm volatile("xgetbv" : "=a"(*word(Word::SavedState)), "=d"(unused) : "c"(0));
   }
-  return missing;
+#else
+  *word(Word::ArmCapabilities) = static_cast<uint32_t>(getauxval(AT_HWCAP));
+#endif
+  return words;
 }
 
-int native_lanes(InstructionSet level) {
-  if (level == X86_64_V4) return 16;
-  return level == X86_64_V3 ? 8 : 4;
+bool host_has(std::string_view name) {
+  static const Words words = read_feature_words();
+  const auto* feature = std::ranges::find(kFeatures, name, &Feature::name);
+  return feature != kFeatures.end() &&
+         (words[static_cast<size_t>(feature->word)] & feature->mask) == feature->mask;
+}
+
+/// Whether code for `part` runs wherever code for `whole` does.
+bool includes(InstructionSet whole, InstructionSet part) {
+  return whole == AArch64 ? part == AArch64 : part <= whole;
+}
+
+Target plain_target(InstructionSet level) {
+  if (level == X86_64_V4) return {.instruction_set = level, .lanes = 16};
+  return {.instruction_set = level, .lanes = level == X86_64_V3 ? 8 : 4};
 }
 
 Target detect_host() {
   Target target;
-  for (const InstructionSet level : {X86_64_V2, X86_64_V3, X86_64_V4}) {
-    if (missing_features(level).empty()) target.instruction_set = level;
+  for (const InstructionSet level : {X86_64_V2, X86_64_V3, X86_64_V4, AArch64}) {
+    if (plain_target(level).runs_on_host()) target = plain_target(level);
   }
-  target.lanes = native_lanes(target.instruction_set);
   if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
   if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
   return target;
@@ -95,8 +118,7 @@ Target detect_host() {
 Target parse_level(std::string_view name) {
   if (name == "native") return Target::host();
   for (size_t i = 0; i < kNames.size(); ++i) {
-    const auto level = static_cast<InstructionSet>(i);
-    if (kNames[i] == name) return {.instruction_set = level, .lanes = native_lanes(level)};
+    if (kNames[i] == name) return plain_target(static_cast<InstructionSet>(i));
   }
   fail(ErrorKind::Value, "unknown target '{}'; the targets are native, {}", name, join(kNames));
 }
@@ -119,18 +141,48 @@ Target Target::parse(std::string_view name) {
   fail(ErrorKind::Value, "target '{}' may end only in :lanes=4, :lanes=8 or :lanes=16", name);
 }
 
+bool Target::has_fma() const { return instruction_set != X86_64 && instruction_set != X86_64_V2; }
+
+bool Target::has_vector_rounding() const { return instruction_set != X86_64; }
+
+int Target::vector_registers() const {
+  // Sixteen lanes always get the AVX-512 schedule, so that other CPUs can test it.
+  return instruction_set == X86_64_V4 || instruction_set == AArch64 || lanes == 16 ? 32 : 16;
+}
+
+std::vector<std::string> Target::features() const {
+  std::vector<std::string> names;
+  for (const Feature& feature : kFeatures) {
+    if (includes(instruction_set, feature.level)) names.emplace_back(feature.name);
+  }
+  return names;
+}
+
+bool Target::runs_on_host() const { return missing_features(features()).empty(); }
+
 std::string to_string(InstructionSet instruction_set) {
   return std::string(kNames[static_cast<size_t>(instruction_set)]);
 }
 
 std::string to_string(const Target& target) {
-  if (target.lanes == native_lanes(target.instruction_set))
+  if (target.lanes == plain_target(target.instruction_set).lanes) {
     return to_string(target.instruction_set);
+  }
   return format("{}:lanes={}", target.instruction_set, target.lanes);
 }
 
+std::vector<std::string> missing_features(const std::vector<std::string>& features) {
+  std::vector<std::string> missing;
+  for (const std::string& name : features) {
+    if (host_has(name)) continue;
+    if (name == to_string(X86_64) || name == to_string(AArch64)) return {name};
+    missing.push_back(name);
+  }
+  return missing;
+}
+
 void require_host_support(const Target& target) {
-  const std::vector<std::string_view> missing = missing_features(target.instruction_set);
+  const std::vector<std::string> missing = missing_features(target.features());
   if (missing.empty()) return;
   fail(ErrorKind::Runtime, "this machine cannot run code for {}: it lacks {}. Compile for {}",
        target.instruction_set, join(missing), Target::host().instruction_set);

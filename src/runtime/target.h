@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace wootz {
 
-/// The levels of the x86-64 psABI: SSE2; SSE4.2; AVX2 with FMA; AVX-512 F, BW, CD, DQ and VL.
-enum class InstructionSet : uint8_t { X86_64, X86_64_V2, X86_64_V3, X86_64_V4 };
+/// The levels of the x86-64 psABI (SSE2; SSE4.2; AVX2 with FMA; AVX-512 F, BW, CD, DQ and VL), and
+/// ARMv8-A with NEON. They have no order: ask a Target what it can do.
+enum class InstructionSet : uint8_t { X86_64, X86_64_V2, X86_64_V3, X86_64_V4, AArch64 };
 
 struct Target {
   InstructionSet instruction_set = InstructionSet::X86_64;
@@ -20,14 +22,30 @@ struct Target {
 
   /// This CPU. Nothing else reads the host.
   static Target host();
-  /// "native", "x86-64", "x86-64-v2", "x86-64-v3" or "x86-64-v4", then optionally ":lanes=N".
+  /// "native", "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64", then optionally
+  /// ":lanes=N".
   static Target parse(std::string_view name);
+
+  bool has_fma() const;
+  /// Whether one instruction rounds a vector to whole numbers.
+  bool has_vector_rounding() const;
+  /// How many vector registers schedules count on.
+  int vector_registers() const;
+
+  /// The names of all that its code needs of a CPU and its OS, such as "x86-64" and "AVX2". Saved
+  /// files hold these names, so they never change.
+  std::vector<std::string> features() const;
+  bool runs_on_host() const;
 };
 
-/// LLVM's name for the level, such as "x86-64-v3".
+/// Such as "x86-64-v3".
 std::string to_string(InstructionSet instruction_set);
 /// A name that `Target::parse` takes.
 std::string to_string(const Target& target);
+
+/// Those of `features` that this machine lacks, or that this version does not know. If the
+/// architecture is among them, it is the only one.
+std::vector<std::string> missing_features(const std::vector<std::string>& features);
 /// Throws an error that names the missing features unless this CPU and OS can run the target.
 void require_host_support(const Target& target);
 

@@ -94,7 +94,7 @@ class Attention {
 
   /// The keys in a tile of scores. The last tile repeats a key, so a divisor wastes least.
   int key_tile() const {
-    const int most = std::min((vector_registers(b_.target()) - 4) / vectors_, 8);
+    const int most = std::min((b_.target().vector_registers() - 4) / vectors_, 8);
     for (int tile = most; tile * vectors_ >= 8; --tile) {
       if (key_block_ % tile == 0) return tile;
     }

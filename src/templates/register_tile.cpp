@@ -45,15 +45,10 @@ Index extended(Index position, std::initializer_list<Sym> more) {
   return position;
 }
 
-int vector_registers(const Target& target) {
-  // Sixteen lanes always get the AVX-512 schedule, so that other CPUs can test it.
-  return target.instruction_set == InstructionSet::X86_64_V4 || target.lanes == 16 ? 32 : 16;
-}
-
 Tiling::Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype)
     : b_(builder), rows_(rows), columns_(columns), lanes_(builder.lanes_for(dtype)) {
-  const bool has_fma = builder.target().instruction_set >= InstructionSet::X86_64_V3;
-  const int registers = vector_registers(builder.target()) - (has_fma ? 0 : 1);
+  const Target& target = builder.target();
+  const int registers = target.vector_registers() - (target.has_fma() ? 0 : 1);
   const int64_t all_vectors = (expected(columns) + lanes_ - 1) / lanes_;
   double best = std::numeric_limits<double>::infinity();
   for (int vectors = 1; vectors <= std::min<int64_t>(kMostVectors, all_vectors); ++vectors) {

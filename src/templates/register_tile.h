@@ -15,9 +15,6 @@ inline Memory memory_of(const AnchorOperand& operand) { return {operand.buffer, 
 /// `position` followed by `more`.
 Index extended(Index position, std::initializer_list<Sym> more);
 
-/// How many vector registers schedules for this target count on.
-int vector_registers(const Target& target);
-
 /// Cuts a matrix into tiles of the shape that multiplies fastest. Rows are spread evenly, so that
 /// no tile is much lower than the others; the last column of tiles may be narrow.
 class Tiling {

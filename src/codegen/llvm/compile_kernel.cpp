@@ -21,6 +21,10 @@
 #include "codegen/llvm/translate.h"
 
 extern "C" {
+void LLVMInitializeAArch64TargetInfo();
+void LLVMInitializeAArch64Target();
+void LLVMInitializeAArch64TargetMC();
+void LLVMInitializeAArch64AsmPrinter();
 void LLVMInitializeX86TargetInfo();
 void LLVMInitializeX86Target();
 void LLVMInitializeX86TargetMC();
@@ -30,34 +34,40 @@ void LLVMInitializeX86AsmPrinter();
 namespace wootz {
 namespace {
 
-constexpr const char* kTriple = "x86_64-unknown-linux-gnu";
+void initialize_llvm() {
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  // These settings belong to this library's private copy of LLVM.
+  const auto turn_on = [](const char* option) {
+    llvm::cl::getRegisteredOptions()[option]->addOccurrence(0, "", "true");
+  };
+  // Strength reduction takes most of the compile time, and x86's addressing modes already cover
+  // the offsets that schedules write.
+  turn_on("disable-lsr");
+  turn_on("x86-disable-avoid-SFB");  // It aborts on a load whose size it does not know.
+  llvm::install_fatal_error_handler([](void*, const char* reason, bool) {
+    fail(ErrorKind::Internal, "LLVM failed: {}", reason);
+  });
+}
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
-  static const llvm::Target* const x86 = [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    // These settings belong to this library's private copy of LLVM.
-    const auto turn_on = [](const char* option) {
-      llvm::cl::getRegisteredOptions()[option]->addOccurrence(0, "", "true");
-    };
-    // Strength reduction takes most of the compile time, and x86's addressing modes already cover
-    // the offsets that schedules write.
-    turn_on("disable-lsr");
-    turn_on("x86-disable-avoid-SFB");  // It aborts on a load whose size it does not know.
-    llvm::install_fatal_error_handler([](void*, const char* reason, bool) {
-      fail(ErrorKind::Internal, "LLVM failed: {}", reason);
-    });
-    std::string error;
-    return llvm::TargetRegistry::lookupTarget(kTriple, error);
-  }();
-  WOOTZ_ASSERT(x86 != nullptr);
+  [[maybe_unused]] static const bool initialized = (initialize_llvm(), true);
+  const bool arm = target.instruction_set == InstructionSet::AArch64;
+  const char* triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
+  std::string error;
+  const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, error);
+  WOOTZ_ASSERT(back_end != nullptr);
   llvm::TargetOptions options;
   // Only an explicit Fma may fuse: a product and a sum must round as they do in PyTorch.
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
-  return std::unique_ptr<llvm::TargetMachine>(x86->createTargetMachine(
-      kTriple, to_string(target.instruction_set), "", options, llvm::Reloc::PIC_,
+  return std::unique_ptr<llvm::TargetMachine>(back_end->createTargetMachine(
+      triple, arm ? "generic" : to_string(target.instruction_set), "", options, llvm::Reloc::PIC_,
       llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
@@ -67,7 +77,7 @@ llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   llvm::Module module("kernel", context);
-  module.setTargetTriple(kTriple);
+  module.setTargetTriple(machine->getTargetTriple().str());
   module.setDataLayout(machine->createDataLayout());
 
   const int widest = target.instruction_set == InstructionSet::X86_64_V4 ? 64 : 32;
