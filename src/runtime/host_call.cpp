@@ -6,13 +6,19 @@
 
 #include "base/error.h"
 #include "runtime/fork.h"
+#include "runtime/operator_schema.h"
 
 namespace wootz {
 namespace {
 
+struct Entry {
+  HostFunction function;
+  std::optional<std::string> schema;
+};
+
 struct Registry {
   ForkSafeMutex mutex;
-  std::map<std::string, std::shared_ptr<const HostFunction>> functions;
+  std::map<std::string, std::shared_ptr<const Entry>> entries;
 };
 
 Registry& registry() {
@@ -20,27 +26,43 @@ Registry& registry() {
   return *instance;
 }
 
+void replace_entry(const std::string& name, Entry replacement) {
+  // The old function is destroyed after the lock is released.
+  auto entry =
+      replacement.function ? std::make_shared<const Entry>(std::move(replacement)) : nullptr;
+  const std::lock_guard lock(registry().mutex);
+  registry().entries[name].swap(entry);
+}
+
+std::shared_ptr<const Entry> find_entry(const std::string& name) {
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().entries.find(name);
+  return found != registry().entries.end() ? found->second : nullptr;
+}
+
 }  // namespace
 
 void register_host_function(const std::string& name, HostFunction function) {
-  // The old function is destroyed after the lock is released.
-  auto entry = function ? std::make_shared<const HostFunction>(std::move(function)) : nullptr;
-  const std::lock_guard lock(registry().mutex);
-  registry().functions[name].swap(entry);
+  replace_entry(name, {std::move(function)});
+}
+
+void register_operator(const OperatorSchema& schema, HostFunction function) {
+  replace_entry(schema.name, {std::move(function), schema.text});
+}
+
+std::optional<std::string> find_operator_schema(const std::string& name) {
+  const std::shared_ptr<const Entry> entry = find_entry(name);
+  return entry ? entry->schema : std::nullopt;
 }
 
 HostCallWait start_host_call(const std::string& name, std::span<const Buffer> arguments,
                              std::span<const Buffer> results) {
-  std::shared_ptr<const HostFunction> function;
-  {
-    const std::lock_guard lock(registry().mutex);
-    const auto found = registry().functions.find(name);
-    if (found != registry().functions.end()) function = found->second;
+  const std::shared_ptr<const Entry> entry = find_entry(name);
+  if (!entry) {
+    fail(ErrorKind::NotImplemented,
+         "the model calls '{}', which has not been registered; supply it with register_op", name);
   }
-  if (!function) {
-    fail(ErrorKind::NotImplemented, "the model calls '{}', which has not been registered", name);
-  }
-  return (*function)(arguments, results);
+  return entry->function(arguments, results);
 }
 
 }  // namespace wootz
