@@ -284,6 +284,10 @@ struct Graph {
   /// Symbol ids are below this. Subgraphs share the symbols of the outermost graph, which counts
   /// them all.
   int symbol_count = 0;
+  /// The inputs and outputs that callers see as complex. Here each has a last axis of its two
+  /// parts. `compile` notes them before the passes run, so no pass need keep them.
+  std::vector<int> complex_inputs;
+  std::vector<int> complex_outputs;
 };
 
 /// The primitive's name, such as "matmul".
