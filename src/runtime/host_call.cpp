@@ -1,11 +1,14 @@
 #include "runtime/host_call.h"
 
+#include <cstring>
 #include <map>
 #include <memory>
 #include <utility>
 
 #include "base/error.h"
+#include "runtime/device.h"
 #include "runtime/fork.h"
+#include "runtime/generator.h"
 #include "runtime/operator_schema.h"
 
 namespace wootz {
@@ -40,6 +43,15 @@ std::shared_ptr<const Entry> find_entry(const std::string& name) {
   return found != registry().entries.end() ? found->second : nullptr;
 }
 
+void draw_seed(std::span<const Buffer> results) {
+  WOOTZ_ASSERT(results.size() == 1 && results[0].dtype() == DType::Int64 &&
+               results[0].num_elements() == 2);
+  const auto [seed, offset] = Device::cpu().generator().take(1);
+  const auto words =
+      philox({static_cast<uint32_t>(offset), static_cast<uint32_t>(offset >> 32), 0, 0}, seed);
+  std::memcpy(results[0].bytes().data(), words.data(), sizeof(words));
+}
+
 }  // namespace
 
 void register_host_function(const std::string& name, HostFunction function) {
@@ -57,6 +69,10 @@ std::optional<std::string> find_operator_schema(const std::string& name) {
 
 HostCallWait start_host_call(const std::string& name, std::span<const Buffer> arguments,
                              std::span<const Buffer> results) {
+  if (name == kDrawSeed) {
+    draw_seed(results);
+    return {};
+  }
   const std::shared_ptr<const Entry> entry = find_entry(name);
   if (!entry) {
     fail(ErrorKind::NotImplemented,

@@ -5,12 +5,16 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "runtime/buffer.h"
 
 namespace wootz {
 
 struct OperatorSchema;
+
+/// Built in. It takes nothing, and gives an int64[2] from the CPU's generator.
+inline constexpr std::string_view kDrawSeed = "wootz::draw_seed";
 
 /// Blocks until a started call is complete, and throws if it failed. Empty if it is complete now.
 using HostCallWait = std::function<void()>;
