@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "runtime/host_info.h"
+#include "runtime/relocation.h"
 
 namespace wootz {
 namespace {
@@ -20,19 +21,29 @@ namespace {
 constexpr uint64_t kLargestImage = uint64_t{1} << 30;
 constexpr uint64_t kLargestAlignment = 4096;
 constexpr uint64_t kCacheLine = 64;
+constexpr uint64_t kLongestName = 256;
 
 /// One relocatable object. Every read is checked against its size.
 class Object {
  public:
-  explicit Object(const Kernel& kernel) : kernel_(kernel) {
+  Object(const Kernel& kernel, InstructionSet instruction_set)
+      : kernel_(kernel),
+        machine_(instruction_set == InstructionSet::AArch64 ? EM_AARCH64 : EM_X86_64) {
     const auto header = read<Elf64_Ehdr>(kernel.code, 0);
     require(std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0, "it is not an ELF object");
-    require(header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_ident[EI_DATA] == ELFDATA2LSB &&
-                header.e_type == ET_REL && header.e_machine == EM_X86_64,
-            "it is not a relocatable object for x86-64");
+    if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB ||
+        header.e_type != ET_REL || header.e_machine != machine_) {
+      refuse(format("it is not a relocatable object for {}", instruction_set));
+    }
     require(header.e_shentsize == sizeof(Elf64_Shdr), "its section table is malformed");
     const Bytes table = range(kernel.code, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
     for (size_t i = 0; i < header.e_shnum; ++i) sections_.push_back(read<Elf64_Shdr>(table, i));
+    // Sections that shared their bytes would let a small object ask for any amount of work.
+    uint64_t total = 0;
+    for (const Elf64_Shdr& section : sections_) {
+      if (section.sh_type != SHT_NOBITS) total += contents(section).size();
+    }
+    require(total <= kernel.code.size(), "its sections overlap");
     section_names_ = header.e_shstrndx;
     places_.resize(sections_.size());
   }
@@ -66,7 +77,7 @@ class Object {
         const auto relocation = read<Elf64_Rela>(contents(table), i);
         const std::byte* symbol =
             image + offset_of(section(table.sh_link), ELF64_R_SYM(relocation.r_info));
-        relocate(target, relocation, reinterpret_cast<uintptr_t>(symbol));
+        patch(target, relocation, reinterpret_cast<uintptr_t>(symbol));
       }
     }
   }
@@ -96,13 +107,9 @@ class Object {
     if (!condition) refuse(reason);
   }
 
-  template <class Byte>
-  std::span<Byte> range(std::span<Byte> bytes, uint64_t offset, uint64_t size) const {
+  Bytes range(Bytes bytes, uint64_t offset, uint64_t size) const {
     require(offset <= bytes.size() && size <= bytes.size() - offset, "it is truncated or damaged");
     return bytes.subspan(offset, size);
-  }
-  Bytes range(const std::vector<std::byte>& bytes, uint64_t offset, uint64_t size) const {
-    return range(Bytes(bytes), offset, size);
   }
 
   template <class Record>
@@ -123,7 +130,7 @@ class Object {
   std::string_view text(uint64_t table, uint64_t offset) const {
     const Bytes all = contents(section(table));
     const auto* start = reinterpret_cast<const char*>(range(all, offset, 1).data());
-    return {start, strnlen(start, all.size() - offset)};
+    return {start, strnlen(start, std::min(all.size() - offset, kLongestName))};
   }
 
   /// Kernels throw nothing, so their unwind tables are left out.
@@ -149,26 +156,20 @@ class Object {
     return *place + symbol.st_value;
   }
 
-  void relocate(std::span<std::byte> target, const Elf64_Rela& relocation, uint64_t symbol) const {
-    const auto store = [&](auto value) {
-      std::memcpy(range(target, relocation.r_offset, sizeof(value)).data(), &value, sizeof(value));
-    };
-    const uint64_t absolute = symbol + relocation.r_addend;
-    const auto relative = static_cast<int64_t>(
-        absolute - reinterpret_cast<uintptr_t>(target.data()) - relocation.r_offset);
-    switch (ELF64_R_TYPE(relocation.r_info)) {
-      case R_X86_64_64: store(absolute); break;
-      case R_X86_64_PC64: store(relative); break;
-      case R_X86_64_PC32:
-      case R_X86_64_PLT32:
-        require(relative == static_cast<int32_t>(relative), "a displacement is out of range");
-        store(static_cast<int32_t>(relative));
-        break;
-      default: refuse(format("relocation {} is not supported", ELF64_R_TYPE(relocation.r_info)));
+  void patch(std::span<std::byte> section, const Elf64_Rela& relocation, uint64_t symbol) const {
+    const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+    const std::span<std::byte> place =
+        section.subspan(std::min(relocation.r_offset, section.size()));
+    switch (relocate(machine_, type, place, symbol + relocation.r_addend)) {
+      case Relocated::Done: return;
+      case Relocated::Unsupported: refuse(format("relocation {} is not supported", type));
+      case Relocated::CutShort: refuse("a relocation lies outside its section");
+      case Relocated::OutOfRange: refuse("a displacement is out of range");
     }
   }
 
   const Kernel& kernel_;
+  uint16_t machine_;
   std::vector<Elf64_Shdr> sections_;
   uint64_t section_names_ = 0;
   std::vector<std::optional<uint64_t>> places_;  // of each section in the image, if it is loaded
@@ -181,9 +182,11 @@ class Object {
 
 }  // namespace
 
-LoadedCode::LoadedCode(std::span<const Kernel> kernels) {
+LoadedCode::LoadedCode(std::span<const Kernel> kernels, InstructionSet instruction_set) {
   if (kernels.empty()) return;
-  std::vector<Object> objects(kernels.begin(), kernels.end());
+  std::vector<Object> objects;
+  objects.reserve(kernels.size());
+  for (const Kernel& kernel : kernels) objects.emplace_back(kernel, instruction_set);
   uint64_t end = 0;
   for (Object& object : objects) end = object.place(/*code=*/true, end);
   const uint64_t code_bytes = end = round_up_to_page(static_cast<int64_t>(end));
@@ -197,6 +200,8 @@ LoadedCode::LoadedCode(std::span<const Kernel> kernels) {
   mapping_ = {image, [end](void* address) { munmap(address, end); }};
   auto* bytes = static_cast<std::byte*>(image);
   for (const Object& object : objects) object.copy_and_relocate(bytes);
+  // An ARM core does not fetch instructions through its data cache.
+  __builtin___clear_cache(static_cast<char*>(image), static_cast<char*>(image) + code_bytes);
   if (mprotect(image, end, PROT_READ) != 0 ||
       mprotect(image, code_bytes, PROT_READ | PROT_EXEC) != 0) {
     fail_mapping();

@@ -14,7 +14,9 @@ namespace wootz {
 class LoadedCode {
  public:
   /// Throws a Value error that names the kernel if an object is damaged or not freestanding.
-  explicit LoadedCode(std::span<const Kernel> kernels);
+  /// Code for another CPU loads too, which checks it, but must not be called.
+  explicit LoadedCode(std::span<const Kernel> kernels,
+                      InstructionSet instruction_set = Target::host().instruction_set);
 
   KernelFunction entry(int kernel) const { return entries_[kernel]; }
 

@@ -1,13 +1,15 @@
 #include "runtime/strided_copy.h"
 
-#include <emmintrin.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "base/error.h"
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
 
 namespace wootz {
 namespace {
@@ -204,6 +206,7 @@ void copy_in_tiles(std::byte* destination, const std::byte* source, Loops loops,
 /// Stores that skip the cache need not read what they overwrite. memcpy uses them only for huge
 /// sizes, which one thread's part of a huge copy is not.
 void copy_past_cache(std::byte* to, const std::byte* from, int64_t bytes) {
+#if defined(__x86_64__)
   constexpr int64_t kLine = 64;
   int64_t done = std::min(static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLine), bytes);
   std::memcpy(to, from, done);
@@ -215,6 +218,9 @@ void copy_past_cache(std::byte* to, const std::byte* from, int64_t bytes) {
   }
   _mm_sfence();
   std::memcpy(to + done, from + done, bytes - done);
+#else
+  std::memcpy(to, from, bytes);  // ARM cores notice a stream of stores by themselves.
+#endif
 }
 
 void copy_nibbles(std::byte* destination, int64_t destination_offset, const std::byte* source,
