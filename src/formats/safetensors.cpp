@@ -14,6 +14,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr uint64_t kLargestHeader = 100'000'000;  // the limit of the reference reader
+constexpr int kDeepestNesting = 16;               // A valid header needs three levels.
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 /// In the order of DType. The format has no complex128.
@@ -28,6 +29,19 @@ struct Entry {
   Sizes shape;
   Sizes offsets;  // the beginning and the end, counted from the end of the header
 };
+
+/// Parsing a header of nothing but brackets would take a hundred times its size in memory.
+bool nests_too_deeply(std::string_view json) {
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size() && depth <= kDeepestNesting; ++i) {
+    const char c = json[i];
+    if (c == '\\') ++i;
+    if (c == '"') in_string = !in_string;
+    if (!in_string) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+  }
+  return depth > kDeepestNesting;
+}
 
 Entry parse_entry(const std::string& key, const Json& fields, const std::string& name) {
   const auto require = [&](bool condition, std::string_view field) {
@@ -70,7 +84,12 @@ std::vector<NamedTensor> parse_safetensors(const Buffer& file, const std::string
     fail(ErrorKind::Value, "'{}' claims a safetensors header of {} bytes, and the most is {}", name,
          length, kLargestHeader);
   }
-  const Json header = Json::parse(reader.text(length), nullptr, /*allow_exceptions=*/false);
+  const std::string_view text = reader.text(length);
+  if (nests_too_deeply(text)) {
+    fail(ErrorKind::Value, "'{}' has a header that nests more than {} levels deep", name,
+         kDeepestNesting);
+  }
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) fail(ErrorKind::Value, "'{}' has a header that is not valid JSON", name);
   std::vector<Entry> entries;
   for (const auto& [key, fields] : header.items()) {

@@ -70,6 +70,12 @@ ZipReader::ZipReader(Buffer archive, std::string name)
     directory = slice(file, field<uint32_t>(file, end + 16), field<uint32_t>(file, end + 12));
   }
   while (!directory.empty()) directory.remove_prefix(add_entry(directory));
+  // Entries that shared their bytes would let a small file inflate to any size.
+  uint64_t unclaimed = file.size();
+  for (const auto& [entry_name, entry] : by_name_) {
+    if (entry.stored_size > unclaimed) fail_damaged("its entries claim more bytes than it has");
+    unclaimed -= entry.stored_size;
+  }
 }
 
 uint64_t ZipReader::add_entry(std::string_view header) {
@@ -92,7 +98,7 @@ uint64_t ZipReader::add_entry(std::string_view header) {
       if (*value == kSeeZip64) *value = field<uint64_t>(extras, std::exchange(next, next + 8));
     }
   }
-  by_name_[entries_.emplace_back(name)] = entry;
+  if (by_name_.insert_or_assign(std::string(name), entry).second) entries_.emplace_back(name);
   const uint64_t comment_bytes = field<uint16_t>(header, 32);
   return slice(header, 0, kDirectoryHeaderBytes + name.size() + extras.size() + comment_bytes)
       .size();

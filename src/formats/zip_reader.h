@@ -20,7 +20,7 @@ class ZipReader {
   /// Whether the bytes begin as a zip archive does. A truncated one still does.
   static bool has_magic(const Buffer& bytes);
 
-  /// In the order of the archive.
+  /// In the order of the archive. Of entries with the same name, only the last counts.
   const std::vector<std::string>& entries() const { return entries_; }
   bool contains(std::string_view entry) const { return by_name_.contains(entry); }
 

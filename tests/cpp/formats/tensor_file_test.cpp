@@ -7,6 +7,7 @@
 #include "formats/atomic_file.h"
 #include "formats/file_error.h"
 #include "formats/mapped_file.h"
+#include "formats/raw_bytes.h"
 #include "formats/zip_reader.h"
 
 namespace wootz {
@@ -92,6 +93,36 @@ TEST_F(Files, EveryTruncationIsRefusedAndNoDamageCrashes) {
       }
     }
   }
+}
+
+TEST_F(Files, ZipEntriesCannotMultiplyTheSameBytes) {
+  save_tensors(path("t.npz"),
+               std::vector<NamedTensor>{{"a", counting({1000})}, {"b", counting({1000})}});
+  std::string archive = read("t.npz");
+  archive[archive.rfind("b.npy")] = 'a';
+  EXPECT_EQ(load_tensors(write("twice", archive)).size(), 1);
+
+  // The directory lists both entries, but the file has room for only one.
+  archive = read("t.npz");
+  const size_t directory = archive.find("PK\1\2");
+  std::string cut = archive.substr(0, directory / 2 + 64);
+  const auto start = static_cast<uint32_t>(cut.size());
+  cut += archive.substr(directory,
+                        std::min(archive.find("PK\6\6"), archive.find("PK\5\6")) - directory);
+  append_integers(cut, uint32_t{0x06054b50}, uint64_t{0}, static_cast<uint32_t>(cut.size() - start),
+                  start, uint16_t{0});
+  EXPECT_TRUE(raises(ErrorKind::Value, "entries claim more bytes than it has",
+                     [&] { load_tensors(write("cut", cut)); }));
+}
+
+TEST_F(Files, ADeepSafetensorsHeaderIsRefusedButBracketsInNamesAreNot) {
+  std::string file;
+  append_integers(file, uint64_t{1005});
+  file += "{\"a\":" + std::string(1000, '[');
+  EXPECT_TRUE(raises(ErrorKind::Value, "16 levels", [&] { load_tensors(write("deep", file)); }));
+  const std::string name = "\"" + std::string(100, '[');
+  save_tensors(path("t.safetensors"), std::vector<NamedTensor>{{name, counting({1})}});
+  EXPECT_EQ(load_tensors(path("t.safetensors")).at(0).name, name);
 }
 
 }  // namespace
