@@ -1,6 +1,7 @@
 #include "formats/dlpack.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -24,18 +25,6 @@ uint8_t type_code(DType dtype) {
   }
   if (is_integer(dtype)) return is_signed_integer(dtype) ? 0 : 1;
   return is_complex(dtype) ? 5 : 2;
-}
-
-DType dtype_of(DataType type) {
-  for (int i = 0; i < kDTypeCount; ++i) {
-    const auto dtype = static_cast<DType>(i);
-    if (type_code(dtype) == type.code && size_in_bits(dtype) == type.bits &&
-        (type.lanes == 1 || (type.lanes == 2 && type.bits == 4))) {
-      return dtype;
-    }
-  }
-  fail(ErrorKind::Type, "DLPack type {} of {} bits and {} lanes is not supported", int{type.code},
-       int{type.bits}, type.lanes);
 }
 
 bool can_pair(const Buffer& buffer) {
@@ -71,8 +60,8 @@ struct Export {
     }
     tensor.device = device_of(shown);
     tensor.rank = shown.rank();
-    tensor.dtype = {type_code(buffer.dtype()), static_cast<uint8_t>(size_in_bits(buffer.dtype())),
-                    static_cast<uint16_t>(pairs.defined() ? 2 : 1)};
+    tensor.dtype = type_of(buffer.dtype());
+    if (pairs.defined()) tensor.dtype.lanes = 2;
     tensor.shape = const_cast<int64_t*>(shown.shape().data());
     tensor.strides = const_cast<int64_t*>(shown.strides().data());
     managed.context = this;
@@ -85,6 +74,26 @@ struct Export {
 };
 
 }  // namespace
+
+DataType type_of(DType dtype) {
+  return {type_code(dtype), static_cast<uint8_t>(size_in_bits(dtype))};
+}
+
+DType dtype_of(DataType type) {
+  // Each call from C comes here, once for each tensor.
+  static const auto known = [] {
+    std::array<DataType, kDTypeCount> types;
+    for (int i = 0; i < kDTypeCount; ++i) types[i] = type_of(static_cast<DType>(i));
+    return types;
+  }();
+  if (type.lanes == 1 || (type.lanes == 2 && type.bits == 4)) {
+    for (int i = 0; i < kDTypeCount; ++i) {
+      if (known[i].code == type.code && known[i].bits == type.bits) return static_cast<DType>(i);
+    }
+  }
+  fail(ErrorKind::Type, "DLPack type {} of {} bits and {} lanes is not supported", int{type.code},
+       int{type.bits}, type.lanes);
+}
 
 DeviceId device_of(const Buffer& buffer) {
   if (buffer.in_host_memory()) return {};

@@ -63,6 +63,11 @@ struct VersionedTensor {
   Tensor tensor;
 };
 
+/// With one lane.
+DataType type_of(DType dtype);
+/// Takes one lane, or a pair of 4-bit elements. Throws a Type error for anything else.
+DType dtype_of(DataType type);
+
 /// Pinned memory counts as the CPU's.
 DeviceId device_of(const Buffer& buffer);
 /// False for what consumers cannot take: negative strides, on which PyTorch aborts, and a start in

@@ -1,19 +1,16 @@
 #include "runtime/executable.h"
 
-#include <xmmintrin.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <mutex>
 #include <utility>
 
 #include "runtime/host_info.h"
 #include "runtime/input_checker.h"
 #include "runtime/layout.h"
 #include "runtime/loaded_code.h"
-#include "runtime/math_table.h"
 #include "runtime/profiler.h"
+#include "runtime/storage.h"
 #include "runtime/strided_copy.h"
 #include "runtime/tensor_binding.h"
 #include "runtime/thread_pool.h"
@@ -25,69 +22,18 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Gives the caller the workers' floating-point mode for a while. Otherwise a host that flushes
-/// denormals would get results that depend on which thread ran a task.
-class DefaultFloatMode {
- public:
-  DefaultFloatMode() {
-    if (differs()) _mm_setcsr(kDefault);
-  }
-  DefaultFloatMode(const DefaultFloatMode&) = delete;
-  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
-  ~DefaultFloatMode() {
-    if (differs()) _mm_setcsr(saved_);
-  }
-
- private:
-  static constexpr unsigned kDefault = 0x1f80;
-  static constexpr unsigned kStatusFlags = 0x3f;
-
-  bool differs() const { return (saved_ & ~kStatusFlags) != kDefault; }
-
-  unsigned saved_ = _mm_getcsr();
-};
-
-/// Of the faults in a launch, the one from the earliest tasks.
-class FirstFault {
- public:
-  void note(int64_t first_task, const KernelContext& context) {
-    const std::lock_guard lock(mutex_);
-    if (first_task > first_task_) return;
-    first_task_ = first_task;
-    context_ = context;
-  }
-
-  void raise_if_any(const step::Launch& launch) const {
-    if (context_.fault == 0) return;
-    WOOTZ_ASSERT(context_.fault > 0 && context_.fault <= std::ssize(launch.faults));
-    const Fault& fault = launch.faults[context_.fault - 1];
-    std::string message = fault.message;
-    const auto fill_in = [&](std::string_view name, int64_t value) {
-      for (size_t at = message.find(name); at != std::string::npos; at = message.find(name)) {
-        message.replace(at, name.size(), std::to_string(value));
-      }
-    };
-    fill_in("{value}", context_.fault_value);
-    fill_in("{limit}", context_.fault_limit);
-    throw Error(fault.kind, message);
-  }
-
- private:
-  std::mutex mutex_;
-  int64_t first_task_ = INT64_MAX;
-  KernelContext context_;
-};
-
 /// Carries out the steps of one run.
 class Interpreter {
  public:
   Interpreter(const Program& program, const LoadedCode& code, const InputChecker& checker,
-              Workspace& workspace, TensorBinding& tensors, const RunOptions& options)
+              Workspace& workspace, TensorBinding& tensors, std::span<const Buffer> releasable,
+              const RunOptions& options)
       : program_(program),
         code_(code),
         checker_(checker),
         workspace_(workspace),
         tensors_(tensors),
+        releasable_(releasable),
         options_(options),
         team_(options.threads) {}
   Interpreter(const Interpreter&) = delete;
@@ -105,20 +51,30 @@ class Interpreter {
   }
 
   void run(const Steps& steps) {
-    for (const Step& step : steps) std::visit(*this, step.action);
+    for (auto next = steps.begin(); next != steps.end();) {
+      const auto* launch = std::get_if<step::Launch>(&next->action);
+      if (launch == nullptr || options_.timings != nullptr || is_profiling()) {
+        std::visit(*this, next++->action);
+        continue;
+      }
+      workspace_.launches.clear();
+      do {
+        add_to_group(*launch);
+        launch = ++next == steps.end() ? nullptr : std::get_if<step::Launch>(&next->action);
+      } while (launch != nullptr && launch->joins_previous);
+      workspace_.launches.run(team_);
+    }
   }
 
+  /// Runs it alone, and times it.
   void operator()(const step::Launch& launch) {
-    const int64_t tasks = value(launch.tasks);
-    if (tasks <= 0) return;
-    if (options_.timings == nullptr && !is_profiling()) {
-      run_kernel(launch, tasks);
-      return;
-    }
+    if (value(launch.tasks) <= 0) return;
     const ProfileScope scope(Activity::Kernel, program_.kernels[launch.kernel].name, Device::cpu(),
                              value(launch.bytes_moved));
     const Clock::time_point start = Clock::now();
-    run_kernel(launch, tasks);
+    workspace_.launches.clear();
+    add_to_group(launch);
+    workspace_.launches.run(team_);
     const std::chrono::duration<double> elapsed = Clock::now() - start;
     if (options_.timings == nullptr) return;
     options_.timings->push_back(
@@ -189,7 +145,9 @@ class Interpreter {
     finish();
   }
 
-  void operator()(const step::Release& release) { tensors_.release_input(release.input); }
+  void operator()(const step::Release& release) {
+    if (!releasable_.empty()) releasable_[release.input].release_pages();
+  }
 
  private:
   int64_t value(const Sym& sym) const { return sym.evaluate(workspace_.symbols); }
@@ -201,41 +159,16 @@ class Interpreter {
     return region.data() + offset;
   }
 
-  void run_kernel(const step::Launch& launch, int64_t tasks) {
-    // Entries that keep their value are not written, so the workers keep their cached copies.
-    const auto update = [](auto& entries, size_t i, auto entry) {
-      if (i == entries.size()) entries.emplace_back();
-      if (entries[i] != entry) entries[i] = entry;
-    };
-    for (size_t i = 0; i < launch.buffers.size(); ++i) {
-      const Address& address = launch.buffers[i];
-      void* pointer = workspace_.region(address.region).data() + value(address.byte_offset);
-      update(workspace_.buffers, i, pointer);
+  void add_to_group(const step::Launch& launch) {
+    const int64_t tasks = value(launch.tasks);
+    if (tasks <= 0) return;
+    LaunchGroup& group = workspace_.launches;
+    group.add(launch, code_.entry(launch.kernel), tasks, value(launch.grain),
+              value(launch.scratch_bytes));
+    for (const Address& address : launch.buffers) {
+      group.add_buffer(workspace_.region(address.region).data() + value(address.byte_offset));
     }
-    for (size_t i = 0; i < launch.scalars.size(); ++i) {
-      update(workspace_.scalars, i, value(launch.scalars[i]));
-    }
-    std::byte* scratch = reserve_scratch(value(launch.scratch_bytes));
-    team_.run(tasks, value(launch.grain),
-              [kernel = code_.entry(launch.kernel), buffers = workspace_.buffers.data(),
-               scalars = workspace_.scalars.data(), scratch, pitch = workspace_.scratch_per_thread,
-               fault = &fault_](int64_t begin, int64_t end, int thread) {
-                KernelContext context{.scratch = scratch + thread * pitch, .math = math_table()};
-                kernel(buffers, scalars, begin, end, &context);
-                if (context.fault != 0) fault->note(begin, context);
-              });
-    fault_.raise_if_any(launch);
-  }
-
-  /// A thread finds its scratch at the same place in each launch, and on pages of its own.
-  std::byte* reserve_scratch(int64_t bytes) {
-    int64_t& pitch = workspace_.scratch_per_thread;
-    if (bytes <= pitch) return workspace_.scratch.reserve(pitch * options_.threads).data();
-    WOOTZ_ASSERT(bytes < INT64_MAX / 2 / kMaxThreads);
-    std::byte* scratch =
-        workspace_.scratch.reserve(round_up_to_page(bytes) * options_.threads).data();
-    pitch = round_up_to_page(bytes);
-    return scratch;
+    for (const Sym& scalar : launch.scalars) group.add_scalar(value(scalar));
   }
 
   std::vector<Buffer> host_tensors(std::span<const step::HostTensor> tensors) const {
@@ -260,15 +193,43 @@ class Interpreter {
   const InputChecker& checker_;
   Workspace& workspace_;
   TensorBinding& tensors_;
+  std::span<const Buffer> releasable_;  // the inputs, if they are Buffers
   const RunOptions& options_;
   ThreadTeam team_;
-  FirstFault fault_;
 };
 
 Program validated(Program program) {
   require_host_support(program.target);
   validate_program(program);
   return program;
+}
+
+void check_input_count(const Program& program, size_t inputs) {
+  if (inputs == program.inputs.size()) return;
+  fail(ErrorKind::Type, "the model takes {} inputs, but got {}", program.inputs.size(), inputs);
+}
+
+void check_call(const Program& program, size_t inputs, size_t outputs, const RunOptions& options) {
+  if (options.threads < 1 || options.threads > kMaxThreads) {
+    fail(ErrorKind::Value, "threads must be from 1 to {}, not {}", kMaxThreads, options.threads);
+  }
+  check_input_count(program, inputs);
+  if (outputs != program.outputs.size()) {
+    fail(ErrorKind::Type, "the model has {} outputs, but got room for {}", program.outputs.size(),
+         outputs);
+  }
+}
+
+/// Waits for the queued work that stands in the way.
+TensorView ready_view(const Buffer& tensor, std::string_view role, const TensorSpec& spec,
+                      Access access) {
+  if (!tensor.defined()) fail(ErrorKind::Type, "{} '{}' is missing", role, spec.name);
+  if (!tensor.in_host_memory()) {
+    fail(ErrorKind::Value, "{} '{}' is on {}, but the model runs on the CPU", role, spec.name,
+         tensor.device());
+  }
+  tensor.storage()->wait_for(access);
+  return view_of(tensor);
 }
 
 }  // namespace
@@ -278,6 +239,22 @@ struct Executable::Loaded {
       : program(validated(std::move(source))),
         code(program.kernels),
         checker(program.inputs, program.symbol_count) {}
+
+  /// `buffers` and `results` are the inputs and the outputs again, or both empty.
+  void run(Workspace& workspace, std::span<const TensorView> inputs,
+           std::span<const TensorView> outputs, std::span<const Buffer> buffers,
+           std::span<Buffer> results, const RunOptions& options) const {
+    checker.check(inputs, workspace.symbols);
+    TensorBinding tensors(program, workspace, inputs, outputs, results, options.threads);
+    try {
+      tensors.bind_inputs();
+      Interpreter(program, code, checker, workspace, tensors, buffers, options).run(program.steps);
+      tensors.finish();
+    } catch (...) {
+      tensors.abandon();
+      throw;
+    }
+  }
 
   Program program;
   LoadedCode code;
@@ -294,26 +271,34 @@ const Program& Executable::program() const { return loaded_->program; }
 
 void Executable::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
                      const RunOptions& options) const {
-  if (options.threads < 1 || options.threads > kMaxThreads) {
-    fail(ErrorKind::Value, "threads must be from 1 to {}, not {}", kMaxThreads, options.threads);
+  check_call(program(), inputs.size(), outputs.size(), options);
+  const WorkspacePool::Lease lease(loaded_->workspaces, program());
+  Workspace& workspace = lease.workspace();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorSpec& spec = program().inputs[i];
+    workspace.input_views[i] =
+        ready_view(inputs[i], "input", spec, spec.mutated ? Access::Write : Access::Read);
   }
-  const auto put_back = [&](Workspace* used) {
-    loaded_->workspaces.put_back(std::unique_ptr<Workspace>(used));
-  };
-  const std::unique_ptr<Workspace, decltype(put_back)> workspace(
-      loaded_->workspaces.take(program()).release(), put_back);
-  loaded_->checker.check(inputs, workspace->symbols);
-  TensorBinding tensors(program(), *workspace, inputs, outputs, options.threads);
-  try {
-    const DefaultFloatMode float_mode;
-    tensors.bind_inputs();
-    Interpreter(program(), loaded_->code, loaded_->checker, *workspace, tensors, options)
-        .run(program().steps);
-    tensors.finish();
-  } catch (...) {
-    tensors.abandon();
-    throw;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined()) continue;
+    workspace.output_views[i] =
+        ready_view(outputs[i], "output", program().outputs[i], Access::Write);
   }
+  loaded_->run(workspace, workspace.input_views, workspace.output_views, inputs, outputs, options);
+}
+
+void Executable::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
+                     const RunOptions& options) const {
+  check_call(program(), inputs.size(), outputs.size(), options);
+  const WorkspacePool::Lease lease(loaded_->workspaces, program());
+  loaded_->run(lease.workspace(), inputs, outputs, {}, {}, options);
+}
+
+void Executable::solve_symbols(std::span<const TensorView> inputs,
+                               std::span<int64_t> symbols) const {
+  WOOTZ_ASSERT(std::ssize(symbols) >= program().symbol_count);
+  check_input_count(program(), inputs.size());
+  loaded_->checker.check(inputs, symbols);
 }
 
 }  // namespace wootz

@@ -8,6 +8,7 @@
 
 #include "runtime/buffer.h"
 #include "runtime/program.h"
+#include "runtime/tensor_view.h"
 
 namespace wootz {
 
@@ -39,6 +40,13 @@ class Executable {
   /// After an error the Executable works as before.
   void run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
            const RunOptions& options) const;
+  /// The same, into the caller's outputs. Once it has seen the largest shapes it allocates nothing.
+  void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
+           const RunOptions& options) const;
+
+  /// Checks the dtypes and shapes of `inputs`, and sets the symbols that follow from them.
+  /// `symbols` has one entry for each of the Program's. No data is read.
+  void solve_symbols(std::span<const TensorView> inputs, std::span<int64_t> symbols) const;
 
  private:
   struct Loaded;

@@ -81,6 +81,13 @@ CgroupLimits read_cgroup_limits(const std::string& membership_file,
   return limits;
 }
 
+int usable_cpu_count() {
+  // Rounded down: threads that spin past the quota get the whole group throttled.
+  const double quota = std::floor(own_limits().cpus.value_or(kMaxThreads));
+  const double count = std::min<double>(allowed_cpu_count(), quota);
+  return std::clamp(static_cast<int>(count), 1, kMaxThreads);
+}
+
 int default_thread_count() {
   if (const char* setting = std::getenv("WOOTZ_NUM_THREADS"); setting != nullptr && *setting != 0) {
     const std::string_view text = setting;
@@ -92,10 +99,7 @@ int default_thread_count() {
     }
     return count;
   }
-  // Rounded down: threads that spin past the quota get the whole group throttled.
-  const double quota = std::floor(own_limits().cpus.value_or(kMaxThreads));
-  const double count = std::min<double>(allowed_cpu_count(), quota);
-  return std::clamp(static_cast<int>(count), 1, kMaxThreads);
+  return usable_cpu_count();
 }
 
 int64_t usable_memory_bytes() {

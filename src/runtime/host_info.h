@@ -10,7 +10,9 @@ namespace wootz {
 /// The most threads that one call may ask for.
 inline constexpr int kMaxThreads = 1024;
 
-/// WOOTZ_NUM_THREADS if it is set, and otherwise what the affinity mask and the CPU quota allow.
+/// What the calling thread's affinity mask and the CPU quota allow.
+int usable_cpu_count();
+/// WOOTZ_NUM_THREADS if it is set, and otherwise the usable CPUs.
 int default_thread_count();
 /// The machine's memory, or the control group's limit if that is lower.
 int64_t usable_memory_bytes();

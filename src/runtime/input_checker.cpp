@@ -3,25 +3,22 @@
 #include <algorithm>
 #include <set>
 
-#include "runtime/device.h"
-
 namespace wootz {
 namespace {
 
-void check_dtype_and_rank(const TensorSpec& spec, const Buffer& input) {
-  if (!input.defined()) fail(ErrorKind::Type, "input '{}' is missing", spec.name);
-  if (input.dtype() != spec.dtype) {
+void check_form(const TensorSpec& spec, const TensorView& input) {
+  if (input.dtype != spec.dtype) {
     fail(ErrorKind::Type, "input '{}' has dtype {}, but the model expects {}", spec.name,
-         input.dtype(), spec.dtype);
+         input.dtype, spec.dtype);
   }
-  if (input.shape().size() != spec.shape.size()) {
+  if (input.shape.size() != spec.shape.size()) {
     fail(ErrorKind::Value,
          "input '{}' has rank {} (shape {}), but the model expects rank {} (shape {})", spec.name,
-         input.rank(), shape_to_string(input.shape()), spec.shape.size(), spec.shape);
+         input.shape.size(), shape_to_string(input.shape), spec.shape.size(), spec.shape);
   }
-  if (!input.in_host_memory()) {
-    fail(ErrorKind::Value, "input '{}' is on {}, but the model runs on the CPU", spec.name,
-         input.device());
+  if (std::ranges::any_of(input.shape, [](int64_t size) { return size < 0; })) {
+    fail(ErrorKind::Value, "input '{}' has shape {}, with a negative size", spec.name,
+         shape_to_string(input.shape));
   }
 }
 
@@ -67,16 +64,16 @@ bool InputChecker::add_equation(Axis where, std::vector<bool>& known) {
   return false;
 }
 
-void InputChecker::check(std::span<const Buffer> inputs, std::span<int64_t> symbols) const {
-  if (inputs.size() != specs_.size()) {
-    fail(ErrorKind::Type, "the model takes {} inputs, but got {}", specs_.size(), inputs.size());
-  }
-  for (size_t i = 0; i < inputs.size(); ++i) check_dtype_and_rank(specs_[i], inputs[i]);
+void InputChecker::check(std::span<const TensorView> inputs, std::span<int64_t> symbols) const {
+  WOOTZ_ASSERT(inputs.size() == specs_.size());
+  for (size_t i = 0; i < inputs.size(); ++i) check_form(specs_[i], inputs[i]);
 
   for (const auto& [where, symbol, range, coefficient, rest] : equations_) {
-    const int64_t multiple = inputs[where.input].shape()[where.axis] - rest.evaluate(symbols);
+    int64_t multiple = 0;
+    const bool overflows = __builtin_sub_overflow(inputs[where.input].shape[where.axis],
+                                                  rest.evaluate(symbols), &multiple);
     const int64_t value = coefficient == 1 ? multiple : multiple / coefficient;
-    if (value * coefficient != multiple || value < range.min || value > range.max) {
+    if (overflows || value * coefficient != multiple || value < range.min || value > range.max) {
       refuse_size(inputs, where,
                   coefficient == 1 && rest == 0
                       ? describe_range(range)
@@ -88,17 +85,17 @@ void InputChecker::check(std::span<const Buffer> inputs, std::span<int64_t> symb
   for (const Axis where : checked_axes_) {
     const Sym& size = size_at(where);
     const int64_t expected = size.evaluate(symbols);
-    if (inputs[where.input].shape()[where.axis] == expected) continue;
+    if (inputs[where.input].shape[where.axis] == expected) continue;
     refuse_size(inputs, where,
                 size.is_constant() ? format("{}", expected)
                                    : format("{} ({})", expected, describe_symbols(size, symbols)));
   }
 }
 
-void InputChecker::refuse_size(std::span<const Buffer> inputs, Axis where,
+void InputChecker::refuse_size(std::span<const TensorView> inputs, Axis where,
                                const std::string& rule) const {
   const TensorSpec& spec = specs_[where.input];
-  const Sizes& shape = inputs[where.input].shape();
+  const SizeSpan shape = inputs[where.input].shape;
   fail(ErrorKind::Value,
        "input '{}' has shape {}, but the model expects {}: axis {} must be {}, not {}", spec.name,
        shape_to_string(shape), spec.shape, where.axis, rule, shape[where.axis]);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/program.h"
+#include "runtime/tensor_view.h"
 
 namespace wootz {
 
@@ -15,7 +16,7 @@ class InputChecker {
   InputChecker(std::span<const TensorSpec> specs, int symbol_count);
 
   /// Sets the symbols, or throws an error that says what was expected of which input.
-  void check(std::span<const Buffer> inputs, std::span<int64_t> symbols) const;
+  void check(std::span<const TensorView> inputs, std::span<int64_t> symbols) const;
 
   /// The symbols in `expression` with their values and origins, such as
   /// "s0 = 3 from axis 0 of input 'x'".
@@ -37,7 +38,7 @@ class InputChecker {
 
   const Sym& size_at(Axis where) const { return specs_[where.input].shape[where.axis]; }
   bool add_equation(Axis where, std::vector<bool>& known);
-  [[noreturn]] void refuse_size(std::span<const Buffer> inputs, Axis where,
+  [[noreturn]] void refuse_size(std::span<const TensorView> inputs, Axis where,
                                 const std::string& rule) const;
 
   std::span<const TensorSpec> specs_;

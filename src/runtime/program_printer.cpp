@@ -22,8 +22,9 @@ std::string print_steps(const Program& program, const Steps& steps, const std::s
   };
   const Overloaded print{
       [&](const step::Launch& s) {
-        return format("launch {}({}) tasks {} grain {}", program.kernels.at(s.kernel).name,
-                      join(s.buffers, ", ", print_address), s.tasks, s.grain);
+        return format("launch {}({}) tasks {} grain {}{}", program.kernels.at(s.kernel).name,
+                      join(s.buffers, ", ", print_address), s.tasks, s.grain,
+                      s.joins_previous ? " joined" : "");
       },
       [](const step::Copy& s) {
         return format("copy {} bytes to {} from {}", s.bytes, print_address(s.destination),

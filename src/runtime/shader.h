@@ -25,6 +25,7 @@ class Shader {
   Shader(const Device& device, std::shared_ptr<DeviceCode> code, int index);
 
   const KernelInfo& info() const { return code_->kernels()[index_]; }
+  const Device& device() const { return device_; }
 
   /// Checks the arguments and queues the kernel on the device's current stream. With no `threads`,
   /// there is one for each element of the first Buffer; with no `group_size`, the driver chooses.

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cfenv>
 #include <chrono>
 #include <memory>
 #include <mutex>
@@ -29,8 +28,6 @@ constexpr auto kSpinInRun = 5ms;
 constexpr auto kSpinAfterRun = 200us;
 /// Spins between offers of the core to other threads, about 10 us.
 constexpr int kSpinsPerYield = 512;
-/// Two cache lines, since CPUs fetch them in pairs.
-constexpr size_t kSharingDistance = 128;
 /// Tasks are claimed in units, of which there are few enough to pack two counts in a word.
 constexpr int64_t kMostUnits = int64_t{1} << 30;
 
@@ -196,7 +193,8 @@ namespace {
       relax();
       if (spins % kSpinsPerYield != 0) continue;
       if (spins == kSpinsPerYield) idle_since = Clock::now();
-      const bool in_run = last_crew != nullptr && last_crew->in_use().load(memory_order_relaxed);
+      Crew* crew = worker.crew.load();
+      const bool in_run = crew != nullptr && crew->in_use().load(memory_order_relaxed);
       if (Clock::now() - idle_since < (in_run ? kSpinInRun : kSpinAfterRun)) {
         sched_yield();
         continue;
@@ -208,35 +206,76 @@ namespace {
       spins = 0;
     }
     last_crew = worker.crew.load();
+    if (last_crew == nullptr) continue;
     last_launch = last_crew->launch_number();
     last_crew->help(worker.thread.load(memory_order_relaxed));
   }
 }
 
-/// Lends workers to teams. It holds one fewer than the largest team that was asked for.
-class Pool {
+}  // namespace
+
+/// Lends workers to teams, and starts them as they are needed. The teams' callers and the workers
+/// on loan number no more than the usable CPUs, or than the largest team that was asked for.
+class WorkerPool {
  public:
   /// A forked child has none of the threads, so it starts a pool of its own.
-  static Pool& instance() {
-    static Pool* pool = [] {
-      pthread_atfork(nullptr, nullptr, [] { pool = new Pool(pool); });
-      return new Pool(nullptr);
+  static WorkerPool& instance() {
+    static WorkerPool* pool = [] {
+      pthread_atfork(nullptr, nullptr, [] { pool = new WorkerPool(pool); });
+      return new WorkerPool(nullptr);
     }();
     return *pool;
   }
 
-  /// Null if no worker is free.
-  Crew* borrow(int threads) {
+  void enter(int threads) {
+    teams_.fetch_add(1, memory_order_relaxed);
+    if (threads <= capacity_.load(memory_order_relaxed)) return;
     const std::lock_guard lock(mutex_);
-    while (std::ssize(workers_) < threads - 1 && add_worker()) {
+    capacity_ = std::max({capacity_.load(), threads, usable_cpu_count()});
+  }
+
+  void leave(Crew* crew) {
+    teams_.fetch_sub(1, memory_order_relaxed);
+    if (crew == nullptr) return;
+    const std::lock_guard lock(mutex_);
+    take_back(*crew);
+  }
+
+  /// Brings a team's crew, which is null if it has no workers, nearer to its share. Locks nothing
+  /// if there is nothing to change, so callers do not queue here on a busy machine.
+  void adjust(Crew*& crew, int threads) {
+    const int held = crew == nullptr ? 0 : static_cast<int>(crew->workers().size());
+    if (workers_due(threads, held) == held) return;
+    const std::lock_guard lock(mutex_);
+    const int count = workers_due(threads, held);
+    if (crew != nullptr) take_back(*std::exchange(crew, nullptr));
+    crew = lend(threads, count);
+  }
+
+ private:
+  explicit WorkerPool(WorkerPool* parents) : parents_(parents) {}
+
+  int workers_due(int threads, int held) const {
+    const int capacity = capacity_.load(memory_order_relaxed);
+    const int teams = teams_.load(memory_order_relaxed);
+    const int share = (capacity - 1) / teams + 1;
+    const int unused = capacity - teams - borrowed_.load(memory_order_relaxed);
+    return std::min({threads - 1, share - 1, held + std::max(unused, 0)});
+  }
+
+  Crew* lend(int threads, int count) {
+    while (std::ssize(workers_) - borrowed_ < count && add_worker()) {
     }
-    if (borrowed_ == workers_.size()) return nullptr;
+    if (count == 0 || borrowed_ == std::ssize(workers_)) return nullptr;
     Crew& crew = idle_crew(threads);
-    crew.in_use().store(true, memory_order_relaxed);
     crew.workers().clear();
     for (const auto& worker : workers_) {
       if (worker->borrowed) continue;
-      if (std::ssize(crew.workers()) == threads - 1) break;
+      if (std::ssize(crew.workers()) == count) {
+        // It would otherwise go on spinning for launches in which it has no part.
+        if (worker->crew.load() == &crew) worker->crew.store(nullptr);
+        continue;
+      }
       worker->borrowed = true;
       crew.workers().push_back(worker.get());
       const auto thread = static_cast<int>(crew.workers().size());
@@ -244,19 +283,16 @@ class Pool {
       worker->thread.store(thread);
       worker->crew.store(&crew);
     }
-    borrowed_ += crew.workers().size();
+    crew.in_use().store(true, memory_order_relaxed);
+    borrowed_ += static_cast<int>(crew.workers().size());
     return &crew;
   }
 
-  void give_back(Crew& crew) {
-    const std::lock_guard lock(mutex_);
+  void take_back(Crew& crew) {
     for (Worker* worker : crew.workers()) worker->borrowed = false;
-    borrowed_ -= crew.workers().size();
+    borrowed_ -= static_cast<int>(crew.workers().size());
     crew.in_use().store(false, memory_order_relaxed);
   }
-
- private:
-  explicit Pool(Pool* parents) : parents_(parents) {}
 
   /// A process that may start no more threads carries on with those that it has.
   bool add_worker() {
@@ -265,6 +301,7 @@ class Pool {
       return true;
     }
     workers_.pop_back();
+    capacity_ = static_cast<int>(workers_.size()) + 1;
     return false;
   }
 
@@ -279,9 +316,14 @@ class Pool {
   std::mutex mutex_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::vector<std::unique_ptr<Crew>> crews_;
-  size_t borrowed_ = 0;
-  [[maybe_unused]] Pool* parents_;  // abandoned, and kept only so as not to count as a leak
+  std::atomic<int> teams_ = 0;
+  // These two change only under the mutex.
+  std::atomic<int> capacity_ = 1;
+  std::atomic<int> borrowed_ = 0;
+  [[maybe_unused]] WorkerPool* parents_;  // abandoned, and kept only so as not to count as a leak
 };
+
+namespace {
 
 /// A crew whose workers are another library's threads. They serve for the life of one team.
 class GuestCrew {
@@ -297,12 +339,9 @@ class GuestCrew {
     return &current->crew_;
   }
 
-  /// False if `crew` is one of the pool's.
-  static bool give_back(Crew& crew) {
-    if (current == nullptr || &crew != &current->crew_) return false;
-    crew.in_use().store(false);
+  static void give_back() {
+    current->crew_.in_use().store(false);
     source->join();
-    return true;
   }
 
   explicit GuestCrew(int threads) : crew_(threads) { crew_.workers().assign(threads - 1, &awake_); }
@@ -313,9 +352,7 @@ class GuestCrew {
   static void serve(void* erased) {
     auto& self = *static_cast<GuestCrew*>(erased);
     const int thread = self.arrivals_.fetch_add(1) + 1;
-    std::fenv_t own_environment;  // A guest may flush denormals, which no worker does.
-    std::fegetenv(&own_environment);
-    std::fesetenv(FE_DFL_ENV);
+    const DefaultFloatMode float_mode;
     uint32_t last_launch = self.crew_.launch_number() - 1;
     for (uint32_t spins = 1; self.crew_.in_use().load(memory_order_relaxed); ++spins) {
       if (const uint32_t launch = self.crew_.launch_number(); launch != last_launch) {
@@ -325,7 +362,6 @@ class GuestCrew {
       relax();
       if (spins % kSpinsPerYield == 0) sched_yield();
     }
-    std::fesetenv(&own_environment);
   }
 
   static inline thread_local std::unique_ptr<GuestCrew> current;
@@ -342,8 +378,16 @@ UsingGuestThreads::UsingGuestThreads(const GuestThreads* guests)
 UsingGuestThreads::~UsingGuestThreads() { GuestCrew::source = outer_; }
 
 void ThreadTeam::share(int64_t tasks, int64_t grain, const void* work, Function function) {
-  if (crew_ == nullptr) crew_ = GuestCrew::borrow(std::min(threads_, kMaxThreads));
-  if (crew_ == nullptr) crew_ = Pool::instance().borrow(std::min(threads_, kMaxThreads));
+  const int threads = std::min(threads_, kMaxThreads);
+  if (pool_ == nullptr && crew_ == nullptr) {
+    crew_ = GuestCrew::borrow(threads);
+    if (crew_ == nullptr) {
+      pool_ = &WorkerPool::instance();
+      pool_->enter(threads);
+    }
+  }
+  // A team that a fork has carried into the child leaves the parent's pool alone.
+  if (pool_ == &WorkerPool::instance()) pool_->adjust(crew_, threads);
   if (crew_ == nullptr) {
     function(work, 0, tasks, 0);
   } else {
@@ -351,8 +395,9 @@ void ThreadTeam::share(int64_t tasks, int64_t grain, const void* work, Function 
   }
 }
 
-void ThreadTeam::return_workers() {
-  if (!GuestCrew::give_back(*crew_)) Pool::instance().give_back(*crew_);
+void ThreadTeam::disband() {
+  if (pool_ == nullptr) GuestCrew::give_back();
+  if (pool_ == &WorkerPool::instance()) pool_->leave(crew_);
 }
 
 }  // namespace wootz

@@ -1,24 +1,14 @@
 #include "runtime/workspace.h"
 
-#include <utility>
-
 #include "runtime/storage.h"
 
 namespace wootz {
 
-void GrowingBlock::grow(int64_t bytes) {
-  clear();
-  block_ = Device::cpu().allocator().allocate(bytes, /*pinned=*/false);
-}
-
-// An outgrown block is of no use to the cache: its size will not be asked for again.
-void GrowingBlock::clear() {
-  if (block_.capacity > 0) Device::cpu().allocator().discard(std::exchange(block_, {}));
-}
-
 Workspace::Workspace(const Program& program)
     : symbols(program.symbol_count),
       segments(program.segment_count),
+      input_views(program.inputs.size()),
+      output_views(program.outputs.size()),
       staged_inputs(program.inputs.size()),
       staged_outputs(program.outputs.size()),
       outputs(program.outputs.size()) {
@@ -31,30 +21,38 @@ Workspace::Workspace(const Program& program)
   for (const Buffer& weight : program.weights) {
     of_kind(Region::Kind::Weight).push_back(span_from_first_element(weight));
   }
+  footprints.reserve(program.inputs.size() + program.outputs.size());
 }
 
 WorkspacePool::~WorkspacePool() {
-  for (std::atomic<Workspace*>& slot : slots_) delete slot.load();
+  for (std::atomic<Entry*>& slot : slots_) delete slot.load();
 }
 
-std::unique_ptr<Workspace> WorkspacePool::take(const Program& program) {
-  for (std::atomic<Workspace*>& slot : slots_) {
-    if (slot.load(std::memory_order_relaxed) == nullptr) continue;
-    if (Workspace* idle = slot.exchange(nullptr)) return std::unique_ptr<Workspace>(idle);
+WorkspacePool::Lease::Lease(WorkspacePool& pool, const Program& program) {
+  static thread_local size_t last_slot = 0;
+  const auto try_lease = [&](Entry* entry) {
+    entry_ = entry;
+    return entry != nullptr && !entry->leased.load(std::memory_order_relaxed) &&
+           !entry->leased.exchange(true, std::memory_order_acquire);
+  };
+  if (try_lease(pool.slots_[last_slot].load(std::memory_order_acquire))) return;
+  size_t slot = 0;
+  for (; slot < pool.slots_.size() && pool.slots_[slot].load() != nullptr; ++slot) {
+    if (!try_lease(pool.slots_[slot].load())) continue;
+    last_slot = slot;
+    return;
   }
-  return std::make_unique<Workspace>(program);
+  spare_ = std::make_unique<Entry>(program);
+  entry_ = spare_.get();
+  for (; slot < pool.slots_.size(); ++slot) {
+    Entry* empty = nullptr;
+    if (!pool.slots_[slot].compare_exchange_strong(empty, entry_)) continue;
+    entry_ = spare_.release();
+    last_slot = slot;
+    return;
+  }
 }
 
-void WorkspacePool::put_back(std::unique_ptr<Workspace> workspace) noexcept {
-  Workspace* idle = workspace.release();
-  for (std::atomic<Workspace*>& slot : slots_) {
-    Workspace* empty = nullptr;
-    if (slot.load(std::memory_order_relaxed) == nullptr &&
-        slot.compare_exchange_strong(empty, idle)) {
-      return;
-    }
-  }
-  delete idle;
-}
+WorkspacePool::Lease::~Lease() { entry_->leased.store(false, std::memory_order_release); }
 
 }  // namespace wootz

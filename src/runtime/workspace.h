@@ -9,32 +9,13 @@
 #include <span>
 #include <vector>
 
-#include "runtime/allocator.h"
+#include "runtime/growing_block.h"
 #include "runtime/host_call.h"
+#include "runtime/launch_group.h"
 #include "runtime/program.h"
+#include "runtime/tensor_view.h"
 
 namespace wootz {
-
-/// Host memory that grows to the largest size asked of it.
-class GrowingBlock {
- public:
-  GrowingBlock() = default;
-  GrowingBlock(const GrowingBlock&) = delete;
-  GrowingBlock& operator=(const GrowingBlock&) = delete;
-  ~GrowingBlock() { clear(); }
-
-  /// The contents are lost when it grows.
-  std::span<std::byte> reserve(int64_t bytes) {
-    if (bytes < 0 || bytes > block_.capacity || block_.capacity == 0) grow(bytes);
-    return {block_.memory.host, static_cast<size_t>(bytes)};
-  }
-
- private:
-  void grow(int64_t bytes);
-  void clear();
-
-  Block block_;
-};
 
 struct Workspace {
   /// Stands in for a caller's tensor that the kernels cannot use as it is.
@@ -44,7 +25,14 @@ struct Workspace {
   };
   struct OutputState {
     bool provided = false;
+    bool overlaps_input = false;
     bool allocated = false;
+  };
+  /// The addresses from the lowest element of a caller's tensor to the end of the highest.
+  struct Footprint {
+    uintptr_t begin = 0;
+    uintptr_t end = 0;
+    Region region;
   };
   struct PendingCall {
     int ticket;
@@ -60,30 +48,52 @@ struct Workspace {
   std::vector<int64_t> symbols;
   std::array<std::vector<std::span<std::byte>>, 4> regions;  // for each Region::Kind
   std::vector<GrowingBlock> segments;
+  std::vector<TensorView> input_views;  // of a run that was given Buffers
+  std::vector<TensorView> output_views;
+  std::vector<Footprint> footprints;
   std::vector<Staging> staged_inputs;
   std::vector<Staging> staged_outputs;
   std::vector<OutputState> outputs;
   std::vector<PendingCall> pending_calls;
-  GrowingBlock scratch;
-  int64_t scratch_per_thread = 0;
-  // The arguments of the current launch.
-  std::vector<void*> buffers;
-  std::vector<int64_t> scalars;
+  LaunchGroup launches;
 };
 
-/// Idle Workspaces. It takes no lock, so a forked child can use it.
+/// As many Workspaces as there have been runs at once. It takes no lock, so a forked child can use
+/// it, and a thread tends to get the one that it had before, which no other core has touched.
 class WorkspacePool {
+  struct Entry;
+
  public:
+  /// The sole use of a Workspace.
+  class Lease {
+   public:
+    Lease(WorkspacePool& pool, const Program& program);
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    ~Lease();
+
+    Workspace& workspace() const { return entry_->workspace; }
+
+   private:
+    Entry* entry_ = nullptr;
+    std::unique_ptr<Entry> spare_;  // if the pool is full
+  };
+
   WorkspacePool() = default;
   WorkspacePool(const WorkspacePool&) = delete;
   WorkspacePool& operator=(const WorkspacePool&) = delete;
   ~WorkspacePool();
 
-  std::unique_ptr<Workspace> take(const Program& program);
-  void put_back(std::unique_ptr<Workspace> workspace) noexcept;
-
  private:
-  std::array<std::atomic<Workspace*>, 256> slots_{};
+  struct alignas(kSharingDistance) Entry {
+    explicit Entry(const Program& program) : workspace(program) {}
+
+    std::atomic<bool> leased = true;
+    Workspace workspace;
+  };
+
+  /// Filled from the front, and never emptied.
+  std::array<std::atomic<Entry*>, 1024> slots_{};
 };
 
 }  // namespace wootz

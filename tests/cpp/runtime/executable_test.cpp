@@ -1,8 +1,6 @@
 #include "runtime/executable.h"
 
-#include <xmmintrin.h>
-
-#include <atomic>
+#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <thread>
@@ -10,6 +8,7 @@
 #include "buffer_testing.h"
 #include "runtime/host_call.h"
 #include "runtime/kernel_abi.h"
+#include "runtime/odd_float_mode.h"
 #include "runtime/programs.h"
 
 namespace {
@@ -203,11 +202,12 @@ double apply_math(MathFunction function, double a, double b) {
 TEST(Executable, KernelsReachTheMathTableInTheDefaultFloatMode) {
   EXPECT_DOUBLE_EQ(apply_math(MathFunction::Lgamma, 5, 0), std::log(24.0));
   EXPECT_EQ(apply_math(MathFunction::Fmod, 7, 4), 3);
-  const unsigned mode = _mm_getcsr();
-  _mm_setcsr(mode | _MM_FLUSH_ZERO_ON);
-  const double tiny = apply_math(MathFunction::Pow, 2, -1070);
-  EXPECT_EQ(_MM_GET_FLUSH_ZERO_MODE(), _MM_FLUSH_ZERO_ON);
-  _mm_setcsr(mode);
+  double tiny = 0;
+  {
+    const OddFloatMode mode;
+    tiny = apply_math(MathFunction::Pow, 2, -1070);
+    EXPECT_TRUE(mode.is_in_force());
+  }
   EXPECT_EQ(tiny, 0x1p-1070);
 }
 
@@ -232,6 +232,29 @@ TEST(Executable, ASteadyRunAllocatesNothing) {
   for (int i = 0; i < 10; ++i) sum.run(inputs, {&result, 1}, {.threads = 2});
   EXPECT_EQ(heap_allocations, before);
   EXPECT_EQ(Device::cpu().stats().allocations, blocks);
+}
+
+TEST(Executable, ViewsOfChangingShapesAndJoinedLaunchesAllocateNothing) {
+  const Sym n = size_symbol(0);
+  const Executable twice({.symbol_count = 1,
+                          .inputs = {integer_spec("x", {n})},
+                          .outputs = {integer_spec("a", {n}), integer_spec("b", {n})},
+                          .kernels = {test_kernel()},
+                          .steps = {allocate(output(0), n), allocate(output(1), n),
+                                    launch(kAdd, {output(0), input(0), input(0)}, n),
+                                    joined(launch(kViaScratch, {output(1), input(0)}, n))}});
+  const std::array buffers{counting({1000}), counting({1000}), Buffer::zeros(DType::Int64, {1000})};
+  const auto run_on = [&](int64_t count) {
+    std::array<TensorView, 3> views;
+    for (size_t i = 0; i < 3; ++i) views[i] = {buffers[i].data(), DType::Int64, {&count, 1}};
+    twice.run(std::span(views).first(1), std::span(views).last(2), {.threads = 2});
+  };
+  run_on(1000);
+  const int64_t before = heap_allocations;
+  for (int64_t count = 0; count < 1000; count += 7) run_on(count);
+  EXPECT_EQ(heap_allocations, before);
+  EXPECT_EQ(integers_of(buffers[1])[999], 1998);
+  EXPECT_EQ(integers_of(buffers[2]), integers_of(buffers[0]));
 }
 
 TEST(Executable, AThousandShapesHoldAFewTimesTheLargest) {

@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <filesystem>
 #include <fstream>
 
@@ -46,12 +48,39 @@ TEST_F(Cgroups, VersionOneIsFoundAtTheMountPointInAContainer) {
 }
 
 TEST(Target, NamesRoundTripAndOthersAreRefused) {
-  for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v2:lanes=16", "x86-64-v4:lanes=8"}) {
+  for (const char* name :
+       {"x86-64", "x86-64-v3", "x86-64-v2:lanes=16", "x86-64-v4:lanes=8", "aarch64"}) {
     EXPECT_EQ(to_string(Target::parse(name)), name);
   }
   EXPECT_NO_THROW(require_host_support(Target::parse("native:lanes=16")));
   EXPECT_TRUE(raises(ErrorKind::Value, "x86-64-v4", [] { Target::parse("pentium"); }));
   EXPECT_TRUE(raises(ErrorKind::Value, ":lanes=8", [] { Target::parse("x86-64:lanes=5"); }));
+}
+
+TEST(Target, OnlyOneArchitectureRunsAndUnknownFeaturesAreMissing) {
+  const Target arm = Target::parse("aarch64");
+  const Target x86 = Target::parse("x86-64");
+  ASSERT_NE(arm.runs_on_host(), x86.runs_on_host());
+  const Target foreign = arm.runs_on_host() ? Target::parse("x86-64-v4") : arm;
+  EXPECT_EQ(missing_features(foreign.features()), std::vector{foreign.features().front()});
+  EXPECT_TRUE(raises(ErrorKind::Runtime, "it lacks " + foreign.features().front(),
+                     [&] { require_host_support(foreign); }));
+
+  std::vector<std::string> features = Target::host().features();
+  features.emplace_back("AVX1024");
+  EXPECT_EQ(missing_features(features), std::vector<std::string>{"AVX1024"});
+}
+
+TEST(DefaultThreadCount, FollowsTheAffinityMaskUnlessItIsSet) {
+  EXPECT_TRUE(holds_in_forked_child([] {
+    unsetenv("WOOTZ_NUM_THREADS");
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    const bool follows =
+        sched_setaffinity(0, sizeof(one), &one) == 0 && default_thread_count() == 1;
+    setenv("WOOTZ_NUM_THREADS", "7", 1);
+    return follows && default_thread_count() == 7;
+  }));
 }
 
 TEST(HostMemory, LargeBlocksStartOnAHugePage) {

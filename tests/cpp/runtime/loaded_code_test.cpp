@@ -1,11 +1,14 @@
 #include "runtime/loaded_code.h"
 
+#include <elf.h>
+
 #include <algorithm>
 #include <array>
 #include <sstream>
 
 #include "buffer_testing.h"
 #include "runtime/programs.h"
+#include "runtime/relocation.h"
 
 namespace wootz {
 namespace {
@@ -47,6 +50,41 @@ TEST(LoadedCode, NamesWhatIsMissing) {
   std::ranges::search(kernel.code, name).front() = std::byte{'x'};
   EXPECT_TRUE(raises(ErrorKind::Value, "kernel 'test': it does not define wootz_kernel",
                      [&] { LoadedCode({&kernel, 1}); }));
+}
+
+TEST(LoadedCode, RefusesCodeOfAnotherArchitecture) {
+  const Kernel kernel = test_kernel();
+  const Target other =
+      Target::parse(Target::parse("aarch64").runs_on_host() ? "x86-64" : "aarch64");
+  EXPECT_TRUE(raises(ErrorKind::Value, "not a relocatable object for " + to_string(other),
+                     [&] { LoadedCode({&kernel, 1}, other.instruction_set); }));
+}
+
+TEST(LoadedCode, RefusesSectionsThatShareTheirBytes) {
+  Kernel kernel = test_kernel();
+  const auto& header = *reinterpret_cast<const Elf64_Ehdr*>(kernel.code.data());
+  auto& section = reinterpret_cast<Elf64_Shdr*>(kernel.code.data() + header.e_shoff)[1];
+  section.sh_offset = 0;
+  section.sh_size = kernel.code.size();
+  EXPECT_TRUE(raises(ErrorKind::Value, "sections overlap", [&] { LoadedCode({&kernel, 1}); }));
+}
+
+TEST(Relocation, FillsTheFieldsOfArmInstructions) {
+  alignas(4096) static uint32_t instruction = 0;
+  const auto here = reinterpret_cast<uintptr_t>(&instruction);
+  const auto patched = [&](uint32_t blank, uint32_t type, int64_t distance) {
+    instruction = blank;
+    const auto place = std::as_writable_bytes(std::span(&instruction, 1));
+    return relocate(EM_AARCH64, type, place, here + distance) == Relocated::Done ? instruction : 0;
+  };
+  EXPECT_EQ(patched(0x90000008, R_AARCH64_ADR_PREL_PG_HI21, 0x5123), 0xb0000028);  // adrp x8
+  EXPECT_EQ(patched(0x90000008, R_AARCH64_ADR_PREL_PG_HI21, -1), 0xf0ffffe8);
+  EXPECT_EQ(patched(0x90000008, R_AARCH64_ADR_PREL_PG_HI21, int64_t{1} << 32), 0);
+  EXPECT_EQ(patched(0x91000108, R_AARCH64_ADD_ABS_LO12_NC, 0x5123), 0x91048d08);      // add x8, x8
+  EXPECT_EQ(patched(0x3dc00100, R_AARCH64_LDST128_ABS_LO12_NC, 0x5120), 0x3dc04900);  // ldr q0
+  EXPECT_EQ(patched(0x3dc00100, R_AARCH64_LDST128_ABS_LO12_NC, 0x5128), 0);
+  EXPECT_EQ(patched(0x94000000, R_AARCH64_CALL26, -8), 0x97fffffe);  // bl
+  EXPECT_EQ(patched(0x94000000, R_AARCH64_CALL26, 1 << 27), 0);
 }
 
 TEST(LoadedCode, DamageIsRefusedWithoutACrash) {

@@ -44,6 +44,11 @@ inline Step launch(TestOperation operation, std::vector<Address> buffers, const 
                    .flops = tasks}};
 }
 
+inline Step joined(Step launch) {
+  std::get<step::Launch>(launch.action).joins_previous = true;
+  return launch;
+}
+
 /// out = (a + b) + b, through the arena and scratch.
 inline Program sum_program(const Shape& shape) {
   const Sym count = element_count(shape);

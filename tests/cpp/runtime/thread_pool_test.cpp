@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <atomic>
+#include <filesystem>
+#include <fstream>
 #include <latch>
 #include <random>
 #include <thread>
 
 #include "buffer_testing.h"
 #include "runtime/guest_threads.h"
+#include "runtime/host_info.h"
+#include "runtime/odd_float_mode.h"
 #include "runtime/parallel.h"
 
 namespace wootz {
@@ -81,11 +85,72 @@ bool three_threads_meet() {
   return true;
 }
 
-TEST(ThreadTeam, SleepingWorkersWakeAndAForkedChildGetsItsOwn) {
+/// How many of the pool's workers the kernel has in this state, such as 'S' for asleep.
+int workers_that_are(char state) {
+  int count = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    int id = 0;
+    std::string name;
+    char actual = 0;
+    std::ifstream(task.path() / "stat") >> id >> name >> actual;
+    if (name == "(wootz-worker)" && actual == state) ++count;
+  }
+  return count;
+}
+
+TEST(ThreadTeam, IdleWorkersSleepAndWakeAndAForkedChildGetsItsOwn) {
   EXPECT_TRUE(three_threads_meet());
-  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  for (int looks = 0; looks < 10000 && workers_that_are('R') > 0; ++looks) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  EXPECT_EQ(workers_that_are('R'), 0);
+  EXPECT_GE(workers_that_are('S'), 2);
   EXPECT_TRUE(three_threads_meet());
   if (kCanForkWithThreads) EXPECT_TRUE(holds_in_forked_child(three_threads_meet));
+}
+
+/// In how many pieces a team runs a launch: one, if it has no workers.
+int pieces_of_a_launch(ThreadTeam& team) {
+  std::atomic<int> pieces = 0;
+  team.run(1000, 1, [&](int64_t, int64_t, int) { ++pieces; });
+  return pieces;
+}
+
+TEST(ThreadTeam, GivesUpItsWorkersWhileOtherCallersFillTheMachine) {
+  ThreadTeam team(2);
+  EXPECT_GT(pieces_of_a_launch(team), 1);
+  {
+    std::vector<std::unique_ptr<ThreadTeam>> others;
+    while (std::ssize(others) < usable_cpu_count() + 8) {
+      pieces_of_a_launch(*others.emplace_back(std::make_unique<ThreadTeam>(2)));
+    }
+    EXPECT_EQ(pieces_of_a_launch(team), 1);
+  }
+  EXPECT_GT(pieces_of_a_launch(team), 1);
+}
+
+TEST(ThreadTeam, ALaterTeamGetsItsShareOfTheWorkers) {
+  ThreadTeam first(4);  // which makes room for four threads, however few CPUs there are
+  ThreadTeam second(2);
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_GT(pieces_of_a_launch(first), 1);
+    EXPECT_TRUE(pieces_of_a_launch(second) > 1 || round == 0);
+  }
+}
+
+TEST(ThreadTeam, EveryThreadHasTheDefaultFloatModeAndTheCallerGetsItsOwnBack) {
+  const OddFloatMode mode;
+  std::latch meeting(3);
+  std::atomic<int> in_default_mode = 0;
+  EXPECT_TRUE(raises(ErrorKind::Value, "stop", [&] {
+    parallel_for(3, 3, [&](int64_t) {
+      meeting.arrive_and_wait();
+      if (!OddFloatMode::rounds_up() && !OddFloatMode::flushes()) ++in_default_mode;
+      fail(ErrorKind::Value, "stop");
+    });
+  }));
+  EXPECT_EQ(in_default_mode, 3);
+  EXPECT_TRUE(mode.is_in_force());
 }
 
 TEST(ParallelFor, NestsAndThrowsTheEarliestError) {

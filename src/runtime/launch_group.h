@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/growing_block.h"
+#include "runtime/kernel_abi.h"
+#include "runtime/program.h"
+#include "runtime/thread_pool.h"
+
+namespace wootz {
+
+/// Independent launches that run as one job of a team, so that many small ones use every thread
+/// and the threads meet only once. It keeps its memory for the next group.
+class LaunchGroup {
+ public:
+  void clear() {
+    members_.clear();
+    buffers_.clear();
+    scalars_.clear();
+    scratch_bytes_ = 0;
+  }
+
+  /// Its buffers and scalars follow, in order.
+  void add(const step::Launch& launch, KernelFunction kernel, int64_t tasks, int64_t grain,
+           int64_t scratch_bytes);
+  void add_buffer(void* buffer) { buffers_.push_back(buffer); }
+  void add_scalar(int64_t scalar) { scalars_.push_back(scalar); }
+
+  /// Raises the fault from the earliest tasks of the earliest launch, if there is any.
+  void run(ThreadTeam& team);
+
+ private:
+  /// A list that does not write an entry which has the value already, so that workers keep their
+  /// cached copies from one group to the next.
+  template <class Entry>
+  class QuietList {
+   public:
+    size_t size() const { return size_; }
+    const Entry* data() const { return entries_.data(); }
+    void clear() { size_ = 0; }
+    void push_back(Entry entry) {
+      if (size_ == entries_.size()) entries_.emplace_back();
+      if (entries_[size_] != entry) entries_[size_] = entry;
+      ++size_;
+    }
+
+   private:
+    std::vector<Entry> entries_;
+    size_t size_ = 0;
+  };
+
+  struct Member {
+    const step::Launch* launch;
+    KernelFunction kernel;
+    int64_t tasks;
+    int64_t grain;
+    size_t first_buffer;
+    size_t first_scalar;
+    /// Its part of a job of several launches.
+    int64_t first_unit = 0;
+    int64_t end_unit = 0;
+  };
+
+  std::byte* reserve_scratch(int threads);
+  /// Gives each member units in proportion to its work, and returns their number.
+  int64_t assign_units();
+
+  std::vector<Member> members_;
+  QuietList<void*> buffers_;
+  QuietList<int64_t> scalars_;
+  int64_t scratch_bytes_ = 0;
+  GrowingBlock scratch_;
+  int64_t scratch_per_thread_ = 0;
+};
+
+}  // namespace wootz

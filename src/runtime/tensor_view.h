@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/buffer.h"
+#include "runtime/layout.h"
+
+namespace wootz {
+
+/// A tensor in host memory, described by arrays that someone else owns. Unlike a Buffer it costs
+/// no allocation, keeps nothing alive and has not been checked.
+struct TensorView {
+  std::byte* data = nullptr;  // the first element
+  DType dtype = DType::Float32;
+  SizeSpan shape;
+  const int64_t* strides = nullptr;  // in elements; null means row-major
+  bool read_only = false;
+  uint8_t bit_offset = 0;  // only a packed 4-bit tensor can start in the middle of a byte
+};
+
+/// Valid while that very Buffer object is. It does not wait for queued work.
+inline TensorView view_of(const Buffer& buffer) {
+  return {buffer.data(),      buffer.dtype(),
+          buffer.shape(),     buffer.strides().data(),
+          buffer.read_only(), static_cast<uint8_t>(buffer.bit_offset() % 8)};
+}
+
+}  // namespace wootz
