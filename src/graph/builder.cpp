@@ -4,10 +4,12 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "runtime/interrupt.h"
 
 namespace wootz {
 
 Value GraphBuilder::add(Primitive primitive, Values operands, DType dtype, Shape shape) {
+  check_interrupt();
   auto node =
       std::make_unique<Node>(Node{static_cast<int>(graph_.nodes.size()), std::move(primitive),
                                   std::move(operands), dtype, std::move(shape), origin_});

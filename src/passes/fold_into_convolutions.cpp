@@ -32,7 +32,7 @@ class Folder {
             absorb(b, found->second, pointwise->op, operands[1 - side]);
         if (folded.bias == nullptr) return folded.convolution;
         return b.pointwise(ScalarOp::Add,
-                           {folded.convolution, along(b, folded.bias, old->shape, 1)});
+                           {folded.convolution, spread_along(b, folded.bias, old->shape, 1)});
       }
     }
     return nullptr;
@@ -62,28 +62,17 @@ class Folder {
 
   /// A broadcast to a symbolic shape is not constant, but what it repeats may be.
   bool is_channel_constant(Value value) const {
-    for (int d = 0; d < value->rank(); ++d) {
-      if (d != 1 && !repeats_along(value, d)) return false;
-    }
+    if (!varies_only_along(value, 1)) return false;
     if (const auto* full = value->as<prim::Full>()) return std::isfinite(full->value.as_double());
     return constant_[source_of(value)->id];
   }
 
-  static Value along(GraphBuilder& b, Value vector, const Shape& shape, int axis) {
-    return b.view(vector, shape, {Sym::variable(axis, shape[axis])});
-  }
-
   static Affine absorb(GraphBuilder& b, const Affine& affine, ScalarOp op, Value broadcast) {
-    const Sym& channels = broadcast->shape[1];
-    Index position(broadcast->shape.size(), 0);
-    position[1] = Sym::variable(0, channels);
-    const auto* full = broadcast->as<prim::Full>();
-    Value vector = full != nullptr ? b.full(broadcast->dtype, {channels}, full->value)
-                                   : b.view(broadcast, {channels}, position);
+    Value vector = vector_along(b, broadcast, 1);
     Value bias = affine.bias != nullptr ? b.pointwise(op, {affine.bias, vector}) : nullptr;
     if (op == ScalarOp::Add) return {affine.convolution, bias != nullptr ? bias : vector};
     Value weight = affine.convolution->operands[1];
-    Value scaled = b.pointwise(ScalarOp::Mul, {weight, along(b, vector, weight->shape, 0)});
+    Value scaled = b.pointwise(ScalarOp::Mul, {weight, spread_along(b, vector, weight->shape, 0)});
     return {copy_node(b, affine.convolution, {affine.convolution->operands[0], scaled}), bias};
   }
 

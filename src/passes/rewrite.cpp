@@ -9,15 +9,6 @@
 namespace wootz {
 namespace {
 
-bool has_symbols(const std::vector<Sym>& expressions) {
-  bool found = false;
-  for (const Sym& expression : expressions) {
-    expression.for_each_leaf(
-        [&](const AtomPtr& leaf) { found |= leaf->kind == Atom::Kind::Symbol; });
-  }
-  return found;
-}
-
 bool varies_by_itself(const Node& node) {
   return !is_static(node.shape) ||
          std::visit(Overloaded{
@@ -36,6 +27,15 @@ bool varies_by_itself(const Node& node) {
 
 }  // namespace
 
+bool has_symbols(const std::vector<Sym>& expressions) {
+  bool found = false;
+  for (const Sym& expression : expressions) {
+    expression.for_each_leaf(
+        [&](const AtomPtr& leaf) { found |= leaf->kind == Atom::Kind::Symbol; });
+  }
+  return found;
+}
+
 Values operands_in(const Values& copies, const Node& node) {
   Values operands;
   operands.reserve(node.operands.size());
@@ -49,24 +49,30 @@ Value copy_node(GraphBuilder& b, Value old, const Values& operands) {
   return b.add(old->primitive, operands, old->dtype, old->shape);
 }
 
+Values Copies::operands_of(Value old) const { return operands_in(copies_, *old); }
+
 Graph rewrite(const Graph& graph, const Rule& rule) {
+  return rewrite_widely(graph, [&](GraphBuilder& b, Value old, const Copies& copy) {
+    return rule(b, old, copy.operands_of(old));
+  });
+}
+
+Graph rewrite_widely(const Graph& graph, const WideRule& rule) {
   GraphBuilder b;
-  Values copies;
-  copies.reserve(graph.nodes.size());
+  Copies copy;
   for (const auto& node : graph.nodes) {
-    const Values operands = operands_in(copies, *node);
-    b.set_origin(node->origin);
-    Value replacement = node->is<prim::Input>() ? nullptr : rule(b, node.get(), operands);
-    copies.push_back(replacement != nullptr ? replacement : copy_node(b, node.get(), operands));
-    WOOTZ_ASSERT(copies.back()->dtype == node->dtype && copies.back()->rank() == node->rank());
+    Value old = node.get();
+    b.set_origin(old->origin);
+    Value replacement = old->is<prim::Input>() ? nullptr : rule(b, old, copy);
+    copy.push_back(replacement != nullptr ? replacement : copy_node(b, old, copy.operands_of(old)));
+    WOOTZ_ASSERT(copy(old)->dtype == old->dtype && copy(old)->rank() == old->rank());
   }
   Graph result = b.finish();
   result.symbol_count = graph.symbol_count;
-  for (const auto& [name, value] : graph.inputs) result.inputs.push_back({name, copies[value->id]});
-  for (const auto& [name, value] : graph.outputs)
-    result.outputs.push_back({name, copies[value->id]});
+  for (const auto& [name, value] : graph.inputs) result.inputs.push_back({name, copy(value)});
+  for (const auto& [name, value] : graph.outputs) result.outputs.push_back({name, copy(value)});
   for (const auto& [input, value] : graph.mutations)
-    result.mutations.push_back({input, copies[value->id]});
+    result.mutations.push_back({input, copy(value)});
   remove_dead_nodes(result);
   return result;
 }
@@ -130,6 +136,26 @@ bool repeats_along(Value value, int axis) {
                                 [&](const Sym& at) { return at.uses_variable(axis); });
   }
   return value->is<prim::Full>();
+}
+
+bool varies_only_along(Value value, int axis) {
+  for (int d = 0; d < value->rank(); ++d) {
+    if (d != axis && value->shape[d] != 1 && !repeats_along(value, d)) return false;
+  }
+  return true;
+}
+
+Value vector_along(GraphBuilder& b, Value value, int axis) {
+  const Sym& length = value->shape[axis];
+  if (const auto* full = value->as<prim::Full>())
+    return b.full(value->dtype, {length}, full->value);
+  Index position(value->shape.size(), 0);
+  position[axis] = Sym::variable(0, length);
+  return b.view(value, {length}, position);
+}
+
+Value spread_along(GraphBuilder& b, Value vector, const Shape& shape, int axis) {
+  return b.view(vector, shape, {Sym::variable(axis, shape[axis])});
 }
 
 Value with_innermost(GraphBuilder& b, Value x, int axis) {

@@ -1,6 +1,7 @@
 #include "passes/winograd.h"
 
 #include <algorithm>
+#include <map>
 
 #include "graph/winograd.h"
 #include "passes/layouts.h"
@@ -44,8 +45,8 @@ int choose_tile(Value node, bool constant_weight) {
   return choice;
 }
 
-/// [O, C, 3, 3] as [points, C, O].
-Value transformed_weight(GraphBuilder& b, Value weight, int tile) {
+/// [points, 9]: the transform of a filter along both its axes.
+Value filter_transform(GraphBuilder& b, int tile) {
   const WinogradMatrices::Matrix filter = winograd_matrices(tile).filter;
   const int64_t points = std::ssize(filter) * std::ssize(filter);
   const Buffer both_axes(DType::Float32, {points, 9});
@@ -57,10 +58,15 @@ Value transformed_weight(GraphBuilder& b, Value weight, int tile) {
       }
     }
   }
+  return b.weight("winograd", both_axes);
+}
+
+/// [O, C, 3, 3] as [points, C, O].
+Value transformed_weight(GraphBuilder& b, Value weight, Value transform) {
   const Sym& outputs = weight->shape[0];
   const Sym& inputs = weight->shape[1];
   Value taps = b.reshape(b.permute(weight, {2, 3, 1, 0}), {9, inputs * outputs});
-  return b.reshape(b.matmul(b.weight("winograd", both_axes), taps), {points, inputs, outputs});
+  return b.reshape(b.matmul(transform, taps), {transform->shape[0], inputs, outputs});
 }
 
 }  // namespace
@@ -68,11 +74,13 @@ Value transformed_weight(GraphBuilder& b, Value weight, int tile) {
 Graph winograd(const Graph& graph) {
   const std::vector<bool> constant = find_constants(graph);
   const std::vector<std::vector<Sym>> strides = choose_strides(graph);
+  std::map<int, Value> transforms;  // by tile, so that a weight used twice is transformed once
   return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     const auto* window = old->as<prim::Convolution>();
     if (window == nullptr || !is_eligible(old, *window)) return nullptr;
     const int tile = choose_tile(old, constant[old->operands[1]->id]);
     if (tile == 0) return nullptr;
+    if (!transforms.contains(tile)) transforms[tile] = filter_transform(b, tile);
     Value x =
         strides[old->operands[0]->id][1] == 1 ? operands[0] : with_innermost(b, operands[0], 1);
     const Shape& shape = old->shape;
@@ -81,7 +89,7 @@ Graph winograd(const Graph& graph) {
     Value spread = b.add(prim::WinogradInput{tile, window->pad_before}, {x}, old->dtype, tiles);
     Value products =
         b.matmul(b.reshape(spread, {tiles[0], tiles[1] * tiles[2] * tiles[3], tiles[4]}),
-                 transformed_weight(b, operands[1], tile));
+                 transformed_weight(b, operands[1], transforms[tile]));
     return b.add(prim::WinogradOutput{tile},
                  {b.reshape(products, {tiles[0], tiles[1], tiles[2], tiles[3], shape[1]})},
                  old->dtype, shape);

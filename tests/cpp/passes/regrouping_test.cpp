@@ -1,0 +1,122 @@
+// The passes that join work or cut it up: that each fires, and when it must not.
+#include <limits>
+
+#include "passes/batch_siblings.h"
+#include "passes/fold_into_matmuls.h"
+#include "passes/merge_matmuls.h"
+#include "passes/passes_fixture.h"
+#include "passes/substitute.h"
+#include "passes/sum_matmuls.h"
+#include "passes/tile_chains.h"
+
+namespace wootz {
+namespace {
+
+class Regrouping : public Passes {
+ protected:
+  Value linear(Value a, int64_t columns) {
+    Value product = matmul(a, w({a->shape[1].offset(), columns}));
+    return pointwise(Add, {product, broadcast(w({columns}), product->shape)});
+  }
+  Value times(Value a, double factor) { return pointwise(Mul, {a, full_like(a, factor)}); }
+
+  template <class P>
+  int count_after(Graph (*pass)(const Graph&), const Values& results) {
+    const Graph result = pass(returning(results));
+    verify(result);
+    int count = 0;
+    for (const auto& node : result.nodes) count += node->is<P>() ? 1 : 0;
+    return count;
+  }
+};
+
+TEST_F(Regrouping, ASubstitutionReplacesWhatItMatches) {
+  const auto drop_double_negation = [](const Graph& graph) {
+    Value a = nullptr;
+    return substitute(graph,
+                      {{.from = match::pointwise(Neg, {match::pointwise(Neg, {match::any(a)})}),
+                        .to = [&](GraphBuilder&, const Copies& copy) { return copy(a); }}});
+  };
+  Value once = pointwise(Neg, {pointwise(Exp, {x({8})})});
+  EXPECT_EQ(after(drop_double_negation, {pointwise(Neg, {once})}), "exp");
+  EXPECT_EQ(after(drop_double_negation, {once}), "exp neg");
+}
+
+TEST_F(Regrouping, AFiniteScaleFoldsIntoALinearLayer) {
+  Value y = linear(x({4, 8}), 16);
+  const auto folded = [&](const Values& results) {
+    return fold_into_matmuls(returning(results)).outputs[0].value->as<prim::Pointwise>()->op == Add;
+  };
+  EXPECT_TRUE(folded({times(y, 0.5)}));
+  EXPECT_FALSE(folded({times(y, std::numeric_limits<double>::infinity())}));
+  EXPECT_FALSE(folded({pointwise(Mul, {y, broadcast(x({16}), y->shape)})}));
+  EXPECT_FALSE(folded({times(y, 0.5), y}));
+}
+
+TEST_F(Regrouping, LayersThatShareTheirInputMerge) {
+  Value a = x({64, 8});
+  const Values heads{linear(a, 16), matmul(a, w({8, 4})), linear(a, 4)};
+  EXPECT_EQ(after(merge_matmuls, heads), "concat matmul concat add");
+}
+
+TEST_F(Regrouping, ALayerKeepsItsEpilogueUnlessRowsAreFew) {
+  for (const int64_t rows : {1, 64}) {
+    Value a = x({rows, 8});
+    Value gated = pointwise(Mul, {pointwise(Tanh, {linear(a, 16)}), linear(a, 16)});
+    EXPECT_EQ(count_after<prim::MatMul>(merge_matmuls, {gated}), rows == 1 ? 1 : 2);
+  }
+  Value a = x({1, 8});
+  EXPECT_EQ(after(merge_matmuls, {matmul(a, x({8, 4})), matmul(a, x({8, 4}))}), "matmul matmul");
+}
+
+TEST_F(Regrouping, ASumOfTwoProductsIsOneIfTheirInputsAreSmall) {
+  const auto sum = [&](int64_t depth) {
+    return pointwise(Add, {linear(x({32, depth}), 32), matmul(x({32, depth}), w({depth, 32}))});
+  };
+  EXPECT_EQ(after(sum_matmuls, {sum(16)}), "concat concat matmul add");
+  EXPECT_EQ(count_after<prim::MatMul>(sum_matmuls, {sum(64)}), 2);
+  Value kept = linear(x({32, 8}), 32);
+  EXPECT_EQ(count_after<prim::MatMul>(sum_matmuls,
+                                      {pointwise(Add, {kept, linear(x({32, 8}), 32)}), kept}),
+            2);
+}
+
+TEST_F(Regrouping, SmallSiblingsAreBatched) {
+  Value features = x({4, 24});
+  Values towers;
+  for (int i = 0; i < 3; ++i)
+    towers.push_back(pointwise(Tanh, {linear(slice(features, 1, 8 * i, 8), 5)}));
+  Value joined = concat(towers, 1);
+  EXPECT_EQ(after(batch_siblings, {joined}), "concat matmul concat add tanh");
+  EXPECT_EQ(count_after<prim::MatMul>(batch_siblings, {joined, towers[1]}), 3);
+}
+
+TEST_F(Regrouping, SiblingsStayApartIfStackingIsAllThatTheyWouldSave) {
+  const auto part = [&] { return pointwise(Exp, {x({4, 8})}); };
+  EXPECT_EQ(after(batch_siblings, {concat({part(), part(), part()}, 1)}), "exp exp exp concat");
+}
+
+TEST_F(Regrouping, OnlyChainsWithLargeIntermediatesAreTiled) {
+  const auto block = [&](const Sym& rows) {
+    Value a = x({rows, 64});
+    return pointwise(Add, {linear(pointwise(Tanh, {linear(a, 256)}), 64), a});
+  };
+  EXPECT_EQ(count_after<prim::MatMul>(tile_chains, {block(4096)}), 8);
+  EXPECT_EQ(count_after<prim::MatMul>(tile_chains, {block(1024)}), 2);
+  graph().symbol_count = 1;
+  EXPECT_EQ(count_after<prim::MatMul>(tile_chains, {block(Sym::symbol(0, {0, INT64_MAX}, 4096))}),
+            2);
+  Value hidden = linear(x({4096, 64}), 256);
+  EXPECT_EQ(count_after<prim::MatMul>(tile_chains, {linear(hidden, 64), hidden}), 2);
+}
+
+TEST_F(Regrouping, BandsOfAnImageMustNotRepeatMuchWork) {
+  Value wide = conv(x({1, 8, 128, 128}), w({64, 8, 3, 3}));
+  EXPECT_EQ(count_after<prim::Convolution>(tile_chains, {conv(wide, w({8, 64, 3, 3}))}), 8);
+  Value deep = x({1, 256, 64, 64});
+  for (int layer = 0; layer < 4; ++layer) deep = conv(deep, w({256, 256, 3, 3}));
+  EXPECT_EQ(count_after<prim::Convolution>(tile_chains, {deep}), 4);
+}
+
+}  // namespace
+}  // namespace wootz
