@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "compiler/arena_planner.h"
+#include "compiler/launch_batch.h"
 
 namespace wootz {
 namespace {
@@ -24,6 +25,7 @@ struct Context {
   Program program;
   ArenaPlanner arena;
   int tickets = 0;
+  bool has_guessed_sizes = false;
 };
 
 /// Appends the steps of one graph, whose inputs and outputs lie at given addresses.
@@ -33,10 +35,12 @@ class Assembler {
       : context_(context),
         graph_(graph),
         steps_(steps),
+        batch_(steps),
         nests_(fuse(graph, context.options.fusion)),
         places_(graph.nodes.size()),
         in_arena_(graph.nodes.size()),
         in_input_(graph.nodes.size(), -1),
+        on_the_side_(graph.nodes.size()),
         dies_at_(graph.nodes.size()) {}
 
   /// `outputs` may be fewer than the graph's, if `mutations` write the others to its inputs.
@@ -46,26 +50,23 @@ class Assembler {
     std::erase_if(mutations_,
                   [&](const Mutation& m) { return m.value == graph_.inputs[m.input].value; });
     find_lifetimes();
-    std::vector<std::vector<Address>> destinations(graph_.nodes.size());
+    tune_kernels();
+    destinations_.resize(graph_.nodes.size());
     for (size_t i = 0; i < outputs.size(); ++i)
-      destinations[graph_.outputs[i].value->id].push_back(outputs[i]);
+      destinations_[graph_.outputs[i].value->id].push_back(outputs[i]);
 
     for (const auto& node : graph_.nodes) {
-      std::span<const Address> copies = destinations[node->id];
-      for (const Address& output : copies) {
-        if (output.region.kind == Region::Kind::Output)
-          add(step::Allocate{output.region, bytes_of(node.get())});
-      }
       if (const auto* input = node->as<prim::Input>()) {
         places_[node->id] = inputs[input->index];
         in_input_[node->id] = input->index;
-      } else if (!nests_[node->id].empty() && !copies.empty()) {
-        places_[node->id] = copies.front();
-        copies = copies.subspan(1);
       }
-      if (!places_[node->id]) reuse_memory(node.get());
+      const Values results = results_of(node.get());
+      for (Value result : results) claim_destination(result, !nests_[node->id].empty());
+      reuse_memory(node.get());
       compute(node.get());
-      for (const Address& output : copies) copy(output, node.get());
+      for (Value result : results) {
+        for (const Address& output : destinations_[result->id]) copy(output, result);
+      }
       for (Value dead : dies_at_[node->id]) release(dead);
     }
     write_mutations(inputs);
@@ -75,6 +76,29 @@ class Assembler {
   template <class Action>
   void add(Action action) {
     steps_.push_back({std::move(action)});
+  }
+
+  /// The values that get their contents at this node's turn.
+  Values results_of(Value node) const {
+    if (on_the_side_[node->id]) return {};
+    Values results{node};
+    for (const BoundNest& bound : nests_[node->id]) {
+      for (const SideStore& side : bound.nest.side_stores)
+        results.push_back(bound.buffers[side.buffer].value);
+    }
+    return results;
+  }
+
+  /// Nests write straight into the value's first destination. The others get copies.
+  void claim_destination(Value value, bool has_nests) {
+    std::vector<Address>& destinations = destinations_[value->id];
+    for (const Address& output : destinations) {
+      if (output.region.kind == Region::Kind::Output)
+        batch_.add(step::Allocate{output.region, bytes_of(value)});
+    }
+    if (!has_nests || destinations.empty()) return;
+    places_[value->id] = destinations.front();
+    destinations.erase(destinations.begin());
   }
 
   void copy(const Address& destination, Value value) {
@@ -106,12 +130,25 @@ class Assembler {
     }
   }
 
+  /// A size that is read from data has only a guess as its hint, which the nests may not fit.
+  void tune_kernels() {
+    std::vector<const BoundNest*> nests;
+    for (const auto& node : graph_.nodes) {
+      context_.has_guessed_sizes |= node->is<prim::BindSymbol>();
+      if (context_.has_guessed_sizes) break;
+      for (const BoundNest& bound : nests_[node->id]) nests.push_back(&bound);
+    }
+    context_.kernels.tune(nests);
+  }
+
   void find_lifetimes() {
     std::vector<int> last_use(graph_.nodes.size());
     for (const auto& node : graph_.nodes) {
       last_use[node->id] = node->id;
       for (const BoundNest& bound : nests_[node->id]) {
         for (const BufferBinding& buffer : bound.buffers) last_use[buffer.value->id] = node->id;
+        for (const SideStore& side : bound.nest.side_stores)
+          on_the_side_[bound.buffers[side.buffer].value->id] = true;
         if (!bound.faults.empty()) last_fallible_ = node->id;
       }
       if (node->is<prim::Check>() || node->has_results()) last_fallible_ = node->id;
@@ -129,31 +166,42 @@ class Assembler {
   void reuse_memory(Value node) {
     std::vector<BoundNest>& nests = nests_[node->id];
     if (nests.empty()) return;
-    for (Value value : nests.front().overwritable) {
-      const auto reads_it = [&](const BoundNest& later) {
-        return std::ranges::count(later.buffers, value, &BufferBinding::value) > 0;
-      };
-      if (!places_[value->id] || std::ranges::count(dies_at_[node->id], value) == 0 ||
-          std::any_of(nests.begin() + 1, nests.end(), reads_it) ||
-          !(in_arena_[value->id] || updates_input_in_place(node, in_input_[value->id]))) {
-        continue;
+    const BoundNest& first = nests.front();
+    const auto is_spare = [&](Value value) {
+      return places_[value->id] && std::ranges::count(dies_at_[node->id], value) > 0 &&
+             std::all_of(nests.begin() + 1, nests.end(), [&](const BoundNest& later) {
+               return std::ranges::count(later.buffers, value, &BufferBinding::value) == 0;
+             });
+    };
+    bool is_copy_onto_itself = false;
+    for (const auto& [buffer, overwritable] : first.written) {
+      Value result = first.buffers[buffer].value;
+      if (places_[result->id]) continue;
+      // A mutated input's own memory is the best, since it saves the copy at the end.
+      auto found = std::ranges::find_if(overwritable, [&](Value x) {
+        return is_spare(x) && updates_input_in_place(result, in_input_[x->id], node->id);
+      });
+      if (found == overwritable.end()) {
+        found = std::ranges::find_if(overwritable,
+                                     [&](Value x) { return is_spare(x) && in_arena_[x->id]; });
       }
-      places_[node->id] = places_[value->id];
-      in_arena_[node->id] = in_arena_[value->id];
-      in_arena_[value->id] = false;
-      in_input_[node->id] = in_input_[value->id];
-      const std::vector<Expr>& exprs = nests.front().nest.exprs;
-      if (exprs.size() == 1) nests.erase(nests.begin());  // It would copy the memory onto itself.
-      return;
+      if (found == overwritable.end()) continue;
+      const int old = (*found)->id;
+      places_[result->id] = places_[old];
+      in_arena_[result->id] = in_arena_[old];
+      in_arena_[old] = false;
+      in_input_[result->id] = in_input_[old];
+      is_copy_onto_itself = first.nest.exprs.size() == 1 && first.written.size() == 1;
     }
+    if (is_copy_onto_itself) nests.erase(nests.begin());
   }
 
-  /// Whether `node` is one of a chain of Scatters that gives `input` its new value, or
-  /// is that value and nothing can fail any more.
-  bool updates_input_in_place(Value node, int input) const {
+  /// Whether `node` is one of a chain of Scatters that gives `input` its new value, or is that
+  /// value and nothing can fail from `time` on.
+  bool updates_input_in_place(Value node, int input, int time) const {
     for (const Mutation& mutation : mutations_) {
       if (mutation.input != input) continue;
-      if (mutation.value == node && node->id > last_fallible_) return true;
+      if (mutation.value == node && time > last_fallible_) return true;
       for (Value link = mutation.value; link->is<prim::Scatter>(); link = link->operands[0]) {
         if (link == node) return true;
       }
@@ -194,7 +242,8 @@ class Assembler {
     launch.faults = bound.faults;
     launch.origins = bound.origins;
     launch.bytes_moved = bound.bytes_moved;
-    add(std::move(launch));
+    if (!context_.options.fusion.join_launches) return add(std::move(launch));
+    batch_.add(std::move(launch), bound);
   }
 
   std::vector<Address> places_of(std::span<const Value> values) {
@@ -274,11 +323,14 @@ class Assembler {
   Context& context_;
   const Graph& graph_;
   Steps& steps_;
+  LaunchBatch batch_;
   std::vector<std::vector<BoundNest>> nests_;
   std::optional<int> segment_;
   std::vector<std::optional<Address>> places_;
   std::vector<bool> in_arena_;
-  std::vector<int> in_input_;  // the input whose memory a node has, or -1
+  std::vector<int> in_input_;      // the input whose memory a node has, or -1
+  std::vector<bool> on_the_side_;  // whether a later node's nest stores it
+  std::vector<std::vector<Address>> destinations_;
   std::vector<Mutation> mutations_;
   std::vector<Values> dies_at_;
   int last_fallible_ = -1;

@@ -5,15 +5,15 @@
 #include <numeric>
 
 #include "codegen/llvm/compile_kernel.h"
+#include "compiler/autotune.h"
 #include "compiler/disk_cache.h"
+#include "compiler/pipeline.h"
+#include "runtime/interrupt.h"
 #include "runtime/parallel.h"
 #include "templates/templates.h"
 
 namespace wootz {
 namespace {
-
-/// Handing work to another thread pays only if it takes a few microseconds.
-constexpr int64_t kCyclesWorthAThread = 8000;
 
 std::string kind_of(const Nest& nest) {
   if (nest.anchor) return name_of(nest.anchor->primitive);
@@ -23,15 +23,33 @@ std::string kind_of(const Nest& nest) {
 
 }  // namespace
 
+void KernelTable::tune(const std::vector<const BoundNest*>& nests) {
+  if (!options_.autotune || !target_.runs_on_host()) return;
+  std::vector<std::pair<const BoundNest*, Tuning*>> pending;
+  for (const BoundNest* bound : nests) {
+    if (!is_tunable(bound->nest)) continue;
+    const auto [found, is_new] = tunings_.try_emplace(to_string(bound->nest));
+    if (is_new) pending.emplace_back(bound, &found->second);
+  }
+  const DiskCache cache(options_.cache_directory);
+  int done = 0;
+  for (const auto& [bound, tuning] : pending) {
+    report_progress("tuning kernels", done++, static_cast<int>(pending.size()));
+    *tuning = autotune(*bound, target_, options_.threads, cache);
+  }
+}
+
 step::Launch KernelTable::launch_for(const Nest& nest) {
+  check_interrupt();
   const auto [found, is_new] =
       numbers_.try_emplace(to_string(nest), static_cast<int>(entries_.size()));
   if (is_new) {
-    KernelCode code = cpu_kernel(nest, target_);
+    KernelCode code = cpu_kernel(nest, target_, tunings_[found->first]);
+    code.narrow_indices = Pipeline(options_.disabled).enabled("narrow_indices");
     const step::Launch launch{.kernel = found->second,
                               .scalars = code.symbols,
                               .tasks = code.tasks,
-                              .grain = ceil_div(kCyclesWorthAThread, max(code.task_cycles, 1)),
+                              .grain = code.grain(),
                               .scratch_bytes = code.scratch_bytes,
                               .flops = count_flops(nest)};
     entries_.push_back({format("{}{}_{}", prefix_, kind_of(nest), found->second), found->first,
@@ -51,6 +69,7 @@ std::vector<Kernel> KernelTable::compile(const Dump& dump) const {
   std::vector<Kernel> kernels(entries_.size());
   std::atomic<bool> stored = false;
   parallel_for(static_cast<int64_t>(order.size()), options_.threads, [&](int64_t i) {
+    check_interrupt();
     const size_t number = order[i];
     const Entry& entry = entries_[number];
     const std::string text = to_string(entry.code);

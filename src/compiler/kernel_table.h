@@ -7,8 +7,9 @@
 
 #include "compiler/compile.h"
 #include "compiler/dump.h"
+#include "loops/fusion.h"
 #include "loops/kernel.h"
-#include "loops/nest.h"
+#include "templates/tuning.h"
 
 namespace wootz {
 
@@ -17,6 +18,9 @@ class KernelTable {
   /// `prefix` starts each kernel's name.
   KernelTable(const Target& target, std::string prefix, const CompileOptions& options)
       : target_(target), prefix_(std::move(prefix)), options_(options) {}
+
+  /// With `autotune`, and if this CPU runs the target, picks the settings of these nests' kernels.
+  void tune(const std::vector<const BoundNest*>& nests);
 
   /// A launch of the nest's kernel, still without its buffers, faults and origins.
   step::Launch launch_for(const Nest& nest);
@@ -36,7 +40,8 @@ class KernelTable {
   std::string prefix_;
   const CompileOptions& options_;
   std::vector<Entry> entries_;
-  std::unordered_map<std::string, int> numbers_;  // by the text of the nest
+  std::unordered_map<std::string, int> numbers_;     // by the text of the nest
+  std::unordered_map<std::string, Tuning> tunings_;  // likewise
 };
 
 }  // namespace wootz

@@ -4,15 +4,20 @@
 #include <array>
 
 #include "base/error.h"
+#include "passes/batch_siblings.h"
 #include "passes/fold_into_convolutions.h"
+#include "passes/fold_into_matmuls.h"
 #include "passes/hoist_packing.h"
 #include "passes/lower_convolutions.h"
+#include "passes/merge_matmuls.h"
 #include "passes/pack_operands.h"
 #include "passes/recognize_attention.h"
 #include "passes/rewrite.h"
 #include "passes/share_subexpressions.h"
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
+#include "passes/sum_matmuls.h"
+#include "passes/tile_chains.h"
 #include "passes/winograd.h"
 
 namespace wootz {
@@ -29,10 +34,15 @@ constexpr std::array kPasses = {
     Pass{"share_subexpressions", share_subexpressions},
     Pass{"recognize_attention", recognize_attention},
     Pass{"fold_into_convolutions", fold_into_convolutions},
+    Pass{"fold_into_matmuls", fold_into_matmuls},
+    Pass{"batch_siblings", batch_siblings},
+    Pass{"merge_matmuls", merge_matmuls},
+    Pass{"tile_chains", tile_chains},
     Pass{"split_reductions", split_reductions},
     Pass{"winograd", winograd},
     Pass{"lower_convolutions", lower_convolutions, false},
     Pass{"simplify", simplify},
+    Pass{"sum_matmuls", sum_matmuls},
     Pass{"pack_operands", pack_operands},
     Pass{"hoist_packing", hoist_packing},
     Pass{"simplify", simplify},
@@ -40,8 +50,9 @@ constexpr std::array kPasses = {
 };
 
 /// What else can be switched off, in the stages after the passes.
-constexpr std::array<std::string_view, 5> kLaterSwitches = {"fold_constants", "fusion", "epilogues",
-                                                            "layouts", "in_place"};
+constexpr std::array kLaterSwitches = {"fold_constants", "fusion",        "epilogues",
+                                       "layouts",        "in_place",      "side_stores",
+                                       "join_launches",  "narrow_indices"};
 
 }  // namespace
 
@@ -70,7 +81,8 @@ SplitGraph Pipeline::optimize(Graph graph, Dump& dump) const {
 }
 
 FusionOptions Pipeline::fusion_options() const {
-  return {enabled("fusion"), enabled("epilogues"), enabled("layouts"), enabled("in_place")};
+  return {enabled("fusion"),   enabled("epilogues"),   enabled("layouts"),
+          enabled("in_place"), enabled("side_stores"), enabled("join_launches")};
 }
 
 bool Pipeline::enabled(std::string_view name) const {

@@ -20,10 +20,9 @@ class Pipeline {
   /// The result does not depend on the target, so all targets share it and its weights.
   SplitGraph optimize(Graph graph, Dump& dump) const;
   FusionOptions fusion_options() const;
-
- private:
   bool enabled(std::string_view name) const;
 
+ private:
   std::vector<std::string> disabled_;
 };
 

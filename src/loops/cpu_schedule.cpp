@@ -172,14 +172,17 @@ class Schedule {
         return kept != kept_.end() && kept->second.producer < p;
       });
       // What a reduction reads may not exist where it has no elements, so it must stay inside.
-      if (pass.reduce < 0) hoist(row, exprs, variables_of(pass.axes));
+      if (pass.reduce < 0) {
+        hoist(row, exprs, variables_of(pass.axes));
+        row.emit_side_stores(order_.row_stores);
+      }
       const bool vectors =
           !order_.vectors_across_rows && !pass.axes.empty() && !pass.axes.back().ordered;
       const int width = vectors ? vector_width(exprs, pass.axes.back(), pass.reduce >= 0) : 0;
       if (pass.reduce < 0) {
         sweep(row, pass.axes, width, [&](ExprEmitter& point) {
           exchange_kept_values(point, exprs, p);
-          point.emit_store();
+          point.emit_store(pass.side_stores);
         });
       } else {
         row.set_value(pass.reduce, reduce(row, p, exprs, width));
@@ -198,6 +201,7 @@ class Schedule {
     sweep(row, pass.axes, width, [&](ExprEmitter& point) {
       exchange_kept_values(point, exprs, p);
       const Reg value = point.emit(operand);
+      point.emit_side_stores(pass.side_stores);
       reduction.add(value, point.translate(reduce.position), width > 0 ? point.lanes() : Lanes());
     });
     return width > 0 ? reduction.total() : reduction.lanes();

@@ -75,10 +75,18 @@ Reg ExprEmitter::report(int fault, Reg bad, Reg value, const Sym& limit) {
   return bad;
 }
 
-void ExprEmitter::emit_store() {
+void ExprEmitter::emit_side_stores(std::span<const SideStore> side_stores) {
+  for (const SideStore& side : side_stores) emit(side.value);
+  for (const auto& [buffer, offset, value] : side_stores) {
+    b_->store({buffer, values_[value].dtype}, translate(offset), values_[value], lanes_);
+  }
+}
+
+void ExprEmitter::emit_store(std::span<const SideStore> side_stores) {
   const Store& store = nest_->store;
   for (const ExprId lookup : store.lookups) emit(lookup);
   const Reg value = emit(store.value);
+  emit_side_stores(side_stores);
   const Sym offset = translate(store.offset);
   const Memory result{kResultBuffer, value.dtype};
   const auto write = [&] {

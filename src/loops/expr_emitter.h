@@ -1,6 +1,7 @@
 // Emits a nest's expressions into a kernel, at coordinates that a schedule supplies.
 #pragma once
 
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -26,7 +27,10 @@ class ExprEmitter {
   Reg emit(ExprId id);
   /// An index of the nest in terms of the kernel's variables.
   Sym translate(const Sym& index);
-  void emit_store();
+  /// Every value is computed before any is written, since a result may lie where an operand does.
+  void emit_store(std::span<const SideStore> side_stores);
+  void emit_store() { emit_store(nest_->side_stores); }
+  void emit_side_stores(std::span<const SideStore> side_stores);
 
  private:
   Reg emit_apply(const Expr& expr, const expr::Apply& apply);

@@ -38,9 +38,19 @@ class NestBuilder {
       nest.store.lookups =
           lookups(group_.root, scatter->addressing, group_.lookups, group_.indices);
     }
+    for (const int id : group_.side_stores) {
+      const Use& use = plan_.uses[id];
+      const ExprId value = expr_of(id);
+      const expr::Load place = locate(use.value, in_nest(use.position));
+      nest.side_stores.push_back({place.buffer, place.offset, value});
+    }
     note_origin(group_.root);
     count_bytes();
-    find_overwritable();
+    const bool writes_all = group_.domain == group_.root->shape && !group_.writes_updates;
+    note_written(kResultBuffer, nest.store.offset, writes_all);
+    // In a nest of several passes, a later one may read what a side store would have overwritten.
+    for (const SideStore& side : nest.side_stores)
+      note_written(side.buffer, side.offset, !nest.rows);
     return std::move(result_);
   }
 
@@ -59,25 +69,26 @@ class NestBuilder {
     return axes;
   }
 
-  void find_overwritable() {
+  void note_written(int buffer, const Sym& offset, bool may_overwrite) {
     const Nest& nest = result_.nest;
-    Value root = group_.root;
-    if (group_.domain != root->shape || group_.writes_updates) return;
     const std::vector<BufferBinding>& buffers = result_.buffers;
-    std::vector<bool> can(buffers.size(), true);
+    std::vector<bool> can(buffers.size(), may_overwrite);
+    can[kResultBuffer] = false;
+    for (const SideStore& side : nest.side_stores) can[side.buffer] = false;
     for (const Expr& expr : nest.exprs) {
       const auto* load = expr.as<expr::Load>();
-      if (load != nullptr && load->offset != nest.store.offset) can[load->buffer] = false;
+      if (load != nullptr && load->offset != offset) can[load->buffer] = false;
     }
     if (nest.anchor) {
       for (const AnchorOperand& operand : nest.anchor->operands) can[operand.buffer] = false;
     }
-    for (size_t i = kResultBuffer + 1; i < buffers.size(); ++i) {
+    Values& overwritable = result_.written.emplace_back(WrittenBuffer{buffer}).overwritable;
+    Value written = buffers[buffer].value;
+    for (size_t i = 0; i < buffers.size(); ++i) {
       Value value = buffers[i].value;
-      if (can[i] && buffers[i].offset == buffers[kResultBuffer].offset &&
-          value->dtype == root->dtype &&
-          element_count(value->shape) == element_count(root->shape)) {
-        result_.overwritable.push_back(value);
+      if (can[i] && buffers[i].offset == buffers[buffer].offset && value->dtype == written->dtype &&
+          element_count(value->shape) == element_count(written->shape)) {
+        overwritable.push_back(value);
       }
     }
   }
@@ -232,10 +243,10 @@ std::vector<std::vector<BoundNest>> fuse(const Graph& graph, const FusionOptions
   const FusionPlan plan = plan_fusion(graph, options);
   std::vector<std::vector<BoundNest>> nests(graph.nodes.size());
   for (const Group& group : plan.groups) {
-    if (element_count(group.domain) != 0) {
-      nests[group.root->id].push_back(NestBuilder(plan, group).build());
-      if (!options.in_place) nests[group.root->id].back().overwritable.clear();
-    }
+    if (element_count(group.domain) == 0) continue;
+    BoundNest& bound = nests[group.root->id].emplace_back(NestBuilder(plan, group).build());
+    if (options.in_place) continue;
+    for (WrittenBuffer& written : bound.written) written.overwritable.clear();
   }
   return nests;
 }

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "passes/layouts.h"
+#include "passes/rewrite.h"
+#include "runtime/interrupt.h"
 
 namespace wootz {
 namespace {
@@ -38,23 +40,44 @@ bool is_free(Value value) {
 
 bool may_fault(Value value) { return value->is<prim::Gather>() || divides_integers(value); }
 
-/// If `offset` counts through the points of `domain` in some order of its axes, those points in
-/// terms of `count`, which does the same.
-std::optional<Index> invert(const Sym& offset, const Shape& domain, const Sym& count) {
-  const Index point = coordinates(domain);
-  Index inverse(domain.size(), 0);
+/// If `offset` counts through the points of `axes` in some order of them, those points in terms of
+/// `count`, which does the same.
+std::optional<Index> invert(const Sym& offset, const Axes& axes, const Sym& count) {
+  Index inverse(axes.size(), 0);
   Sym rest = offset;
   Sym stride = 1;
-  auto left = std::ranges::count_if(domain, [](const Sym& size) { return size != 1; });
+  auto left = std::ranges::count_if(axes, [](const Axis& axis) { return axis.extent != 1; });
   for (; left > 0; --left) {
     size_t d = 0;
-    while (d < domain.size() && stride_of(rest, static_cast<int>(d)) != stride) ++d;
-    if (d == domain.size()) return std::nullopt;
-    inverse[d] = left == 1 ? floor_div(count, stride) : mod(floor_div(count, stride), domain[d]);
-    rest = rest - point[d] * stride;
-    stride = stride * domain[d];
+    while (d < axes.size() && stride_of(rest, axes[d].variable) != stride) ++d;
+    if (d == axes.size()) return std::nullopt;
+    const Sym& extent = axes[d].extent;
+    inverse[d] = left == 1 ? floor_div(count, stride) : mod(floor_div(count, stride), extent);
+    rest = rest - axes[d].coordinate() * stride;
+    stride = stride * extent;
   }
   return rest == 0 ? std::optional(inverse) : std::nullopt;
+}
+
+Axes axes_of(const Shape& domain) {
+  Axes axes;
+  for (const Sym& extent : domain) axes.push_back({static_cast<int>(axes.size()), extent});
+  return axes;
+}
+
+/// For each node, whether it only finishes, element by element, a node for which `is_start` holds.
+std::vector<bool> find_followers(const Graph& graph, bool (*is_start)(Value)) {
+  const std::vector<int> users = count_users(graph);
+  std::vector<bool> follows(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    follows[node->id] = is_start(node.get()) ||
+                        (node->is<prim::Pointwise, prim::Cast, prim::View, prim::Materialize>() &&
+                         std::ranges::any_of(node->operands, [&](Value x) {
+                           return follows[x->id] && users[x->id] == 1 &&
+                                  element_count(x->shape) == element_count(node->shape);
+                         }));
+  }
+  return follows;
 }
 
 class Planner {
@@ -63,7 +86,10 @@ class Planner {
       : graph_(graph),
         options_(options),
         uses_of_(graph.nodes.size()),
-        stored_(graph.nodes.size()) {
+        stored_(graph.nodes.size()),
+        first_load_(graph.nodes.size(), INT32_MAX),
+        in_epilogue_(find_followers(graph, has_template)),
+        is_statistic_(find_followers(graph, [](Value x) { return x->is<prim::Reduce>(); })) {
     plan_.strides = choose_strides(graph, options.layouts);
     for (const NamedValue& output : graph.outputs) stored_[output.value->id] = true;
     for (const Mutation& mutation : graph.mutations) stored_[mutation.value->id] = true;
@@ -76,8 +102,9 @@ class Planner {
 
  private:
   void visit(Value value) {
+    check_interrupt();
     if (value->is_step()) {
-      for (Value operand : value->operands) stored_[operand->id] = true;
+      for (Value operand : value->operands) load_whole(operand, value);
       return;
     }
     if (comes_from_elsewhere(value)) return;
@@ -88,11 +115,72 @@ class Planner {
     if (inlined) {
       for (const int use : uses) expand(use);
     }
-    if (stored_[value->id] || (!inlined && !uses.empty())) store(value);
+    if (!stored_[value->id] && (inlined || uses.empty())) return;
+    if (inlined || !store_on_the_side(value, uses)) store(value);
+  }
+
+  /// Notes that a template or a step reads `value` from memory, when `reader` is computed.
+  void load_whole(Value value, Value reader) {
+    stored_[value->id] = true;
+    first_load_[value->id] = std::min(first_load_[value->id], reader->id);
+  }
+
+  /// Leaves the value to the group that reads it first, if that one can compute and store it.
+  bool store_on_the_side(Value value, const std::vector<int>& uses) {
+    if (!options_.side_stores || uses.empty() || value->is<prim::Pad>()) return false;
+    const auto time_of = [&](int use) { return plan_.groups[plan_.uses[use].group].root->id; };
+    const int first = std::ranges::min(uses, {}, time_of);
+    if (std::ranges::count(uses, time_of(first), time_of) > 1 ||
+        first_load_[value->id] <= time_of(first)) {
+      return false;
+    }
+    const int host = plan_.uses[first].group;
+    const Group& group = plan_.groups[host];
+    // An epilogue costs nothing where it is, so it moves only if its template can come along.
+    // A mutation could not be made in place by a nest of several passes.
+    if (group.writes_updates || (in_epilogue_[value->id] && (group.rows || group.anchor >= 0)) ||
+        (group.rows && std::ranges::count(graph_.mutations, value, &Mutation::value) > 0) ||
+        !covers_once(plan_.uses[first]) || !admit(first, true)) {
+      return false;
+    }
+    const bool is_for_rows = element_count(value->shape) != element_count(group.domain);
+    if (is_for_rows && !group.rows && !admit_reduction(plan_.uses[first])) return false;
+    plan_.groups[host].side_stores.push_back(first);
+    expand(first);
+    return true;
+  }
+
+  /// Whether one of the group's passes visits each element of the use's value once, and in about
+  /// the order of its memory.
+  bool covers_once(const Use& use) const {
+    const Group& group = plan_.groups[use.group];
+    const Sym offset = linearize(use.position, plan_.strides[use.value->id]);
+    const auto counts_through = [&](const Axes& axes) {
+      return element_count(extents_of(axes)) == element_count(use.value->shape) &&
+             invert(offset, axes, 0);
+    };
+    if (use.guard != 1) return false;
+    Axes rows = axes_of(group.domain);
+    if (counts_through(rows)) {
+      const Sym own = linearize(group.target, plan_.strides[group.root->id]);
+      return axis_order(offset, group.domain) == axis_order(own, group.domain);
+    }
+
+    if (!group.rows && !is_statistic_[use.value->id]) return false;
+    const VariableSet variables = group.rows.value_or(variables_of(use.position));
+    const auto is_along_row = [&](const Axis& axis) { return !variables.test(axis.variable); };
+    Sym row_length = 1;
+    for (const Axis& axis : rows) row_length = row_length * (is_along_row(axis) ? axis.extent : 1);
+    if (row_length.bounds().min <= 0) return false;  // Nothing runs for an empty row.
+    std::erase_if(rows, is_along_row);
+    return counts_through(rows) || std::ranges::any_of(group.reduced, [&](Axes axes) {
+             axes.insert(axes.end(), rows.begin(), rows.end());
+             return counts_through(axes);
+           });
   }
 
   /// Whether the group can compute the use's value. If so, the group is prepared for it.
-  bool admit(int use_id) {
+  bool admit(int use_id, bool is_stored = false) {
     const Use& use = plan_.uses[use_id];
     const Group& group = plan_.groups[use.group];
     Value value = use.value;
@@ -101,6 +189,7 @@ class Planner {
       return false;
     }
     if (value->is<prim::Pad>()) return true;
+    if (value->is<prim::Materialize>()) return is_stored;
     if (value->is<prim::Pointwise, prim::Cast, prim::Gather>()) {
       return (use.guard == 1 || !may_fault(value)) && !repeats_work(use);
     }
@@ -179,8 +268,9 @@ class Planner {
       if (attempt == 1) std::iter_swap(order.end() - 3, order.end() - 2);
       const std::vector<Sym> strides = contiguous_strides(permuted(shape, order));
       const Index result = coordinates(shape, group.next_variable);
-      if (auto inverse = invert(linearize(permuted(use.position, order), strides), group.domain,
-                                linearize(permuted(result, order), strides))) {
+      if (auto inverse =
+              invert(linearize(permuted(use.position, order), strides), axes_of(group.domain),
+                     linearize(permuted(result, order), strides))) {
         group.anchor = use_id;
         group.anchor_axes = new_axes(group, shape);
         group.from_anchor = *std::move(inverse);
@@ -242,7 +332,7 @@ class Planner {
       }
       evaluations = typical_count(value->operands[0]->shape);
     } else if (has_template(value)) {
-      for (Value operand : value->operands) stored_[source_of(operand)->id] = true;
+      for (Value operand : value->operands) load_whole(source_of(operand), group.root);
     }
     for (size_t i = 0; i < value->operands.size() && !has_template(value); ++i) {
       use.operands.push_back(
@@ -359,6 +449,9 @@ class Planner {
   std::vector<std::vector<int>> uses_of_;
   std::map<std::pair<int, int>, std::vector<int>> uses_in_group_;
   std::vector<bool> stored_;
+  std::vector<int> first_load_;
+  std::vector<bool> in_epilogue_;
+  std::vector<bool> is_statistic_;
 };
 
 }  // namespace

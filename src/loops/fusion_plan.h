@@ -29,6 +29,7 @@ struct Group {
   std::vector<int> indices;  // for a Scatter's updates, the Uses of its index tensors,
   Axes lookups;              // and the axes that they address
   bool writes_updates = false;
+  std::vector<int> side_stores;  // the Uses whose values it stores as well
   std::vector<int> uses;
   int next_variable = 0;
 

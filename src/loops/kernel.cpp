@@ -32,6 +32,11 @@ std::string print_attributes(const Instruction& instruction) {
 
 }  // namespace
 
+Sym KernelCode::grain() const {
+  constexpr int64_t kCyclesWorthAThread = 8000;  // a few microseconds
+  return ceil_div(kCyclesWorthAThread, max(task_cycles, 1));
+}
+
 std::string to_string(const KernelCode& kernel) {
   static constexpr std::array kNames = {"constant", "index", "apply",   "fma",      "convert",
                                         "bitcast",  "splat", "shuffle", "assemble", "any",
@@ -43,8 +48,8 @@ std::string to_string(const KernelCode& kernel) {
   const auto print_symbol = [](const Sym& symbol) {
     return format("{} in [{}, {}]", symbol, symbol.bounds().min, symbol.bounds().max);
   };
-  std::string text =
-      format("kernel({}) tasks {}\n", join(kernel.symbols, ", ", print_symbol), kernel.tasks);
+  std::string text = format("kernel({}) tasks {}{}\n", join(kernel.symbols, ", ", print_symbol),
+                            kernel.tasks, kernel.narrow_indices ? "" : ", wide indices");
   size_t depth = 1;
   for (size_t id = 0; id < kernel.instructions.size(); ++id) {
     const Instruction& instruction = kernel.instructions[id];

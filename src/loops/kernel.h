@@ -61,7 +61,7 @@ inline constexpr int kFirstTaskVariable = 1;
 inline constexpr int kEndTaskVariable = 2;
 /// The buffer number of the thread's scratch memory.
 inline constexpr int kScratchBuffer = -1;
-/// The buffer that a kernel writes. It only reads the others.
+/// The buffer of a kernel's main result.
 inline constexpr int kResultBuffer = 0;
 
 struct KernelCode {
@@ -72,6 +72,11 @@ struct KernelCode {
   /// A rough count of the cycles that one task takes.
   Sym task_cycles;
   Sym scratch_bytes;
+  /// Whether vectors of indices, and divisions, take 32 bits where their ranges allow it.
+  bool narrow_indices = true;
+
+  /// The fewest tasks worth handing to another thread.
+  Sym grain() const;
 };
 
 /// The whole of the code: kernels that print alike compile alike.

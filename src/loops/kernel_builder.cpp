@@ -71,8 +71,7 @@ void KernelBuilder::for_each_task(const Sym& tasks, const Sym& cycles,
        [&](const Sym& i) { body(let(first + i, tasks)); });
 }
 
-void KernelBuilder::for_each_run(const Sym& rows, const Sym& columns, int64_t longest,
-                                 const Sym& cycles,
+void KernelBuilder::for_each_run(const Sym& rows, const Sym& columns, const Sym& cycles,
                                  const std::function<void(Sym, Sym, Sym)>& body) {
   if (columns == 1) return for_each_task(rows, cycles, [&](const Sym& row) { body(row, 0, 1); });
   const Sym tasks = kernel_.tasks = rows * columns;
@@ -83,14 +82,17 @@ void KernelBuilder::for_each_run(const Sym& rows, const Sym& columns, int64_t lo
   loop(rows == 1 ? rows : floor_div(end - 1, columns) + 1 - first_row, [&](const Sym& i) {
     const Sym row = let(first_row + i, rows);
     const Sym first = let(max(begin - row * columns, 0), columns);
-    const Sym count = let(min(end - row * columns, columns) - first, columns + 1);
-    const Sym runs = let(ceil_div(count, longest), columns + 1);
-    const Sym length =
-        columns.bounds().max <= longest ? count : let(ceil_div(count, runs), longest + 1);
-    loop(columns.bounds().max <= longest ? 1 : runs, [&](const Sym& run) {
-      body(row, let(first + run * length, columns),
-           let(min(length, count - run * length), min(longest, columns) + 1));
-    });
+    body(row, first, let(min(end - row * columns, columns) - first, columns + 1));
+  });
+}
+
+void KernelBuilder::in_even_runs(const Sym& count, int64_t longest,
+                                 const std::function<void(Sym, Sym)>& body) {
+  if (count.bounds().max <= longest) return body(0, count);
+  const Sym runs = let(ceil_div(count, longest), INT64_MAX);
+  const Sym length = let(ceil_div(count, runs), longest + 1);
+  loop(runs, [&](const Sym& run) {
+    body(run * length, let(min(length, count - run * length), longest + 1));
   });
 }
 
@@ -331,8 +333,8 @@ bool KernelBuilder::is_contiguous(const Sym& offset) const {
   return stride_of(offset, kLaneVariable) == Sym(1) && width_of(at_lane(offset, 0)) == 1;
 }
 
-Instruction KernelBuilder::access(const Memory& memory, const Sym& offset, const Lanes& lanes,
-                                  const Sym& guard) {
+Instruction KernelBuilder::access(Opcode opcode, const Memory& memory, const Sym& offset,
+                                  const Lanes& lanes, const Sym& guard) {
   Instruction instruction{.dtype = memory.dtype,
                           .width = lanes.width,
                           .slot = memory.buffer,
@@ -344,7 +346,8 @@ Instruction KernelBuilder::access(const Memory& memory, const Sym& offset, const
   if (guard != 1 || !(lanes.is_full() || (contiguous && lanes.active.is_constant()))) {
     instruction.operands = {splat(active_mask(lanes) & condition(guard), lanes.width).id};
   }
-  instruction.opcode = contiguous ? Opcode::Load : Opcode::Gather;
+  const Opcode per_lane = opcode == Opcode::Load ? Opcode::Gather : Opcode::Scatter;
+  instruction.opcode = contiguous ? opcode : per_lane;
   return instruction;
 }
 
@@ -357,7 +360,7 @@ Reg KernelBuilder::load(const Memory& memory, const Sym& offset, const Lanes& la
       branch(guard, [&] { value.set(load(memory, offset, lanes)); });
       return value.get();
     }
-    if (uniform) return add(access(memory, offset, {}, 1));
+    if (uniform) return add(access(Opcode::Load, memory, offset, {}, 1));
   }
   // Where each lane has a scalar address of its own, plain loads beat the gather instructions.
   if (guard == 1 && lanes.active.is_constant() && !is_contiguous(offset) &&
@@ -369,7 +372,7 @@ Reg KernelBuilder::load(const Memory& memory, const Sym& offset, const Lanes& la
     }
     return add(Opcode::Assemble, memory.dtype, lanes.width, elements);
   }
-  return add(access(memory, offset, lanes, guard));
+  return add(access(Opcode::Load, memory, offset, lanes, guard));
 }
 
 void KernelBuilder::store(const Memory& memory, const Sym& offset, Reg value, const Lanes& lanes) {
@@ -382,16 +385,13 @@ void KernelBuilder::store(const Memory& memory, const Sym& offset, Reg value, co
     return;
   }
   const Reg stored = splat(value, lanes.width);
-  Instruction instruction = access(memory, offset, lanes, 1);
-  instruction.opcode = instruction.opcode == Opcode::Load ? Opcode::Store : Opcode::Scatter;
+  Instruction instruction = access(Opcode::Store, memory, offset, lanes, 1);
   instruction.operands.insert(instruction.operands.begin(), stored.id);
   add(std::move(instruction));
 }
 
 void KernelBuilder::prefetch(const Memory& memory, const Sym& offset) {
-  Instruction instruction = access(memory, offset, {}, 1);
-  instruction.opcode = Opcode::Prefetch;
-  add(std::move(instruction));
+  add(access(Opcode::Prefetch, memory, offset, {}, 1));
 }
 
 Reg operator+(Reg a, Reg b) { return a.builder->apply(ScalarOp::Add, {a, b}); }

@@ -65,13 +65,15 @@ class KernelBuilder {
 
   // Tasks. A kernel calls one of these, once.
   void for_each_task(const Sym& tasks, const Sym& cycles, const std::function<void(Sym)>& body);
-  /// Tasks form `rows` of `columns`. Calls `body(row, first, count)` for runs of at most `longest`
-  /// neighbours in a row, so that they can share work.
-  void for_each_run(const Sym& rows, const Sym& columns, int64_t longest, const Sym& cycles,
+  /// Tasks form `rows` of `columns`. Calls `body(row, first, count)` for each run of neighbours in
+  /// a row, so that they can share work.
+  void for_each_run(const Sym& rows, const Sym& columns, const Sym& cycles,
                     const std::function<void(Sym, Sym, Sym)>& body);
 
   // Control flow. What a body computes is not visible after it, except through a Local.
   void loop(const Sym& count, const std::function<void(Sym)>& body);
+  /// Covers [0, count) with calls `body(first, length)`, of about one length and at most `longest`.
+  void in_even_runs(const Sym& count, int64_t longest, const std::function<void(Sym, Sym)>& body);
   /// Covers [0, count) with whole vectors, then a partial one. The position includes the lane.
   void vector_loop(const Sym& count, int width, const std::function<void(Sym, Lanes)>& body);
   void branch(const Sym& condition, const Body& then_body, const Body& else_body = nullptr);
@@ -128,8 +130,9 @@ class KernelBuilder {
   Reg shuffle(const std::vector<Reg>& sources, std::vector<int> lanes);
   int width_of(const Sym& value) const;
   bool is_contiguous(const Sym& offset) const;
-  /// The fields that loads and stores share.
-  Instruction access(const Memory& memory, const Sym& offset, const Lanes& lanes, const Sym& guard);
+  /// A Load, Store or Prefetch, or else the Gather or Scatter that `offset` needs.
+  Instruction access(Opcode opcode, const Memory& memory, const Sym& offset, const Lanes& lanes,
+                     const Sym& guard);
 
   Target target_;
   KernelCode kernel_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "passes/layouts.h"
 
 namespace wootz {
@@ -67,6 +68,25 @@ void merge_loops(const Nest& nest, LoopOrder& order) {
   }
 }
 
+/// Each goes to the last pass that runs over its axes. A reduction has only what it computes
+/// anyway.
+void place_side_stores(const Nest& nest, LoopOrder& order) {
+  for (const SideStore& side : nest.side_stores) {
+    const VariableSet along = variables_of(side.offset) & ~variables_of(order.rows);
+    const auto pass = std::find_if(order.passes.rbegin(), order.passes.rend(), [&](const Pass& p) {
+      return variables_of(p.axes) == along &&
+             (p.reduce < 0 || std::ranges::count(reachable(nest, p.roots), side.value) > 0);
+    });
+    if (along.none() && pass != order.passes.rbegin()) {
+      order.row_stores.push_back(side);
+      continue;
+    }
+    WOOTZ_ASSERT(pass != order.passes.rend());
+    pass->side_stores.push_back(side);
+    pass->roots.push_back(side.value);
+  }
+}
+
 /// Roughly the cycles for each element of `offset` with vectors along `axis`.
 double vector_cost(const Sym& offset, const Axis& axis) {
   constexpr double kLanes = 8;
@@ -120,6 +140,7 @@ LoopOrder order_loops(const Nest& nest) {
   }
   sort_by_step(order.rows, leading);
   order.passes.push_back(store);
+  place_side_stores(nest, order);
   merge_loops(nest, order);
 
   const Axes& along = order.passes[0].axes;

@@ -12,6 +12,7 @@ struct Pass {
   ExprId reduce = -1;  // none for the store
   std::vector<ExprId> roots;
   Axes axes;  // outermost first
+  std::vector<SideStore> side_stores;
 };
 
 struct LoopOrder {
@@ -19,6 +20,8 @@ struct LoopOrder {
   Axes rows;
   /// The reductions in order, then the store.
   std::vector<Pass> passes;
+  /// Made once for each row, after the reductions.
+  std::vector<SideStore> row_stores;
   /// Variables that stay 0, because their axis was merged into one that now runs past its end.
   std::vector<int> dropped;
   /// Whether vectors run along the last of `rows`, rather than along the last axis of each pass.

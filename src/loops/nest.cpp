@@ -82,6 +82,7 @@ Shape extents_of(const Axes& axes) {
 void for_each_index(const Nest& nest, const std::function<void(const Sym&)>& visit) {
   for (const Expr& expr : nest.exprs) for_each_index(expr, visit);
   visit(nest.store.offset);
+  for (const SideStore& side : nest.side_stores) visit(side.offset);
 }
 
 std::vector<VariableSet> dependencies(const Nest& nest) {
@@ -113,7 +114,7 @@ int own_cost(const Expr& expr) {
 }
 
 int total_cost(const Nest& nest) {
-  int cost = 1;
+  int cost = 1 + static_cast<int>(nest.side_stores.size());
   for (const Expr& expr : nest.exprs) cost += own_cost(expr);
   return cost;
 }
@@ -136,6 +137,9 @@ std::string to_string(const Nest& nest) {
     text += format("  e{}: {} = {}", id, expr.dtype, print_operation(expr));
     for (const ExprId operand : expr.operands) text += format(" e{}", operand);
     text += '\n';
+  }
+  for (const SideStore& side : nest.side_stores) {
+    text += format("  b{}[{}] = e{}\n", side.buffer, side.offset, side.value);
   }
   const Store& store = nest.store;
   return text + format("  b0[{}] {}= e{}\n", store.offset,

@@ -122,17 +122,26 @@ struct Store {
   std::vector<ExprId> lookups;      // that `offset` depends on
 };
 
+/// Keeps a value that the nest computes on its way, for other readers. The offset counts through
+/// the nest's axes, its rows, or its rows and the axes of a Reduce.
+struct SideStore {
+  int buffer = 0;
+  Sym offset;
+  ExprId value = 0;
+};
+
 /// Every Reduce in a nest depends on the same axes, the rows, and is computed once for each row.
 struct Nest {
   Axes axes;
   std::optional<Anchor> anchor;
   std::vector<Expr> exprs;
   Store store;
+  std::vector<SideStore> side_stores;
   /// If there is a Reduce, the variables of the rows.
   std::optional<VariableSet> rows;
 };
 
-/// Visits the offsets, guards and index values of the expressions and the store.
+/// Visits the offsets, guards and index values of the expressions and the stores.
 void for_each_index(const Nest& nest, const std::function<void(const Sym&)>& visit);
 
 /// For each expression, the axes whose coordinates it depends on.

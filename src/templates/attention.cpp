@@ -21,9 +21,14 @@ constexpr int64_t kKeyBlock = 96;
 constexpr int kKeysAtOnce = 2;
 constexpr int64_t kLongestRun = 16;
 
+/// Keys that are only a few more than a block are taken all at once.
+int64_t block_of(const Sym& keys, int64_t block) {
+  return keys.bounds().max <= 3 * block / 2 ? std::max<int64_t>(keys.bounds().max, 1) : block;
+}
+
 class Attention {
  public:
-  Attention(const Nest& nest, const Target& target)
+  Attention(const Nest& nest, const Target& target, const Tuning& tuning)
       : nest_(nest),
         attributes_(std::get<prim::Attention>(nest.anchor->primitive)),
         query_(nest.anchor->operands[0]),
@@ -38,42 +43,28 @@ class Attention {
         group_(vectors_ * lanes_.width),
         tiling_(b_, std::min<int64_t>(group_, queries_.bounds().max), value_.shape.back(), dtype_),
         result_width_(tiling_.column_tiles() * tiling_.width()),
-        key_block_(keys_.bounds().max <= 3 * kKeyBlock / 2
-                       ? std::max<int64_t>(keys_.bounds().max, 1)
-                       : kKeyBlock) {}
+        key_block_(block_of(keys_, tuning.scale(Knob::Depth, kKeyBlock))),
+        longest_run_(tuning.scale(Knob::Block, kLongestRun)) {}
 
   KernelCode run() {
     const Sym& depth = query_.shape.back();
-    transposed_ = b_.scratch(dtype_, kLongestRun * group_ * padded_depth());
-    results_ = b_.scratch(dtype_, kLongestRun * group_ * result_width_);
-    maxima_ = b_.scratch(dtype_, kLongestRun * group_);
-    totals_ = b_.scratch(dtype_, kLongestRun * group_);
+    transposed_ = b_.scratch(dtype_, longest_run_ * group_ * padded_depth());
+    results_ = b_.scratch(dtype_, longest_run_ * group_ * result_width_);
+    maxima_ = b_.scratch(dtype_, longest_run_ * group_);
+    totals_ = b_.scratch(dtype_, longest_run_ * group_);
     rescale_ = b_.scratch(dtype_, group_);
     weights_ = b_.scratch(dtype_, (key_block_ + key_tile()) * group_);
     values_ = b_.scratch(dtype_, key_block_ * result_width_);
 
     const Shape batch(query_.shape.begin(), query_.shape.end() - 2);
     const Sym cycles = 50 + floor_div(keys_ * (depth + result_width_ + 16) * vectors_, 2);
-    b_.for_each_run(
-        element_count(batch), ceil_div(queries_, group_), kLongestRun, cycles,
-        [&](const Sym& head, const Sym& first_group, const Sym& groups) {
-          batch_ = b_.let_position(head, batch);
-          const auto for_each_group = [&](const std::function<void(const Group&)>& body) {
-            b_.loop(groups, [&](const Sym& g) { body({g * group_, (first_group + g) * group_}); });
-          };
-          for_each_group([&](const Group& group) { start(group); });
-          const Sym seen = keys_seen((first_group + groups) * group_);
-          b_.loop(ceil_div(seen, key_block_), [&](const Sym& block) {
-            const Sym first_key = block * key_block_;
-            copy_values(first_key, b_.let(min(key_block_, seen - first_key), key_block_ + 1));
-            for_each_group([&](const Group& group) {
-              const Sym count = min(key_block_, keys_seen(group.first_query + group_) - first_key);
-              const Sym visible = without_masked_end(group, first_key, count);
-              b_.branch(less(0, visible), [&] { attend(group, first_key, visible); });
-            });
-          });
-          for_each_group([&](const Group& group) { finish(group); });
-        });
+    b_.for_each_run(element_count(batch), ceil_div(queries_, group_), cycles,
+                    [&](const Sym& head, const Sym& first, const Sym& count) {
+                      batch_ = b_.let_position(head, batch);
+                      b_.in_even_runs(count, longest_run_, [&](const Sym& done, const Sym& groups) {
+                        run_groups(b_.let(first + done, ceil_div(queries_, group_)), groups);
+                      });
+                    });
     return b_.finish();
   }
 
@@ -82,6 +73,24 @@ class Attention {
     Sym slot;  // where its first query's state lies in scratch
     Sym first_query;
   };
+
+  void run_groups(const Sym& first_group, const Sym& groups) {
+    const auto for_each_group = [&](const std::function<void(const Group&)>& body) {
+      b_.loop(groups, [&](const Sym& g) { body({g * group_, (first_group + g) * group_}); });
+    };
+    for_each_group([&](const Group& group) { start(group); });
+    const Sym seen = keys_seen((first_group + groups) * group_);
+    b_.loop(ceil_div(seen, key_block_), [&](const Sym& block) {
+      const Sym first_key = block * key_block_;
+      copy_values(first_key, b_.let(min(key_block_, seen - first_key), key_block_ + 1));
+      for_each_group([&](const Group& group) {
+        const Sym count = min(key_block_, keys_seen(group.first_query + group_) - first_key);
+        const Sym visible = without_masked_end(group, first_key, count);
+        b_.branch(less(0, visible), [&] { attend(group, first_key, visible); });
+      });
+    });
+    for_each_group([&](const Group& group) { finish(group); });
+  }
 
   /// How many keys the queries below `end` see.
   Sym keys_seen(const Sym& end) const { return attributes_.causal ? min(keys_, end) : keys_; }
@@ -331,6 +340,7 @@ class Attention {
   Tiling tiling_;  // of a group's results
   Sym result_width_;
   int64_t key_block_;
+  int64_t longest_run_;
   Index batch_;
 
   // In scratch, for each query of a run:
@@ -346,8 +356,8 @@ class Attention {
 
 }  // namespace
 
-KernelCode attention_kernel(const Nest& nest, const Target& target) {
-  return Attention(nest, target).run();
+KernelCode attention_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
+  return Attention(nest, target, tuning).run();
 }
 
 }  // namespace wootz

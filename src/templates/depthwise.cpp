@@ -11,18 +11,20 @@
 namespace wootz {
 namespace {
 
-constexpr int kMostPixels = 8;
+/// Pixels computed together, for each setting of the tile.
+constexpr std::array<int, kSettingsOfAKnob> kMostPixels = {8, 6, 12};
 /// Wider windows are looped over, to bound the size of the code.
 constexpr int64_t kMostUnrolledTaps = 11;
 
 class Depthwise {
  public:
-  Depthwise(const Nest& nest, const Target& target)
+  Depthwise(const Nest& nest, const Target& target, const Tuning& tuning)
       : nest_(nest),
         window_(std::get<prim::Convolution>(nest.anchor->primitive)),
         input_(nest.anchor->operands[0]),
         weight_(nest.anchor->operands[1]),
         shape_(extents_of(nest.axes)),
+        most_pixels_(kMostPixels[tuning[Knob::Tile]]),
         b_(target) {}
 
   KernelCode run() {
@@ -59,20 +61,21 @@ class Depthwise {
                     1,
                 width),
             first);
-    if (width.is_constant() && end.is_constant() && first.offset() <= kMostPixels &&
-        width.offset() - end.offset() <= kMostPixels) {
+    if (width.is_constant() && end.is_constant() && first.offset() <= most_pixels_ &&
+        width.offset() - end.offset() <= most_pixels_) {
       return run_static_row(width.offset(), first.offset(), end.offset());
     }
-    const Sym tiles = b_.let(floor_div(end - first, kMostPixels), width + 1);
-    b_.loop(tiles, [&](const Sym& t) { run_pixels(first + t * kMostPixels, kMostPixels, false); });
-    b_.loop(width - tiles * kMostPixels, [&](const Sym& i) {
-      run_pixels(b_.let(i + less_equal(first, i) * tiles * kMostPixels, width), 1, true);
+    const Sym tiles = b_.let(floor_div(end - first, most_pixels_), width + 1);
+    b_.loop(tiles,
+            [&](const Sym& t) { run_pixels(first + t * most_pixels_, most_pixels_, false); });
+    b_.loop(width - tiles * most_pixels_, [&](const Sym& i) {
+      run_pixels(b_.let(i + less_equal(first, i) * tiles * most_pixels_, width), 1, true);
     });
   }
 
   /// With sizes known, the tiles at the borders get code of their own, without the padding's taps.
   void run_static_row(int64_t width, int64_t first, int64_t end) {
-    const int64_t tiles = (width + kMostPixels - 1) / kMostPixels;
+    const int64_t tiles = (width + most_pixels_ - 1) / most_pixels_;
     const int pixels = static_cast<int>((width + tiles - 1) / tiles);
     const int64_t inner_begin = (first + pixels - 1) / pixels;
     const int64_t inner_end = std::max(end / pixels, inner_begin);
@@ -139,14 +142,15 @@ class Depthwise {
   const AnchorOperand& input_;
   const AnchorOperand& weight_;
   Shape shape_;
+  int most_pixels_;
   KernelBuilder b_;
   Index row_;  // the image, then each spatial coordinate but the last
 };
 
 }  // namespace
 
-KernelCode depthwise_kernel(const Nest& nest, const Target& target) {
-  return Depthwise(nest, target).run();
+KernelCode depthwise_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
+  return Depthwise(nest, target, tuning).run();
 }
 
 }  // namespace wootz

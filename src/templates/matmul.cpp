@@ -1,9 +1,10 @@
 // C = A B in register tiles. A is read one scalar at a time, where it lies. B is read in vectors,
 // and fastest from panels (see passes/pack_operands.h).
 //
-// A task is a block of rows by one column of tiles. For a run of tasks, the depth is cut into
-// slabs: a slab of one column of B stays in the first-level cache while the block's tiles pass it,
-// the slab of A stays in the second, and the next piece of B is prefetched meanwhile.
+// A task is a block of rows by one column of tiles, or a part of that. For a run of tasks, the
+// depth is cut into slabs: a slab of one column of B stays in the first-level cache while the
+// block's tiles pass it, the slab of A stays in the second, and the next piece of B is prefetched
+// meanwhile.
 #include "loops/expr_emitter.h"
 #include "passes/pack_operands.h"
 #include "templates/matmul_plan.h"
@@ -18,14 +19,14 @@ constexpr int kMostInlineVariants = 4;
 
 class MatMul {
  public:
-  MatMul(const Nest& nest, const Target& target)
+  MatMul(const Nest& nest, const Target& target, const Tuning& tuning)
       : nest_(nest),
         left_(nest.anchor->operands[0]),
         right_(nest.anchor->operands[1]),
         rows_(left_.shape.end()[-2]),
         b_(target),
-        tiling_(b_, rows_, right_.shape.back(), left_.dtype),
-        plan_(plan_matmul(left_, right_, tiling_, target)),
+        tiling_(b_, rows_, right_.shape.back(), left_.dtype, tuning[Knob::Tile]),
+        plan_(plan_matmul(left_, right_, tiling_, target, tuning)),
         tile_elements_(int64_t{tiling_.height()} * tiling_.width()) {}
 
   KernelCode run() {
@@ -33,14 +34,15 @@ class MatMul {
     sums_ = b_.scratch(left_.dtype, waiting * tile_elements_);
     Shape blocks(left_.shape.begin(), left_.shape.end() - 2);
     blocks.push_back(plan_.blocks);
-    const Sym cycles = 8 + plan_.tiles_in_block * (tile_elements_ / tiling_.lanes()) *
+    const Sym cycles = 8 + min(plan_.tiles_in_block, plan_.tiles_in_part) *
+                               (tile_elements_ / tiling_.lanes()) *
                                (floor_div(left_.shape.back(), 2) + total_cost(nest_));
-    b_.for_each_run(element_count(blocks), tiling_.column_tiles(), plan_.longest_run, cycles,
-                    [&](const Sym& block, const Sym& first_column, const Sym& columns) {
+    b_.for_each_run(element_count(blocks), tiling_.column_tiles() * plan_.parts, cycles,
+                    [&](const Sym& block, const Sym& first, const Sym& count) {
                       batch_ = b_.let_position(block, blocks);
                       const Sym first_tile = batch_.back() * plan_.tiles_in_block;
                       batch_.pop_back();
-                      run_block(b_.let(first_tile, tiling_.row_tiles()), first_column, columns);
+                      run_tasks(b_.let(first_tile, tiling_.row_tiles()), first, first + count);
                     });
     return b_.finish();
   }
@@ -69,9 +71,30 @@ class MatMul {
         .value();
   }
 
-  void run_block(const Sym& first_tile, const Sym& first_column, const Sym& columns) {
+  /// Tasks `begin` to below `end` of the block that starts at `first_tile`.
+  void run_tasks(const Sym& first_tile, const Sym& begin, const Sym& end) {
+    const Sym& all = tiling_.column_tiles();
+    const Sym first = b_.let(floor_div(begin, plan_.parts), all);
+    const Sym columns = b_.let(ceil_div(end, plan_.parts) - first, all + 1);
     const Sym tiles = b_.let(min(plan_.tiles_in_block, tiling_.row_tiles() - first_tile),
                              plan_.most_tiles_in_block + 1);
+    const auto tiles_before = [&](const Sym& task, const Sym& column) {
+      return b_.let(min(max(task - column * plan_.parts, 0) * plan_.tiles_in_part, tiles),
+                    plan_.most_tiles_in_block + 1);
+    };
+    const auto tiles_of = [&](const Sym& column) {
+      if (plan_.parts == 1) return std::pair<Sym, Sym>(0, tiles);
+      return std::pair(tiles_before(begin, column), tiles_before(end, column));
+    };
+    b_.in_even_runs(columns, plan_.longest_run, [&](const Sym& done, const Sym& count) {
+      run_columns(first_tile, b_.let(first + done, all), count, tiles, tiles_of);
+    });
+  }
+
+  /// `tiles_of` gives the range of the block's `tiles` that are to be computed in a column.
+  void run_columns(const Sym& first_tile, const Sym& first_column, const Sym& columns,
+                   const Sym& tiles,
+                   const std::function<std::pair<Sym, Sym>(const Sym&)>& tiles_of) {
     const int64_t rounds = plan_.steps_in_slab * plan_.strips_in_slab / RegisterTile::kUnroll;
     b_.loop(plan_.slabs, [&](const Sym& slab) {
       b_.loop(columns, [&](const Sym& j) {
@@ -82,7 +105,9 @@ class MatMul {
         const Piece next{b_.let(select(last_column, next_slab * (slab + 1), slab), plan_.slabs),
                          b_.let(select(next_slab, first_column, piece.column + 1), INT32_MAX)};
         Prefetch prefetch = plan_prefetch(next, tiles);
-        b_.loop(tiles, [&](const Sym& t) {
+        const std::pair<Sym, Sym> range = tiles_of(piece.column);
+        b_.loop(range.second - range.first, [&](const Sym& i) {
+          const Sym t = b_.let(range.first + i, plan_.most_tiles_in_block);
           prefetch.first_round = t * rounds;
           const Sym slot = plan_.slabs == 1 ? 0 : j * plan_.most_tiles_in_block + t;
           run_tile(piece, b_.let(first_tile + t, tiling_.row_tiles()), slot, prefetch);
@@ -202,8 +227,8 @@ class MatMul {
 
 }  // namespace
 
-KernelCode matmul_kernel(const Nest& nest, const Target& target) {
-  return MatMul(nest, target).run();
+KernelCode matmul_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
+  return MatMul(nest, target, tuning).run();
 }
 
 }  // namespace wootz

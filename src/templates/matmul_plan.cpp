@@ -7,6 +7,8 @@ namespace {
 
 /// Variables for looking at an offset. No kernel has this many.
 constexpr int kProbe = 1 << 24;
+/// With this many, 64 threads finish within a few percent of each other.
+constexpr int64_t kEnoughTasks = 256;
 
 void collect_divisors(const Sym& sum, int variable, std::vector<Sym>& divisors) {
   for (const Term& term : sum.terms()) {
@@ -66,7 +68,7 @@ std::optional<Line> line_of(const AnchorOperand& operand, Index position, size_t
 }
 
 MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right, const Tiling& tiling,
-                       const Target& target) {
+                       const Target& target, const Tuning& tuning) {
   MatMulPlan plan;
   const int64_t element_bytes = size_in_bytes(left.dtype);
 
@@ -74,7 +76,8 @@ MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right, co
   // slabs so short that reloading their sums costs more than reading B from the second level.
   find_strips(left, right, plan);
   const int64_t fitting = target.l1_bytes * 3 / 4 / (tiling.width() * element_bytes);
-  const int64_t most_steps = std::clamp<int64_t>(fitting - fitting % 64, 256, 512);
+  const int64_t most_steps =
+      tuning.scale(Knob::Depth, std::clamp<int64_t>(fitting - fitting % 64, 256, 512));
   plan.steps_in_slab = even_part(plan.strip_length, most_steps, RegisterTile::kUnroll);
   plan.cuts = max(ceil_div(plan.strip_length, plan.steps_in_slab), 1);
   plan.strips_in_slab = even_part(plan.strips, most_steps / plan.steps_in_slab, 1);
@@ -88,10 +91,17 @@ MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right, co
       plan.streams_right
           ? std::clamp<int64_t>(target.l2_bytes * 2 / 3 / (most_steps * element_bytes), 48, 256)
           : 48;
-  const int64_t most_tiles = most_rows / tiling.height();
+  const int64_t most_tiles = tuning.scale(Knob::Block, most_rows / tiling.height());
   plan.blocks = ceil_div(tiling.row_tiles(), most_tiles);
   plan.tiles_in_block = max(ceil_div(tiling.row_tiles(), max(plan.blocks, 1)), 1);
   plan.most_tiles_in_block = std::min(plan.tiles_in_block.bounds().max, most_tiles);
+
+  const Sym batch = element_count(std::span(left.shape).first(left.shape.size() - 2));
+  const int64_t columns =
+      std::max<int64_t>((batch * plan.blocks * tiling.column_tiles()).hint(), 1);
+  const int64_t tiles = std::max<int64_t>(plan.most_tiles_in_block, 1);
+  plan.tiles_in_part = std::clamp<int64_t>(tiles * columns / kEnoughTasks, 1, tiles);
+  plan.parts = ceil_div(tiles, plan.tiles_in_part).offset();
 
   const int64_t column_bytes =
       plan.most_tiles_in_block * tiling.height() * tiling.width() * element_bytes;

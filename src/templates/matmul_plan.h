@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "templates/register_tile.h"
+#include "templates/tuning.h"
 
 namespace wootz {
 
@@ -33,6 +34,9 @@ struct MatMulPlan {
   Sym blocks;
   Sym tiles_in_block;
   int64_t most_tiles_in_block = 1;
+  /// A block's column of tiles is this many tasks, so that there are enough for many threads.
+  int64_t parts = 1;
+  int64_t tiles_in_part = 1;
   /// How many columns of tiles may share a slab of A, while their sums wait in scratch.
   int64_t longest_run = 1;
   /// Whether B is too large to stay in cache, and so is worth prefetching.
@@ -43,6 +47,6 @@ struct MatMulPlan {
 };
 
 MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right, const Tiling& tiling,
-                       const Target& target);
+                       const Target& target, const Tuning& tuning);
 
 }  // namespace wootz

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
+#include <tuple>
 
 namespace wootz {
 namespace {
@@ -45,19 +45,22 @@ Index extended(Index position, std::initializer_list<Sym> more) {
   return position;
 }
 
-Tiling::Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype)
+Tiling::Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype, int place)
     : b_(builder), rows_(rows), columns_(columns), lanes_(builder.lanes_for(dtype)) {
   const Target& target = builder.target();
   const int registers = target.vector_registers() - (target.has_fma() ? 0 : 1);
   const int64_t all_vectors = (expected(columns) + lanes_ - 1) / lanes_;
-  double best = std::numeric_limits<double>::infinity();
+  std::vector<std::tuple<double, int, int>> best;  // for each width: cycles, vectors and height
   for (int vectors = 1; vectors <= std::min<int64_t>(kMostVectors, all_vectors); ++vectors) {
+    auto& tile = best.emplace_back(std::numeric_limits<double>::infinity(), vectors, 1);
     for (int height = 1; height <= std::min<int64_t>(kMostRows, expected(rows)); ++height) {
       if (height * vectors + std::min(height, vectors) + 1 > registers) break;
-      const double cycles = matrix_cycles(expected(rows), all_vectors, height, vectors);
-      if (cycles < best) std::tie(best, height_, vectors_) = std::tuple(cycles, height, vectors);
+      tile = std::min(
+          tile, {matrix_cycles(expected(rows), all_vectors, height, vectors), vectors, height});
     }
   }
+  std::ranges::sort(best);
+  std::tie(std::ignore, vectors_, height_) = best[std::min<size_t>(place, best.size() - 1)];
   row_tiles_ = ceil_div(rows, height_);
   column_tiles_ = ceil_div(columns, width());
 }

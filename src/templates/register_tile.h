@@ -19,7 +19,8 @@ Index extended(Index position, std::initializer_list<Sym> more);
 /// no tile is much lower than the others; the last column of tiles may be narrow.
 class Tiling {
  public:
-  Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype);
+  /// A `place` of 1 takes the width that the cost model puts second, and so on.
+  Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype, int place = 0);
 
   int lanes() const { return lanes_; }
   int height() const { return height_; }

@@ -6,23 +6,30 @@
 
 namespace wootz {
 
-KernelCode cpu_kernel(const Nest& nest, const Target& target) {
+KernelCode cpu_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
   if (!nest.anchor) return schedule_for_cpu(nest, target);
-  const auto generate =
-      std::visit(Overloaded{
-                     [](const prim::MatMul&) { return &matmul_kernel; },
-                     [](const prim::Convolution&) { return &depthwise_kernel; },
-                     [](const prim::WinogradInput&) { return &winograd_input_kernel; },
-                     [](const prim::WinogradOutput&) { return &winograd_output_kernel; },
-                     [](const prim::Attention&) { return &attention_kernel; },
-                     [](const prim::Scan&) { return &scan_kernel; },
-                     [](const prim::ArgSort&) { return &argsort_kernel; },
-                     [](const auto& other) -> decltype(&matmul_kernel) {
-                       fail(ErrorKind::Internal, "no template computes {}", name_of(other));
-                     },
-                 },
-                 nest.anchor->primitive);
-  return generate(nest, target);
+  return std::visit(
+      Overloaded{
+          [&](const prim::MatMul&) { return matmul_kernel(nest, target, tuning); },
+          [&](const prim::Convolution&) { return depthwise_kernel(nest, target, tuning); },
+          [&](const prim::WinogradInput&) { return winograd_input_kernel(nest, target); },
+          [&](const prim::WinogradOutput&) { return winograd_output_kernel(nest, target); },
+          [&](const prim::Attention&) { return attention_kernel(nest, target, tuning); },
+          [&](const prim::Scan&) { return scan_kernel(nest, target); },
+          [&](const prim::ArgSort&) { return argsort_kernel(nest, target); },
+          [](const auto& other) -> KernelCode {
+            fail(ErrorKind::Internal, "no template computes {}", name_of(other));
+          },
+      },
+      nest.anchor->primitive);
+}
+
+bool is_tunable(const Nest& nest) {
+  if (!nest.anchor) return false;
+  const Primitive& primitive = nest.anchor->primitive;
+  return std::holds_alternative<prim::MatMul>(primitive) ||
+         std::holds_alternative<prim::Convolution>(primitive) ||
+         std::holds_alternative<prim::Attention>(primitive);
 }
 
 Sym count_flops(const Nest& nest) {

@@ -5,20 +5,23 @@
 #include "loops/kernel.h"
 #include "loops/nest.h"
 #include "runtime/target.h"
+#include "templates/tuning.h"
 
 namespace wootz {
 
 /// Also every convolution but the depthwise ones: their left operand is a view of windows.
-KernelCode matmul_kernel(const Nest& nest, const Target& target);
-KernelCode depthwise_kernel(const Nest& nest, const Target& target);
+KernelCode matmul_kernel(const Nest& nest, const Target& target, const Tuning& tuning);
+KernelCode depthwise_kernel(const Nest& nest, const Target& target, const Tuning& tuning);
 KernelCode winograd_input_kernel(const Nest& nest, const Target& target);
 KernelCode winograd_output_kernel(const Nest& nest, const Target& target);
-KernelCode attention_kernel(const Nest& nest, const Target& target);
+KernelCode attention_kernel(const Nest& nest, const Target& target, const Tuning& tuning);
 KernelCode scan_kernel(const Nest& nest, const Target& target);
 KernelCode argsort_kernel(const Nest& nest, const Target& target);
 
 /// The kernel of any nest: from its anchor's template, or else from the general schedule.
-KernelCode cpu_kernel(const Nest& nest, const Target& target);
+KernelCode cpu_kernel(const Nest& nest, const Target& target, const Tuning& tuning = {});
+/// Whether a Tuning can change the kernel.
+bool is_tunable(const Nest& nest);
 
 /// The nest's floating-point operations, with a multiply-add as two.
 Sym count_flops(const Nest& nest);

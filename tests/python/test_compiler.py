@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -106,7 +107,8 @@ def test_a_size_that_is_zero_or_one():
 
 def test_constants_that_differ_slightly_get_kernels_of_their_own():
     x = torch.ones(9)
-    check(lambda x: (x * 0.25, x * 0.2500001, x * 0.0, x * -0.0), x, tolerance=0)
+    model = check(lambda x: (x * 0.25, x * 0.2500001, x * 0.0, x * -0.0), x, tolerance=0)
+    assert [y.signbit().all().item() for y in model(x)] == [False, False, False, True]
 
 
 def test_a_long_sum_is_as_accurate_as_eager():
@@ -120,3 +122,94 @@ def test_the_thread_count_changes_no_bit():
     program = torch.export.export(layer.eval(), (x,))
     one, *others = (wootz.compile(program, threads=count)(x) for count in (1, 2, 7))
     assert all(torch.equal(one, other) for other in others)
+
+
+class Parts(torch.nn.ModuleList):
+    """Layers, and a function of them and the inputs."""
+
+    def __init__(self, function, *layers):
+        super().__init__(layers)
+        self.function = function
+        self.eval().requires_grad_(False)
+
+    def forward(self, *inputs):
+        return self.function(*self, *inputs)
+
+
+def test_grouped_heads_are_attention_without_a_copy_of_the_keys():
+    def attention(q, k, v):
+        k, v = (x[:, :, None].expand(2, 2, 3, 37, 16).reshape(2, 6, 37, 16) for x in (k, v))
+        hidden = torch.ones(21, 37).triu(1).bool()
+        return (q @ k.transpose(-1, -2) / 4).masked_fill(hidden, -math.inf).softmax(-1) @ v
+
+    inputs = (torch.randn(2, 6, 21, 16), torch.randn(2, 2, 37, 16), torch.randn(2, 2, 37, 16))
+    assert kernels(check(attention, *inputs), *inputs) == ["attention"]
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_projections_of_one_input_are_one_matmul(rows):
+    layers = [torch.nn.Linear(24, n, bias=n != 8) for n in (20, 8, 12)]
+    module = Parts(lambda q, k, v, x: (q(x) * 0.5, k(x), v(x)), *layers)
+    x = torch.randn(1, rows, 24)
+    assert kernels(check(module, x), x).count("matmul") == 1
+
+
+def test_a_block_and_its_strided_shortcut_end_in_one_matmul():
+    layers = [torch.nn.Conv2d(*sizes) for sizes in ((16, 8, 3, 2, 1), (8, 32, 1), (16, 32, 1, 2))]
+    module = Parts(lambda a, b, shortcut, x: (b(a(x).relu()) + shortcut(x)).relu(), *layers)
+    x = torch.randn(2, 16, 13, 11)
+    assert kernels(check(module, x), x).count("matmul") == 2
+
+
+def test_embedding_towers_run_as_a_batch_and_name_a_bad_index():
+    def tower():
+        nn = torch.nn
+        return nn.Sequential(nn.Embedding(50, 12), nn.LayerNorm(12), nn.Linear(12, 7), nn.Tanh())
+
+    module = Parts(
+        lambda towers, ids: torch.cat([f(ids[:, i]) for i, f in enumerate(towers)], 1),
+        torch.nn.ModuleList(tower() for _ in range(5)),
+    )
+    ids = torch.randint(50, (3, 5))
+    model = check(module, ids)
+    assert kernels(model, ids) == ["reduce", "matmul"]
+    ids[1, 2] = 50
+    with pytest.raises(IndexError, match=r"0\.0\.0 to 0\.4\.0: index 50 .* dimension 0 of size 50"):
+        model(ids)
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 131, 101), (5, 8, 53, 51)])
+def test_a_chain_of_convolutions_runs_in_bands(shape):
+    layers = [
+        torch.nn.Conv2d(8, 72, 1),
+        torch.nn.Conv2d(72, 72, 3, padding=1, groups=72),
+        torch.nn.Conv2d(72, 8, 1),
+    ]
+    module = Parts(lambda a, b, c, x: c(b(a(x).relu()).relu()) + x, *layers)
+    x = torch.randn(shape)
+    assert check(module, x).explain().count("convolution_") >= 3
+
+
+def test_an_autotuned_model_is_right_and_remembers_its_choices(tmp_path, monkeypatch):
+    monkeypatch.setenv("WOOTZ_CACHE_DIR", str(tmp_path))
+    layer, x = torch.nn.Linear(700, 90).requires_grad_(False), torch.randn(60, 700)
+    check(layer, x)
+    untuned = set(tmp_path.iterdir())
+    first = check(layer, x, autotune=True)
+    tuned = set(tmp_path.iterdir())
+    assert tuned > untuned
+    assert torch.equal(check(layer, x, autotune=True)(x), first(x))
+    assert set(tmp_path.iterdir()) == tuned
+
+
+def test_indices_stay_wide_in_a_tensor_of_more_than_two_billion_elements():
+    def far_reads(x, places):
+        return x[:: 2**27], x.view(-1, 2**26).t()[3], x[places], x[-40:].flip(0)
+
+    size = 2**31 + 2**27
+    x = torch.from_numpy(np.zeros(size, np.uint8))  # Pages that are never written take no memory.
+    places = torch.cat([torch.arange(0, size, 2**26) + k for k in (0, 3, 2**26 - 1)])
+    x[places] = torch.arange(1, len(places) + 1, dtype=torch.uint8)
+    program = torch.export.export(Function(far_reads), (x, places))
+    program.example_inputs = None
+    torch.testing.assert_close(wootz.compile(program)(x, places), far_reads(x, places))

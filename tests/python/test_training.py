@@ -293,3 +293,17 @@ def test_optimizer_step(make_optimizer: Callable) -> None:
         step()
     torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(optimizer.state_dict()["state"], eager.state_dict()["state"])
+
+
+def test_adamw_is_one_pass_over_each_parameter(tmp_path, monkeypatch) -> None:
+    monkeypatch.setenv("WOOTZ_DUMP", str(tmp_path))
+    parameters = [nn.Parameter(torch.randn(size, 19)) for size in range(30, 36)]
+    for parameter in parameters:
+        parameter.grad = torch.randn_like(parameter)
+    compiled(torch.optim.AdamW(parameters, foreach=True).step)()
+    steps = max((path.read_text() for path in tmp_path.rglob("*-main_steps.txt")), key=len)
+    launches = [line for line in steps.splitlines() if "launch" in line]
+    # For each parameter its count of steps, and then all three of its tensors.
+    assert len(launches) == 2 * len(parameters)
+    assert sum("joined" not in line for line in launches) == 2
+    assert "copy" not in steps

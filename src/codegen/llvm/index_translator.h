@@ -1,4 +1,7 @@
 // Turns Syms into LLVM's integer arithmetic.
+//
+// Vectors of indices and divisions are several times faster in 32 bits, and get those where the
+// range of a Sym allows it. Only the whole of a sum must fit: what wraps around on the way cancels.
 #pragma once
 
 #include <llvm/IR/IRBuilder.h>
@@ -11,7 +14,7 @@ namespace wootz {
 
 class IndexTranslator {
  public:
-  explicit IndexTranslator(llvm::IRBuilder<>& ir) : ir_(ir) {}
+  IndexTranslator(llvm::IRBuilder<>& ir, bool may_narrow) : ir_(ir), may_narrow_(may_narrow) {}
 
   void define_symbol(int id, llvm::Value* value) { symbols_[id] = value; }
   void define_variable(int id, llvm::Value* value) { variables_[id] = value; }
@@ -24,7 +27,15 @@ class IndexTranslator {
   llvm::Value* address(llvm::Value* base, llvm::Type* element, const Sym& offset);
 
  private:
-  llvm::Value* product(const Term& term);
+  bool is_vector(const Sym& sym) const;
+  /// 32 if that holds both, and otherwise 64.
+  unsigned fewest_bits(const Sym& a, const Sym& b = 0) const;
+  /// As `fewest_bits` for vectors. Scalars gain nothing by it.
+  unsigned fastest_bits(const Sym& a, const Sym& b = 0) const;
+  llvm::Value* resized(llvm::Value* value, unsigned bits);
+  llvm::Value* integer(const Sym& sym, unsigned bits);
+  llvm::Value* product(const Term& term, unsigned bits);
+  /// In any number of bits that holds it.
   llvm::Value* atom(const Atom& atom);
   llvm::Value* comparison(const Atom& atom);
   llvm::Value* division(const Atom& atom);
@@ -32,6 +43,7 @@ class IndexTranslator {
   void match(llvm::Value*& a, llvm::Value*& b);
 
   llvm::IRBuilder<>& ir_;
+  bool may_narrow_;
   std::unordered_map<int, llvm::Value*> symbols_;
   std::unordered_map<int, llvm::Value*> variables_;
 };

@@ -20,7 +20,10 @@ namespace intrinsic = llvm::Intrinsic;
 class Translator {
  public:
   Translator(const KernelCode& kernel, int register_bytes, llvm::Module& module)
-      : kernel_(kernel), register_bytes_(register_bytes), ir_(module.getContext()), indices_(ir_) {
+      : kernel_(kernel),
+        register_bytes_(register_bytes),
+        ir_(module.getContext()),
+        indices_(ir_, kernel.narrow_indices) {
     llvm::Type* pointer = ir_.getPtrTy();
     llvm::Type* i64 = ir_.getInt64Ty();
     function_ = llvm::Function::Create(
@@ -64,6 +67,9 @@ class Translator {
       if (instruction.opcode >= Opcode::Load && instruction.opcode <= Opcode::Prefetch) {
         last_buffer = std::max(last_buffer, instruction.slot);
       }
+      const bool writes =
+          instruction.opcode == Opcode::Store || instruction.opcode == Opcode::Scatter;
+      has_one_result_ &= !writes || instruction.slot <= kResultBuffer;
     }
     for (int i = 0; i <= last_buffer; ++i) {
       buffers_.push_back(load_element(ir_.getPtrTy(), function_->getArg(0), i));
@@ -299,7 +305,9 @@ class Translator {
     if (mask != nullptr || instruction.active < instruction.width)
       return masked_load(instruction, pointer, mask);
     llvm::LoadInst* value = ir_.CreateAlignedLoad(type, pointer, alignment());
-    if (instruction.slot > kResultBuffer) {
+    // A result may lie where an operand does. Every load leads to a lone result, and so comes
+    // before its store; with several, LLVM must not be free to load again later.
+    if (has_one_result_ && instruction.slot > kResultBuffer) {
       value->setMetadata(llvm::LLVMContext::MD_invariant_load,
                          llvm::MDNode::get(ir_.getContext(), {}));
     }
@@ -381,6 +389,7 @@ class Translator {
   llvm::Function* function_ = nullptr;
   std::vector<llvm::Value*> buffers_;
   llvm::Value* scratch_ = nullptr;
+  bool has_one_result_ = true;
   std::vector<llvm::Value*> values_;
   std::vector<Scope> scopes_;
 };

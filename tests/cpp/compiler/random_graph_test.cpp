@@ -24,7 +24,9 @@ class RandomGraph : public CheckedGraph {
       Value next = step(pick(0, 3) == 0 ? any_value() : values_.back());
       if (next != nullptr && is_small_and_exact(next)) values_.push_back(next);
     }
-    return pick(0, 2) == 0 ? Values{any_value(), values_.back()} : Values{values_.back()};
+    Values results{values_.back()};
+    for (int more = pick(0, 1) * pick(1, 4); more > 0; --more) results.push_back(any_value());
+    return results;
   }
 
  private:
@@ -183,8 +185,8 @@ TEST(RandomGraphs, LongReductionsAndLargeTransposes) {
 TEST(RandomGraphs, MatchTheReferenceWithAnOptimisationOff) {
   for_each_seed(48, [](unsigned seed, CompileOptions options) {
     options.disabled = {std::array{"simplify", "share_subexpressions", "pack_operands",
-                                   "fold_constants", "fusion", "epilogues", "layouts",
-                                   "in_place"}[seed % 8]};
+                                   "fold_constants", "fusion", "epilogues", "layouts", "in_place",
+                                   "side_stores", "join_launches", "narrow_indices"}[seed % 11]};
     RandomGraph graph(seed);
     graph.expect_results(graph.grow(), options);
   });

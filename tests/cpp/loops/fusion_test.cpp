@@ -69,10 +69,28 @@ TEST_F(Fusion, ProducersWriteStraightIntoAConcatenation) {
   EXPECT_EQ(all[1].buffers[0].offset, 8);
 }
 
+TEST_F(Fusion, AStoredValueIsComputedByItsFirstReader) {
+  Value moment = pointwise(Add, {x({8, 8}), x({8, 8})});
+  Value peak = reduce(ReduceOp::Max, moment, {1});
+  Value y = pointwise(Sub, {moment, broadcast(peak, moment->shape)});
+  graph().outputs = {{"moment", moment}, {"peak", peak}, {"y", y}};
+  const auto all = fuse(graph(), {});
+  EXPECT_TRUE(all[moment->id].empty() && all[peak->id].empty());
+  EXPECT_EQ(all[y->id].at(0).written.size(), 3);
+  EXPECT_EQ(fuse(graph(), {.side_stores = false})[y->id].at(0).written.size(), 1);
+}
+
+TEST_F(Fusion, AReaderOfOnlyAPartCannotStoreTheWhole) {
+  Value whole = pointwise(Exp, {x({8, 8})});
+  Value part = pointwise(Neg, {slice(whole, 0, 0, 4)});
+  graph().outputs = {{"whole", whole}, {"part", part}};
+  EXPECT_EQ(fuse(graph(), {})[whole->id].size(), 1);
+}
+
 TEST_F(Fusion, AResultMayOverwriteOnlyWhatItReadsInStep) {
   Value in_step = x({8, 8});
   const std::vector<BoundNest> all = nests(pointwise(Add, {in_step, transpose(x({8, 8}), 0, 1)}));
-  EXPECT_EQ(all[0].overwritable, Values{in_step});
+  EXPECT_EQ(all[0].written[0].overwritable, Values{in_step});
 }
 
 }  // namespace

@@ -1,0 +1,24 @@
+// Picks a template's settings by timing them on made-up data.
+#pragma once
+
+#include "compiler/disk_cache.h"
+#include "loops/fusion.h"
+#include "runtime/target.h"
+#include "templates/tuning.h"
+
+namespace wootz {
+
+struct Search {
+  Tuning best;
+  int candidates = 1;
+  int wrong = 0;  // whose answers differed from those of the cost model's choice
+};
+
+/// Turns one knob after another, and keeps a setting that is clearly faster and gives the same
+/// answers. This CPU must run `target`, and the nest must be valid with each symbol at its hint.
+Search search_tunings(const BoundNest& bound, const Target& target, int threads);
+
+/// The best of a search, which is cached by the CPU and the nest.
+Tuning autotune(const BoundNest& bound, const Target& target, int threads, const DiskCache& cache);
+
+}  // namespace wootz
