@@ -11,7 +11,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import goals, report
+from bench import breadth, gains, goals, report
 from bench.engines import ENGINES, READ_ONNX
 from bench.files import ModelFiles
 from bench.measure import ROOT, Contender, Settings, compare, measure_machine
@@ -21,7 +21,12 @@ MODELS_OF_CHECK = {
     "lanes": [],
     "dynamic": ["minilm", "minilm_dynamic"],
     "scaling": ["minilm", "minilm_deep"],
+    "breadth": [*breadth.OTHER_SIZES, *breadth.OTHER_ARCHITECTURES, *goals.NETWORKS],
+    "avx2": goals.NETWORKS,
+    "gains": gains.MODELS,
+    "autotune": goals.NETWORKS,
 }
+CHECKS_WITH_PEERS = {"breadth", "avx2"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -48,6 +53,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=0.25, help="length of a turn (default: %(default)s)")
     add("--files", type=Path, default=ROOT / "build/models", help="keep exported models here")
     add("--build", type=Path, default=ROOT / "build/dev", help="the build of Wootz to measure")
+    add(
+        "--chart",
+        type=Path,
+        default=ROOT / "docs/performance.svg",
+        help="where a run of all nine models draws its chart",
+    )
     add("--json", type=Path, help="also write the figures to this file")
     arguments = parser.parse_args()
     if arguments.checks is None:
@@ -79,26 +90,39 @@ def main() -> int:
         seconds=arguments.seconds,
     )
     export_missing(models, settings.folder, onnx=not READ_ONNX.isdisjoint(engines))
-    for check in checks:
-        export_missing(MODELS_OF_CHECK[check], settings.folder, onnx=False)
+    for name in checks:
+        export_missing(MODELS_OF_CHECK[name], settings.folder, onnx=name in CHECKS_WITH_PEERS)
 
     machine = measure_machine(settings)
-    results = {}
+    results, peaks = {}, {}
     for model in models if engines else []:
         print(f"measuring {model}", file=sys.stderr)
         results[model] = compare({name: Contender(name, model) for name in engines}, settings)
+        peaks[model] = measure_machine(settings)["gigaflops"]
     report.print_machine(machine, settings)
     if results:
-        report.print_comparison(results, engines, machine, settings)
+        report.print_comparison(results, engines, peaks, settings)
+    if len(results) == len(MODELS) and "wootz" in engines and set(goals.PEERS) <= set(engines):
+        from bench import chart  # Matplotlib takes a while to import.
+
+        title = f"float32, batch 1, {settings.threads} threads of {machine['cpu']}"
+        chart.draw(results, title, arguments.chart)
     sys.stdout.flush()
 
     outcomes = list(goals.from_comparison(results, settings)) if "wootz" in engines else []
     if "lanes" in checks:
         outcomes += goals.check_lanes(models, settings)
-    if "dynamic" in checks:
-        outcomes += goals.check_dynamic(settings)
-    if "scaling" in checks:
-        outcomes += goals.check_scaling(settings)
+    for name, check in {
+        "dynamic": goals.check_dynamic,
+        "scaling": goals.check_scaling,
+        "breadth": breadth.check_breadth,
+        "avx2": breadth.check_avx2,
+        "gains": gains.check_gains,
+        "autotune": gains.check_autotune,
+    }.items():
+        if name in checks:
+            outcomes += check(settings)
+            sys.stdout.flush()
     if outcomes:
         report.print_goals(outcomes)
 

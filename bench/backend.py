@@ -29,7 +29,7 @@ LARGER_NETWORKS = [model for model in goals.NETWORKS if model != "minilm"]
 CHECKS = ["training", "freeze", "first-call"]
 
 
-def check_training(task: str, peers: list[str], peak: float, settings: Settings) -> Iterator[Goal]:
+def check_training(task: str, peers: list[str], settings: Settings) -> Iterator[Goal]:
     with ExitStack() as running:
         workers, first_calls = {}, {}
         for engine in ["wootz", *peers]:
@@ -50,7 +50,7 @@ def check_training(task: str, peers: list[str], peak: float, settings: Settings)
     yield goals.agreement(f"{task}: the loss", {task: Result(first_calls["wootz"], error)})
     what = f"{task}: step against the faster of {' and '.join(peers)}"
     yield goals.at_least(what, min(seconds.values()) / ours, 1.2)
-    share = flops / ours / 1e9 / peak
+    share = flops / ours / 1e9 / measure_machine(settings)["gigaflops"]
     yield Goal(f"{task}: share of the FMA peak", f"{share:.0%}", ">= 55%", share >= 0.55)
 
 
@@ -101,11 +101,10 @@ def main() -> int:
         seconds=0.25,
     )
 
-    machine = measure_machine(settings)
-    report.print_machine(machine, settings)
+    report.print_machine(measure_machine(settings), settings)
     outcomes: list[Goal] = []
     for task in arguments.tasks if "training" in arguments.checks else []:
-        outcomes += check_training(task, arguments.peers, machine["gigaflops"], settings)
+        outcomes += check_training(task, arguments.peers, settings)
     if "freeze" in arguments.checks:
         outcomes += check_freeze(arguments.models, settings)
     if "first-call" in arguments.checks:

@@ -15,13 +15,13 @@ Load = Callable[[], Call]
 """Loads and compiles the model. What an engine does before this, such as imports, is not timed."""
 
 
-def _wootz(files: ModelFiles, threads: int) -> Load:
+def _wootz(files: ModelFiles, threads: int, **options: Any) -> Load:
     import wootz
 
     arguments = tuple(files.load_inputs().values())
 
     def load() -> Call:
-        model = wootz.load(files.pt2, threads=threads)
+        model = wootz.load(files.pt2, threads=threads, **options)
         return lambda: model(*arguments)
 
     return load
@@ -88,7 +88,8 @@ ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
     "inductor": partial(_pytorch, backend="inductor"),
     "eager": _pytorch,
 }
-BACKEND_ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
+OTHER_ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
+    "autotuned": partial(_wootz, autotune=True),
     "backend": partial(_pytorch, backend="wootz", options={"freeze": True, "fallback": False}),
     "aot_eager": partial(_pytorch, backend="aot_eager"),
 }

@@ -9,6 +9,19 @@ from bench.measure import Contender, Result, Settings, compare, start_worker
 
 SMALL_MODELS = ["ranker", "chain"]
 NETWORKS = ["minilm", "bert", "gpt2", "vit", "resnet50", "mobilenet", "whisper"]
+PEERS = ["onnxruntime", "openvino"]
+LEADS = {
+    "bert": 1.03,
+    "gpt2": 1.03,
+    "whisper": 1.08,
+    "mobilenet": 1.1,
+    "vit": 1.15,
+    "resnet50": 1.2,
+    "minilm": 1.3,
+    "chain": 2.5,
+    "ranker": 4.0,
+}
+"""How many times faster than the faster of the peers Wootz sets out to be."""
 TOLERANCE = 1e-5
 
 Results = Mapping[str, Mapping[str, Result]]
@@ -48,13 +61,13 @@ def agreement(what: str, results: Mapping[str, Result | None]) -> Goal:
     return Goal(what, measured, f"<= {TOLERANCE:.0e}", met=not wrong, required=True)
 
 
-def speedups(results: Results, peer: str) -> dict[str, float]:
-    """How many times faster than `peer` Wootz is, on the models that both ran."""
+def speedups(results: Results, *peers: str) -> dict[str, float]:
+    """How many times faster Wootz is than the fastest of `peers`, on the models that they ran."""
     ratios = {}
     for model, engines in results.items():
-        ours, theirs = engines.get("wootz"), engines.get(peer)
-        if ours and theirs and ours.seconds and theirs.seconds:
-            ratios[model] = theirs.seconds / ours.seconds
+        seconds = {name: result.seconds for name, result in engines.items() if result.seconds}
+        if "wootz" in seconds and (theirs := [seconds[name] for name in peers if name in seconds]):
+            ratios[model] = min(theirs) / seconds["wootz"]
     return ratios
 
 
@@ -63,16 +76,12 @@ def from_comparison(results: Results, settings: Settings) -> Iterator[Goal]:
     ours = {model: engines.get("wootz") for model, engines in results.items()}
     yield agreement("largest error against eager", ours)
 
-    ratios = speedups(results, "onnxruntime")
-    if networks := {model: ratios[model] for model in NETWORKS if model in ratios}:
-        mean = statistics.geometric_mean(networks.values())
-        count = f"{len(networks)} of {len(NETWORKS)}"
-        yield at_least(f"against ONNX Runtime, geometric mean of {count} networks", mean, 1.0)
-        worst = min(networks, key=networks.__getitem__)
-        yield at_least(f"against ONNX Runtime, the worst network ({worst})", networks[worst], 0.85)
-    for model in SMALL_MODELS:
-        if model in ratios:
-            yield at_least(f"against ONNX Runtime, {model}", ratios[model], 1.5)
+    ratios = speedups(results, *PEERS)
+    for model, ratio in ratios.items():
+        yield at_least(f"against the faster peer, {model}", ratio, LEADS[model])
+    if networks := [ratios[model] for model in NETWORKS if model in ratios]:
+        what = f"against the faster peer, geometric mean of {len(networks)} networks"
+        yield at_least(what, statistics.geometric_mean(networks), 1.15)
 
     if (bert := ours.get("bert")) and bert.peak_bytes:
         yield at_most("bert, from .pt2 to first answer", bert.first_call_seconds, 1.5, " s")
@@ -84,7 +93,7 @@ def check_lanes(models: list[str], settings: Settings) -> Iterator[Goal]:
     for lanes in (4, 8, 16):
         results: dict[str, Result | None] = {}
         for model in models:
-            contender = Contender("wootz", model, f"native:lanes={lanes}")
+            contender = Contender("wootz", model, {"WOOTZ_TARGET": f"native:lanes={lanes}"})
             results[model] = compare({model: contender}, settings, timed=False).get(model)
         yield agreement(f"largest error against eager, {lanes} lanes", results)
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,7 @@ class Settings:
 class Contender:
     engine: str
     model: str
-    target: str | None = None
-    """Wootz's CPU target, if not the default."""
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -81,30 +80,28 @@ def start_worker(contender: Contender, settings: Settings) -> Iterator[Worker]:
     files = ModelFiles(settings.folder, contender.model)
     _read_into_page_cache(files.onnx if contender.engine in READ_ONNX else files.pt2)
     arguments = ["bench.worker", contender.engine, str(settings.folder), contender.model]
-    with start_process(arguments, settings, contender.target) as worker:
+    with start_process(arguments, settings, contender.environment) as worker:
         yield worker
 
 
 @contextmanager
 def start_process(
-    arguments: list[str], settings: Settings, target: str | None = None
+    arguments: list[str], settings: Settings, environment: Mapping[str, str] | None = None
 ) -> Iterator[Worker]:
     """Runs a module, with the number of threads as its last argument and with empty caches."""
     command = [sys.executable, "-m", *arguments, str(settings.threads)]
     with tempfile.TemporaryDirectory(prefix="wootz-bench-") as cache:
-        environment = os.environ | {
+        own = {
             "PYTHONPATH": os.pathsep.join([str(settings.build / "python"), str(ROOT)]),
             "WOOTZ_CACHE_DIR": cache,
             "TORCHINDUCTOR_CACHE_DIR": cache,
         }
-        if target:
-            environment["WOOTZ_TARGET"] = target
         with subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=environment,
+            env={**os.environ, **own, **(environment or {})},
             start_new_session=True,
         ) as process:
             try:
@@ -141,7 +138,10 @@ def compare(
 
 
 def measure_machine(settings: Settings) -> dict[str, Any]:
-    """The CPU's name and features, its float32 FMA peak and its bandwidth from DRAM."""
+    """The CPU's name and features, its float32 FMA peak and its bandwidth from DRAM.
+
+    A shared host's speed drifts, so measure it beside whatever is compared with it.
+    """
     probe = settings.build / "bench" / "machine"
     if not probe.exists():
         sys.exit(f"{probe} is missing: run `make build`")

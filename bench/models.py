@@ -77,13 +77,12 @@ class Chain(nn.Module):
 class TextModel(nn.Module):
     """Gives the last hidden state of a transformer over tokens."""
 
-    def __init__(self, model: nn.Module, **settings: Any) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
-        self.settings = settings
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Any:
-        return self.model(input_ids=input_ids, attention_mask=attention_mask, **self.settings)[0]
+        return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
 
 
 class SignalModel(nn.Module):
@@ -114,12 +113,17 @@ def _network(family: str, **settings: Any) -> Any:
 
 def _tokens(batch: int, length: int) -> dict[str, Tensor]:
     attention_mask = torch.ones(batch, length, dtype=torch.int64)
-    attention_mask[-1, -3:] = 0  # some padding, so that the mask cannot be ignored
+    attention_mask[-1, max(length - 3, 1) :] = 0  # some padding, so that the mask cannot be ignored
     return {"input_ids": torch.randint(5, 1000, (batch, length)), "attention_mask": attention_mask}
 
 
-def _vision(family: str, **settings: Any) -> Workload:
-    return Workload(SignalModel(_network(family, **settings)), {"x": torch.randn(1, 3, 224, 224)})
+def _vision(family: str, batch: int = 1, side: int = 224, **settings: Any) -> Workload:
+    image = {"x": torch.randn(batch, 3, side, side)}
+    return Workload(SignalModel(_network(family, **settings)), image)
+
+
+def _text(family: str, batch: int = 1, length: int = 128, **settings: Any) -> Workload:
+    return Workload(TextModel(_network(family, **settings)), _tokens(batch, length))
 
 
 def _ranker() -> Workload:
@@ -128,15 +132,29 @@ def _ranker() -> Workload:
     return Workload(Ranker(), {"dense": dense, "ids": ids})
 
 
-def _minilm(layers: int = 6) -> Workload:
-    network = _network(
-        "Bert",
-        num_hidden_layers=layers,
-        hidden_size=384,
-        intermediate_size=1536,
-        num_attention_heads=12,
-    )
-    return Workload(TextModel(network), _tokens(1, 32))
+_minilm = partial(
+    _text,
+    "Bert",
+    length=32,
+    num_hidden_layers=6,
+    hidden_size=384,
+    intermediate_size=1536,
+    num_attention_heads=12,
+)
+_gpt2 = partial(_text, "GPT2", use_cache=False)
+# With the default range, activations vanish long before the last layer.
+_mobilenet = partial(_vision, "MobileNetV2", initializer_range=0.1)
+_llama = partial(
+    _text,
+    "Llama",
+    num_hidden_layers=8,
+    hidden_size=768,
+    intermediate_size=2048,
+    num_attention_heads=12,
+    num_key_value_heads=4,
+    vocab_size=8000,
+    use_cache=False,
+)
 
 
 def _dynamic_minilm() -> Workload:
@@ -160,19 +178,64 @@ def _whisper() -> Workload:
     return Workload(SignalModel(network.encoder), {"x": torch.randn(1, 80, 3000)})
 
 
+def _t5_encoder() -> Workload:
+    return Workload(TextModel(_network("T5", num_decoder_layers=1).encoder), _tokens(1, 128))
+
+
+def _wav2vec2() -> Workload:
+    network = _network("Wav2Vec2", num_hidden_layers=4)
+    return Workload(SignalModel(network), {"x": torch.randn(1, 32000)})
+
+
 _BUILDERS: dict[str, Callable[[], Workload]] = {
     "ranker": _ranker,
     "chain": lambda: Workload(Chain(), {"x": torch.randn(512, 1024), "y": torch.randn(512, 1024)}),
     "minilm": _minilm,
-    "bert": lambda: Workload(TextModel(_network("Bert")), _tokens(1, 128)),
-    "gpt2": lambda: Workload(TextModel(_network("GPT2"), use_cache=False), _tokens(1, 128)),
+    "bert": partial(_text, "Bert"),
+    "gpt2": _gpt2,
     "vit": partial(_vision, "ViT"),
     "resnet50": partial(_vision, "ResNet"),
-    # With the default range, activations vanish long before the last layer.
-    "mobilenet": partial(_vision, "MobileNetV2", initializer_range=0.1),
+    "mobilenet": _mobilenet,
     "whisper": _whisper,
     "minilm_dynamic": _dynamic_minilm,
-    "minilm_deep": partial(_minilm, layers=60),
+    "minilm_deep": partial(_minilm, num_hidden_layers=60),
+    "minilm_batch8": partial(_minilm, batch=8),
+    "bert_batch8": partial(_text, "Bert", batch=8),
+    "resnet50_batch8": partial(_vision, "ResNet", batch=8),
+    "mobilenet_batch8": partial(_mobilenet, batch=8),
+    "minilm_77": partial(_minilm, length=77),
+    "gpt2_77": partial(_gpt2, length=77),
+    "resnet50_250": partial(_vision, "ResNet", side=250),
+    "mobilenet_250": partial(_mobilenet, side=250),
+    "swin": partial(_vision, "Swin"),
+    "segformer": partial(_vision, "Segformer", side=512),
+    "convnext": partial(_vision, "ConvNext"),
+    "efficientnet": partial(
+        _vision,
+        "EfficientNet",
+        width_coefficient=1.0,
+        depth_coefficient=1.0,
+        hidden_dim=1280,
+        initializer_range=0.1,
+    ),
+    "regnet": partial(_vision, "RegNet"),
+    "mobilevit": partial(_vision, "MobileViT", side=256, initializer_range=0.1),
+    "llama": _llama,
+    "llama_token": partial(_llama, length=1),
+    "t5_encoder": _t5_encoder,
+    "deberta": partial(
+        _text,
+        "DebertaV2",
+        num_hidden_layers=6,
+        hidden_size=768,
+        intermediate_size=3072,
+        num_attention_heads=12,
+        vocab_size=8000,
+        relative_attention=True,
+        position_buckets=256,
+        pos_att_type=["p2c", "c2p"],
+    ),
+    "wav2vec2": _wav2vec2,
 }
 
 

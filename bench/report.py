@@ -1,7 +1,7 @@
 """Prints a run's figures as Markdown."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from bench.files import ModelFiles
@@ -48,13 +48,19 @@ def _by_engine(
     return rows
 
 
-def _print_speedups(results: Results, peers: list[str], peak: float, settings: Settings) -> None:
+def _print_speedups(
+    results: Results, peers: list[str], peaks: Mapping[str, float], settings: Settings
+) -> None:
     ratios = [speedups(results, peer) for peer in peers]
     rows = [["model", *peers, "GFLOP", "share of peak"]]
     for model, engines in results.items():
         gigaflop = ModelFiles(settings.folder, model).load_facts()["flops"] / 1e9
         seconds = engines["wootz"].seconds if "wootz" in engines else None
-        work = [f"{gigaflop:.3g}", f"{gigaflop / seconds / peak:.0%}"] if seconds else ["-", "-"]
+        work = (
+            [f"{gigaflop:.3g}", f"{gigaflop / seconds / peaks[model]:.0%}"]
+            if seconds
+            else ["-", "-"]
+        )
         cells = [f"{ratio[model]:.2f}x" if model in ratio else "-" for ratio in ratios]
         rows.append([model, *cells, *(work if model in NETWORKS else ["-", "-"])])
     networks = [[ratio[model] for model in NETWORKS if model in ratio] for ratio in ratios]
@@ -64,12 +70,13 @@ def _print_speedups(results: Results, peers: list[str], peak: float, settings: S
 
 
 def print_comparison(
-    results: Results, engines: list[str], machine: dict[str, Any], settings: Settings
+    results: Results, engines: list[str], peaks: Mapping[str, float], settings: Settings
 ) -> None:
+    """`peaks` has the GFLOP/s of the machine beside each model."""
     print_table("Milliseconds for one call", _by_engine(results, engines, _milliseconds))
     if "wootz" in engines:
         peers = [engine for engine in engines if engine != "wootz"]
-        _print_speedups(results, peers, machine["gigaflops"], settings)
+        _print_speedups(results, peers, peaks, settings)
     print_table(
         "Seconds to the first answer (load, compile and run, with an empty cache)",
         _by_engine(results, engines, lambda result: f"{result.first_call_seconds:.2f}"),
@@ -82,6 +89,14 @@ def print_comparison(
         "Error against eager, relative to the answer's norm",
         _by_engine(results, engines, lambda result: f"{result.error:.1e}"),
     )
+
+
+def print_leads(
+    title: str, results: Results, engines: list[str], ratios: Mapping[str, float]
+) -> None:
+    header, *rows = _by_engine(results, engines, _milliseconds)
+    leads = [[*row, f"{ratios[row[0]]:.2f}x" if row[0] in ratios else "-"] for row in rows]
+    print_table(f"{title}: milliseconds for one call", [[*header, "lead"], *leads])
 
 
 def print_goals(goals: list[Goal]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.engines import BACKEND_ENGINES, ENGINES, Call, Load
+from bench.engines import ENGINES, OTHER_ENGINES, Call, Load
 from bench.files import ModelFiles
 
 _PR_SET_PDEATHSIG = 1
@@ -50,7 +50,7 @@ class Timer:
 
 class Session(Timer):
     def __init__(self, engine: str, files: ModelFiles, threads: int) -> None:
-        super().__init__((ENGINES | BACKEND_ENGINES)[engine](files, threads))
+        super().__init__((ENGINES | OTHER_ENGINES)[engine](files, threads))
         self.files = files
         self.threads = threads
 

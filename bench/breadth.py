@@ -1,0 +1,51 @@
+"""Whether the lead holds beyond the nine models: other sizes, architectures, threads and ISAs."""
+
+import statistics
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bench import report
+from bench.goals import NETWORKS, PEERS, Goal, agreement, at_least, speedups
+from bench.measure import Contender, Result, Settings, compare
+
+OTHER_SIZES = [
+    *(f"{model}_batch8" for model in ("minilm", "bert", "resnet50", "mobilenet")),
+    *("minilm_77", "gpt2_77", "resnet50_250", "mobilenet_250"),
+]
+OTHER_ARCHITECTURES = [
+    *("swin", "segformer", "convnext", "efficientnet", "regnet", "mobilevit"),
+    *("llama", "t5_encoder", "deberta", "wav2vec2"),
+]
+ENGINES = ["wootz", *PEERS]
+
+
+def _compare(model: str, settings: Settings) -> dict[str, Result]:
+    print(f"measuring {model}", file=sys.stderr)
+    return compare({name: Contender(name, model) for name in ENGINES}, settings)
+
+
+def check_breadth(settings: Settings) -> Iterator[Goal]:
+    results = {model: _compare(model, settings) for model in OTHER_SIZES + OTHER_ARCHITECTURES}
+    for model in NETWORKS:
+        results[f"{model}, one thread"] = _compare(model, replace(settings, threads=1))
+    ratios = speedups(results, *PEERS)
+    report.print_leads("Other sizes, other architectures, and one thread", results, ENGINES, ratios)
+
+    ours = {model: engines.get("wootz") for model, engines in results.items()}
+    yield agreement("largest error against eager, other cases", ours)
+    worst = min(ratios, key=ratios.__getitem__)
+    yield at_least(f"against the faster peer, the worst other case ({worst})", ratios[worst], 0.95)
+    what = f"against the faster peer, geometric mean of {len(ratios)} other cases"
+    yield at_least(what, statistics.geometric_mean(ratios.values()), 1.1)
+
+
+def check_avx2(settings: Settings) -> Iterator[Goal]:
+    """Against OpenVINO alone, since ONNX Runtime cannot be held back."""
+    held = {"WOOTZ_TARGET": "x86-64-v3", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    results = {
+        model: compare({x: Contender(x, model, held) for x in ("wootz", "openvino")}, settings)
+        for model in NETWORKS
+    }
+    mean = statistics.geometric_mean(speedups(results, "openvino").values())
+    yield at_least("against OpenVINO with both held to AVX2, geometric mean", mean, 1.0)
