@@ -8,6 +8,7 @@
 
 #include "api/environment.h"
 #include "base/overloaded.h"
+#include "ops/complex.h"
 #include "ops/operator.h"
 #include "ops/registry.h"
 #include "runtime/executable.h"
@@ -76,7 +77,7 @@ class CallLowering {
     for (const ops::Tensor& result : results) {
       const std::string name =
           results.size() == 1 ? "out" : format("out[{}]", graph.outputs.size());
-      graph.outputs.push_back({name, result.value()});
+      ops::add_output(name, result);
     }
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (!arguments[i].was_written) continue;
@@ -99,8 +100,7 @@ class CallLowering {
                    [](DType dtype) { return ops::Argument{dtype}; },
                    [&](const Buffer& tensor) {
                      const Shape shape(tensor.shape().begin(), tensor.shape().end());
-                     return ops::Argument{
-                         ops::Tensor(builder_, builder_.input(name, tensor.dtype(), shape))};
+                     return ops::Argument{ops::add_input(builder_, name, tensor.dtype(), shape)};
                    },
                    [&](const CallArgument::List& items) {
                      ops::Arguments list;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "compiler/assemble.h"
+#include "compiler/complex_interface.h"
 #include "compiler/pipeline.h"
 #include "runtime/executable.h"
 #include "runtime/kernel_abi.h"
@@ -69,7 +70,10 @@ class Compilation {
 }  // namespace
 
 Program compile(Graph graph, const CompileOptions& options) {
-  return Compilation(options).run(std::move(graph));
+  const ComplexInterface complex(graph);
+  Program program = Compilation(options).run(std::move(graph));
+  complex.describe(program.inputs, program.outputs);
+  return program;
 }
 
 }  // namespace wootz

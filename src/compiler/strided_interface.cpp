@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "compiler/complex_interface.h"
+#include "ops/complex.h"
 #include "passes/layouts.h"
 #include "passes/rewrite.h"
 
@@ -210,6 +212,27 @@ class Adapter {
   std::vector<TensorSpec> outputs_;
 };
 
+/// The layouts of complex tensors, as those of the reals that the graph has for them.
+StridedInterface of_parts(const Graph& graph, StridedInterface interface) {
+  const auto split = [](Sizes& strides) {
+    for (int64_t& stride : strides) stride *= 2;
+    strides.push_back(1);
+  };
+  for (const int input : graph.complex_inputs) {
+    split(interface.inputs[input]);
+    if (Buffer& weight = interface.frozen[input]; weight.defined()) weight = ops::as_real(weight);
+  }
+  for (const int output : graph.complex_outputs) {
+    // Left to itself, the compiler might keep the parts apart.
+    Sizes descending(graph.outputs[output].value->rank() - 1);
+    std::iota(descending.rbegin(), descending.rend(), 1);
+    Sizes strides = interface.outputs[output].value_or(descending);
+    split(strides);
+    interface.outputs[output] = strides;
+  }
+  return interface;
+}
+
 }  // namespace
 
 Program compile(const Graph& graph, const StridedInterface& interface,
@@ -220,9 +243,15 @@ Program compile(const Graph& graph, const StridedInterface& interface,
     fail(ErrorKind::Value, "expected layouts for {} inputs and {} outputs", graph.inputs.size(),
          graph.outputs.size());
   }
-  Adapter adapter(interface);
+  const StridedInterface real = of_parts(graph, interface);
+  Adapter adapter(real);
   Program program = compile(adapter.adapt_outputs(adapter.adapt_inputs(graph)), options);
   adapter.describe(program);
+  ComplexInterface complex(graph);
+  for (int input = static_cast<int>(graph.inputs.size()); input-- > 0;) {
+    if (interface.frozen[input].defined()) complex.remove_input(input);
+  }
+  complex.describe(program.inputs, program.outputs);
   return program;
 }
 

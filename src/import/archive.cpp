@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ops/tensor.h"
 
 namespace wootz::pt2 {
 namespace {
@@ -122,8 +123,9 @@ Buffer Archive::tensor(const std::string& qualified_name) {
   support(!found->second.is_pickled,
           "is a tensor subclass or an object, which PyTorch stores as a pickle");
   support(meta.is_dense, "is sparse");
-  const DType dtype = meta.dtype.value_or(DType::Complex64);
-  support(dtype <= DType::Float64,
+  support(meta.dtype.has_value(), "has a dtype that Wootz does not know");
+  const DType dtype = meta.dtype.value_or(DType::Bool);
+  support(ops::is_computed(dtype),
           format("has the dtype {}, in which Wootz does not compute", dtype));
 
   const auto fixed = [&](const Size& size) {

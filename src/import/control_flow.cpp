@@ -1,9 +1,14 @@
 // Higher-order operators. Their arguments have no names, and their subgraphs take inputs by
 // position.
 #include <algorithm>
+#include <array>
 
 #include "import/scope.h"
+#include "ops/addressing.h"
+#include "ops/call.h"
+#include "ops/complex.h"
 #include "ops/elementwise.h"
+#include "runtime/host_call.h"
 
 namespace wootz::pt2 {
 namespace {
@@ -33,25 +38,77 @@ const Graph& as_graph(const Argument& argument, size_t input_count) {
   return graph;
 }
 
-/// The operands that a subgraph takes as inputs. Integers need none, because it shares the symbols.
-Values tensor_operands(const Tensors& operands) {
-  Values values;
-  for (const Tensor x : operands) {
-    if (!x.symbolic()) values.push_back(x.value());
-  }
-  return values;
+Tensors operator+(Tensors a, const Tensors& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
 }
 
-/// Gives output `i` of a subgraph the form of `shape`, which it must equal when the model runs.
-void conform_output(GraphBuilder& subgraph, size_t i, DType dtype, const Shape& shape) {
-  Value& output = subgraph.graph().outputs[i].value;
-  require(output->dtype == dtype && output->shape.size() == shape.size(),
-          "result {} of a subgraph must be {}{}", i, dtype, shape);
-  for (size_t d = 0; d < shape.size(); ++d) {
-    ops::check(subgraph, equal(output->shape[d], shape[d]),
-               "result {} of a subgraph must have the shape {}", i, shape);
+/// The number that a tensor of rank 0 holds.
+Tensor number_in(Tensor x) { return ops::call(x.graph(), "aten.item.default", {{x}})[0]; }
+
+/// A graph nested in another, with an input for each operand. An integer needs none, because the
+/// graphs share their symbols, unless it is one of the first `carried` operands, which change.
+struct Nested {
+  Nested(GraphBuilder& outer, const Tensors& operands, size_t carried = 0) {
+    builder.graph().symbol_count = outer.graph().symbol_count;
+    for (const Tensor x : operands) {
+      const bool is_carried = inputs.size() < carried;
+      if (const std::optional<Sym> integer = x.symbolic(); integer && !is_carried) {
+        inputs.push_back(Tensor::number(builder, *integer, x.dtype()));
+        continue;
+      }
+      Value stored = arguments.emplace_back(ops::as_real(x).value());
+      const Tensor input =
+          ops::from_real({builder, builder.input("", stored->dtype, stored->shape)}, x.dtype());
+      inputs.push_back(x.is_number() ? number_in(input) : input);
+    }
   }
-  output = subgraph.view(output, shape, coordinates(shape));
+  Nested(const Nested&) = delete;
+  Nested& operator=(const Nested&) = delete;
+
+  /// Adds an output in the form of `shape`, which it must have when the model runs.
+  void give(Tensor x, DType dtype, const Shape& shape) {
+    const size_t i = builder.graph().outputs.size();
+    require(x.dtype() == dtype && x.shape().size() == shape.size(),
+            "result {} of a subgraph must be {}{}", i, dtype, shape);
+    for (size_t d = 0; d < shape.size(); ++d) {
+      ops::check(builder, equal(x.shape()[d], shape[d]),
+                 "result {} of a subgraph must have the shape {}", i, shape);
+    }
+    builder.graph().outputs.push_back(
+        {"", ops::as_real(x.view(shape, coordinates(shape))).value()});
+  }
+  void give(Tensor x) { give(x, x.dtype(), x.shape()); }
+
+  GraphBuilder builder;
+  Tensors inputs;
+  /// What the outer graph passes.
+  Values arguments;
+};
+
+/// The results of control flow, each of the kind of its model.
+Tensors results_like(const Tensors& models, GraphBuilder& graph, const Values& values) {
+  Tensors results;
+  for (Value value : values) {
+    const Tensor model = models.at(results.size());
+    const Tensor result = ops::from_real({graph, value}, model.dtype());
+    results.push_back(model.is_number() ? number_in(result) : result);
+  }
+  return results;
+}
+
+/// Whether `size` has a meaning outside a subgraph whose own symbols start at `first_inner_symbol`.
+bool is_known_outside(const Sym& size, int first_inner_symbol) {
+  bool is_known = true;
+  size.for_each_leaf([&](const AtomPtr& leaf) { is_known &= leaf->id < first_inner_symbol; });
+  return is_known;
+}
+
+bool calls_host(const wootz::Graph& graph, std::string_view function) {
+  return std::ranges::any_of(graph.nodes, [&](const auto& node) {
+    const auto* call = node->template as<prim::HostCall>();
+    return call != nullptr && call->function == function;
+  });
 }
 
 }  // namespace
@@ -62,6 +119,10 @@ void Scope::lower_higher_order(const Node& node) {
     lower_cond(node);
   } else if (name == "while_loop") {
     lower_while(node);
+  } else if (name == "map_impl") {
+    lower_scan(node, {}, 1);
+  } else if (name == "scan") {
+    lower_scan(node, read_list(node, 1), 2);
   } else if (name == "wrap_with_set_grad_enabled") {
     lower_inline(node, 1, autocasts_);
   } else if (name == "wrap_with_autocast") {
@@ -90,85 +151,165 @@ void Scope::lower_inline(const Node& node, size_t graph_position, bool autocasts
   bind_results(node, std::move(results));
 }
 
-GraphBuilder Scope::lower_subgraph(const Argument& subgraph, std::span<const Tensor> operands) {
-  const Graph& body = as_graph(subgraph, operands.size());
-  GraphBuilder builder;
-  builder.graph().symbol_count = builder_.graph().symbol_count;
+Tensors Scope::read_list(const Node& node, size_t position) {
+  Tensors values;
+  for (const Argument& item : as<std::vector<Argument>>(argument_at(node, position)))
+    values.push_back(variable(item).read());
+  return values;
+}
+
+Tensors Scope::lower_subgraph(const Argument& subgraph, GraphBuilder& builder,
+                              const Tensors& inputs) {
+  const Graph& body = as_graph(subgraph, inputs.size());
   Scope inner(translation_, builder, body, autocasts_);
-  std::vector<Variable> inputs;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    const Tensor outer = operands[i];
-    const std::optional<Sym> integer = outer.symbolic();
-    const Tensor input = integer ? Tensor::number(builder, *integer, outer.dtype())
-                                 : Tensor(builder, builder.input("", outer.dtype(), outer.shape()));
-    inner.bind(body.inputs[i], inputs.emplace_back(outer.is_number() ? input.as_number() : input,
-                                                   inner.meta(body.inputs[i])));
-  }
+  std::vector<Variable> variables;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    inner.bind(body.inputs[i], variables.emplace_back(inputs[i], inner.meta(body.inputs[i])));
   inner.lower_nodes();
-  for (const Argument& output : body.outputs)
-    builder.graph().outputs.push_back({"", inner.variable(output).read().value()});
+  Tensors results;
+  for (const Argument& output : body.outputs) results.push_back(inner.variable(output).read());
   builder_.graph().symbol_count = builder.graph().symbol_count;
-  support_only(std::ranges::none_of(inputs, &Variable::was_written),
+  support_only(std::ranges::none_of(variables, &Variable::was_written),
                "a subgraph writes to one of its operands");
-  return builder;
+  support_only(!translation_.has_seed_input || !calls_host(builder.graph(), kDrawSeed),
+               "its subgraph draws random numbers");
+  return results;
+}
+
+void Scope::bind_new_results(const Node& node, const Tensors& values) {
+  require(values.size() == node.outputs.size(), "{} has the wrong number of results", node.target);
+  std::vector<Variable> results;
+  for (const Tensor x : values) results.emplace_back(x, meta(node.outputs[results.size()]));
+  bind_results(node, std::move(results));
 }
 
 void Scope::lower_cond(const Node& node) {
-  const Tensor predicate = ops::truth(variable(argument_at(node, 0)).read()).reshape({});
-  Tensors operands;
-  for (const Argument& operand : as<std::vector<Argument>>(argument_at(node, 3)))
-    operands.push_back(variable(operand).read());
+  Value predicate = ops::truth(variable(argument_at(node, 0)).read()).reshape({}).value();
+  const Tensors operands = read_list(node, 3);
   const int first_inner_symbol = builder_.graph().symbol_count;
-  GraphBuilder then_branch = lower_subgraph(argument_at(node, 1), operands);
-  GraphBuilder else_branch = lower_subgraph(argument_at(node, 2), operands);
-  const std::vector<NamedValue>& outputs = then_branch.graph().outputs;
-  require(
-      outputs.size() == node.outputs.size() && else_branch.graph().outputs.size() == outputs.size(),
-      "the branches of a cond differ in their number of results");
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const TensorMeta* recorded = meta(node.outputs[i]);
-    support_only(recorded != nullptr, "a branch returns a number; return a tensor");
-    const Shape& shape = outputs[i].value->shape;
-    bool is_fixed = shape == else_branch.graph().outputs[i].value->shape ||
-                    std::ranges::all_of(recorded->sizes,
-                                        [](const Size& size) { return size.hint.has_value(); });
-    for (const Sym& size : shape)
-      size.for_each_leaf([&](const AtomPtr& leaf) { is_fixed &= leaf->id < first_inner_symbol; });
-    support_only(is_fixed, "the shape of a result depends on the branch taken");
-    conform_output(else_branch, i, outputs[i].value->dtype, shape);
+  std::array<std::optional<Nested>, 2> branches;
+  std::array<Tensors, 2> results;
+  const auto lower_branches = [&] {
+    for (size_t i = 0; i < branches.size(); ++i) {
+      Nested& branch = branches[i].emplace(builder_, operands);
+      results[i] = lower_subgraph(argument_at(node, 1 + i), branch.builder, branch.inputs);
+    }
+  };
+  const auto choose = [&] {
+    return builder_.cond(predicate, branches[0]->builder.finish(), branches[1]->builder.finish(),
+                         branches[0]->arguments);
+  };
+  lower_branches();
+  require(results[0].size() == results[1].size(),
+          "the branches of a cond differ in their number of results");
+
+  // Room is made for the results before a branch runs. So where a size depends on the branch, a
+  // first cond finds it, of which only what the sizes need is left once dead nodes are gone.
+  std::vector<Shape> shapes;
+  std::vector<std::pair<size_t, int>> unknown;
+  for (size_t i = 0; i < results[0].size(); ++i) {
+    const Shape& shape = shapes.emplace_back(results[0][i].shape());
+    require(results[1][i].shape().size() == shape.size(), "the branches differ in result {}", i);
+    for (int d = 0; d < std::ssize(shape); ++d) {
+      const Sym other = results[1][i].size(d);
+      if (shape[d] == other && is_known_outside(other, first_inner_symbol)) continue;
+      unknown.emplace_back(i, d);
+      for (size_t side = 0; side < branches.size(); ++side) {
+        const Sym size = results[side][i].size(d);
+        support_only(is_known_outside(size, first_inner_symbol) ||
+                         !calls_host(branches[side]->builder.graph(), kDrawSeed),
+                     "a branch draws random numbers, and its size depends on data");
+        branches[side]->give(Tensor::number(branches[side]->builder, size));
+      }
+    }
   }
-  std::vector<Variable> results;
-  for (Value value : builder_.cond(predicate.value(), then_branch.finish(), else_branch.finish(),
-                                   tensor_operands(operands))) {
-    results.emplace_back(Tensor(builder_, value), meta(node.outputs[results.size()]));
+  if (!unknown.empty()) {
+    const Values sizes = choose();
+    for (size_t k = 0; k < unknown.size(); ++k) {
+      const auto [i, d] = unknown[k];
+      const Sym larger = max(shapes[i][d], results[1][i].size(d));
+      shapes[i][d] = ops::read_size({builder_, sizes[k]}, {0, larger.bounds().max}, larger.hint());
+    }
+    lower_branches();
   }
-  bind_results(node, std::move(results));
+  for (size_t side = 0; side < branches.size(); ++side) {
+    for (size_t i = 0; i < shapes.size(); ++i)
+      branches[side]->give(results[side][i], results[0][i].dtype(), shapes[i]);
+  }
+  bind_new_results(node, results_like(results[0], builder_, choose()));
 }
 
 void Scope::lower_while(const Node& node) {
-  Tensors operands;
-  for (const Argument& operand : as<std::vector<Argument>>(argument_at(node, 2)))
-    operands.push_back(variable(operand).read());
-  support_only(std::ranges::none_of(operands, &Tensor::is_number),
-               "the loop carries a number; carry a tensor");
-  const size_t carried = operands.size();
-  for (const Argument& operand : as<std::vector<Argument>>(argument_at(node, 3)))
-    operands.push_back(variable(operand).read());
-
-  GraphBuilder test = lower_subgraph(argument_at(node, 0), operands);
-  GraphBuilder body = lower_subgraph(argument_at(node, 1), operands);
-  require(test.graph().outputs.size() == 1 && body.graph().outputs.size() == carried &&
-              node.outputs.size() == carried,
+  const Tensors carried = read_list(node, 2);
+  const Tensors operands = carried + read_list(node, 3);
+  Nested test(builder_, operands, carried.size());
+  const Tensors proceeds = lower_subgraph(argument_at(node, 0), test.builder, test.inputs);
+  Nested body(builder_, operands, carried.size());
+  const Tensors next = lower_subgraph(argument_at(node, 1), body.builder, body.inputs);
+  require(proceeds.size() == 1 && next.size() == carried.size(),
           "a while_loop has the wrong number of results");
-  Value& proceeds = test.graph().outputs[0].value;
-  proceeds = ops::truth({test, proceeds}).reshape({}).value();
-  for (size_t i = 0; i < carried; ++i)
-    conform_output(body, i, operands[i].dtype(), operands[i].shape());
-  std::vector<Variable> results;
-  for (Value value : builder_.while_loop(test.finish(), body.finish(), tensor_operands(operands))) {
-    results.emplace_back(Tensor(builder_, value), meta(node.outputs[results.size()]));
+  test.give(ops::truth(proceeds[0]).reshape({}));
+  for (size_t i = 0; i < next.size(); ++i)
+    body.give(next[i], carried[i].dtype(), carried[i].shape());
+  const Values results =
+      builder_.while_loop(test.builder.finish(), body.builder.finish(), body.arguments);
+  bind_new_results(node, results_like(carried, builder_, results));
+}
+
+/// A loop that also carries its count of steps, and the stacks that each step writes a slice of.
+void Scope::lower_scan(const Node& node, const Tensors& carried, size_t sequences_position) {
+  const Tensors sequences = read_list(node, sequences_position);
+  const Tensors fixed = read_list(node, sequences_position + 1);
+  require(!sequences.empty(), "{} needs a tensor to go along", node.target);
+  const Sym length = sequences[0].size(0);
+  for (const Tensor x : sequences)
+    ops::check(builder_, equal(x.size(0), length), "the tensors of {} differ in length",
+               node.target);
+
+  // A step's inputs are the count, then `carried`, the stacks, `sequences` and `fixed`.
+  const auto lower_step = [&](Nested& step, const Sym& position) {
+    const auto first = step.inputs.begin() + 1;
+    const auto last = step.inputs.end() - std::ssize(fixed);
+    Tensors inputs(first, first + std::ssize(carried));
+    for (auto x = last - std::ssize(sequences); x != last; ++x)
+      inputs.push_back(x->select(0, position));
+    return lower_subgraph(argument_at(node, 0), step.builder,
+                          inputs + Tensors(last, step.inputs.end()));
+  };
+  Tensors state = Tensors{ops::full(builder_, DType::Int64, {}, 0)} + carried;
+  const int first_inner_symbol = builder_.graph().symbol_count;
+  Nested trial(builder_, state + sequences + fixed, state.size());
+  const Tensors samples = lower_step(trial, 0);
+  require(samples.size() >= carried.size(), "{} has too few results", node.target);
+  for (const Tensor sample : std::span(samples).subspan(carried.size())) {
+    Shape shape{length};
+    for (const Sym& size : sample.shape()) {
+      support_only(is_known_outside(shape.emplace_back(size), first_inner_symbol),
+                   "the shape of a step's result depends on data");
+    }
+    state.push_back(ops::full(builder_, sample.dtype(), shape, 0));
   }
-  bind_results(node, std::move(results));
+
+  Nested body(builder_, state + sequences + fixed, state.size());
+  const Sym position = ops::read_size(body.inputs[0], {0, length.bounds().max}, 0);
+  const Tensors results = lower_step(body, position);
+  body.give(body.inputs[0] + 1);
+  for (size_t i = 1; i < state.size(); ++i) {
+    Tensor next = results[i - 1];
+    if (i > carried.size()) {
+      const auto slot = [&](Tensor stack) { return stack.select(0, position); };
+      next = ops::from_real(
+          ops::write_through(ops::as_real(body.inputs[i]), slot, ops::as_real(next)), next.dtype());
+    }
+    body.give(next, state[i].dtype(), state[i].shape());
+  }
+  Nested test(builder_, state + sequences + fixed, state.size());
+  test.give(test.inputs[0] < Tensor::number(test.builder, length));
+  builder_.graph().symbol_count = test.builder.graph().symbol_count;
+  const Values values =
+      builder_.while_loop(test.builder.finish(), body.builder.finish(), body.arguments);
+  const Tensors finals = results_like(state, builder_, values);
+  bind_new_results(node, {finals.begin() + 1, finals.end()});
 }
 
 }  // namespace wootz::pt2

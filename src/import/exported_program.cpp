@@ -24,6 +24,33 @@ int deeper(int depth) {
   return depth + 1;
 }
 
+/// One quick pass that refuses what would take the parser long, or much memory.
+void require_within_limits(std::string_view json) {
+  // A subgraph or container takes a few levels of JSON for each of its own.
+  constexpr int kMaxBrackets = 16 * kMaxNesting;
+  if (json.size() > kMaxJsonBytes) {
+    fail(ErrorKind::NotImplemented, "it is described by {} bytes of JSON, and the limit is {}",
+         json.size(), kMaxJsonBytes);
+  }
+  int depth = 0;
+  size_t operators = 0;
+  for (size_t i = 0; i < json.size(); ++i) {
+    if (json[i] == '[' || json[i] == '{') ++depth;
+    if (json[i] == ']' || json[i] == '}') --depth;
+    if (depth > kMaxBrackets)
+      fail(ErrorKind::Value, "its brackets nest more than {} levels deep", kMaxBrackets);
+    if (json[i] != '"') continue;
+    if (json.substr(i).starts_with(R"("target":)") && ++operators > kMaxOperators)
+      fail(ErrorKind::NotImplemented, "it has more than {} operators", kMaxOperators);
+    for (++i; i < json.size() && json[i] != '"'; ++i) i += json[i] == '\\' ? 1 : 0;
+  }
+}
+
+Json parse_json(std::string_view source, bool must_parse = true) {
+  require_within_limits(source);
+  return Json::parse(source, nullptr, must_parse);
+}
+
 const std::string& text(const Json& json) { return json.get_ref<const std::string&>(); }
 const Json::array_t& items(const Json& json) { return json.get_ref<const Json::array_t&>(); }
 const Json::object_t& members(const Json& json) { return json.get_ref<const Json::object_t&>(); }
@@ -123,6 +150,7 @@ Argument parse_value(std::string_view kind, const Json& value, int depth) {
   if (kind == "as_tensor") return {Reference{Tensor, text(value.at("name"))}};
   if (kind == "as_int") return {Literal(integer(value))};
   if (kind == "as_float") return {Literal(real(value))};
+  if (kind == "as_complex") return {std::complex(real(value.at("real")), real(value.at("imag")))};
   if (kind == "as_bool") return {Literal(value.get<bool>())};
   if (kind == "as_string") return {Literal(text(value))};
   if (kind == "as_none" || kind == "as_device" || kind == "as_layout" || kind == "as_memory_format")
@@ -233,7 +261,7 @@ class TreeParser {
   /// A spec is JSON within a string: the protocol's version, then the root.
   Tree parse(const Json& spec, size_t leaf_count) {
     leaves_ = 0;
-    Tree tree = parse_node(Json::parse(text(spec)).at(1), 0);
+    Tree tree = parse_node(parse_json(text(spec)).at(1), 0);
     expect(static_cast<size_t>(leaves_) == leaf_count, "a leaf for each of the user's values");
     return tree;
   }
@@ -249,7 +277,7 @@ class TreeParser {
     if (tree.kind == List || type == "builtins.tuple") return tree;
 
     const Json& context = json.at("context");
-    const Json decoded = context.is_string() ? Json::parse(text(context), nullptr, false) : Json();
+    const Json decoded = context.is_string() ? parse_json(text(context), false) : Json();
     const Json* listed = &decoded;
     Tree::Kind kind =
         type.starts_with("builtins.") || type.starts_with("collections.") ? Dict : Object;
@@ -322,7 +350,7 @@ Range parse_range(const Json& json) {
 template <class Read>
 auto read_json(std::string_view source, const Read& read) {
   try {
-    return read(Json::parse(source));
+    return read(parse_json(source));
   } catch (const Json::exception& error) {
     // What follows a semicolon quotes the input, which may not be text at all.
     const std::string_view message = error.what();

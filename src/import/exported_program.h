@@ -1,6 +1,7 @@
 // What a `.pt2` file says about its program, as plain data. Nothing here has been lowered yet.
 #pragma once
 
+#include <complex>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,6 +20,12 @@ inline constexpr int kMaxRank = 16;
 inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 /// For containers, subgraphs and expressions.
 inline constexpr int kMaxNesting = 64;
+/// Of the JSON that describes a program. A language model of 100 layers takes some 20 MB.
+inline constexpr size_t kMaxJsonBytes = size_t{128} << 20;
+/// In a program and all of its subgraphs.
+inline constexpr size_t kMaxOperators = 100'000;
+/// What those operators are lowered to, with every recurrence unrolled.
+inline constexpr size_t kMaxPrimitives = 2'000'000;
 
 struct Size {
   /// The size, or what it was in the example inputs. A size that depends on data has none.
@@ -43,7 +50,7 @@ struct Reference {
   std::string name;
 };
 
-/// A kind of argument that Wootz cannot represent, such as a complex number.
+/// A kind of argument that Wootz cannot represent, such as a custom object.
 struct Foreign {
   std::string kind;
 };
@@ -51,8 +58,8 @@ struct Foreign {
 struct Graph;
 
 struct Argument {
-  std::variant<Literal, Reference, DType, std::vector<Argument>, std::shared_ptr<const Graph>,
-               Foreign>
+  std::variant<Literal, Reference, DType, std::complex<double>, std::vector<Argument>,
+               std::shared_ptr<const Graph>, Foreign>
       value;
 
   template <class T>

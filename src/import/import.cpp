@@ -8,6 +8,8 @@
 #include "import/archive.h"
 #include "import/guards.h"
 #include "import/scope.h"
+#include "ops/complex.h"
+#include "ops/philox.h"
 
 namespace wootz {
 namespace pt2 {
@@ -86,9 +88,7 @@ class Importer {
 
  private:
   Tensor add_input(const std::string& name, DType dtype, Shape shape) {
-    support_only(dtype <= DType::Float64, "the input '{}' is {}, in which Wootz does not compute",
-                 name, dtype);
-    return {builder_, builder_.input(name, dtype, std::move(shape))};
+    return ops::add_input(builder_, name, dtype, std::move(shape));
   }
 
   Tensor user_input(const Argument& argument, const std::string& name) {
@@ -96,9 +96,12 @@ class Importer {
     support_only(reference != nullptr, "the input '{}' is neither a tensor nor a literal", name);
     if (const TensorMeta* meta = scope_.meta(argument)) {
       support_only(meta->is_dense, "the input '{}' is sparse", name);
+      support_only(meta->dtype.has_value(), "Wootz does not know the dtype of the input '{}'",
+                   name);
+      translation_.has_seed_input |= name == ops::kSeedInput;
       Shape shape;
       for (const Size& size : meta->sizes) shape.push_back(translation_.symbols.evaluate(size));
-      return add_input(name, meta->dtype.value_or(DType::Complex64), std::move(shape));
+      return add_input(name, meta->dtype.value_or(DType::Bool), std::move(shape));
     }
     if (reference->kind == Reference::Kind::Float)
       return add_input(name, DType::Float64, {}).as_number();
@@ -132,6 +135,7 @@ class Importer {
   }
 
   Tensor weight(const std::string& name, const Buffer& data) {
+    if (is_complex(data.dtype())) return ops::as_complex(weight(name, ops::as_real(data)));
     if (data.is_contiguous()) return {builder_, builder_.weight(name, data)};
     const Shape shape(data.shape().begin(), data.shape().end());
     const Sym offset =
@@ -209,12 +213,12 @@ class Importer {
       }
       leaf = {.kind = scope_.meta(argument) != nullptr ? Tree::Kind::Tensor : Tree::Kind::Number,
               .slot = static_cast<int>(graph.outputs.size())};
-      graph.outputs.push_back({name.empty() ? "output" : name, output_value(argument).value()});
+      ops::add_output(name.empty() ? "output" : name, output_value(argument));
     });
     apply_listed_mutations();
     for (int slot = 0; slot < std::ssize(inputs_); ++slot) {
       if (inputs_[slot].was_written())
-        graph.mutations.push_back({slot, inputs_[slot].read().value()});
+        graph.mutations.push_back({slot, ops::as_real(inputs_[slot].read()).value()});
     }
   }
 
@@ -251,22 +255,25 @@ class Importer {
 
 /// Which stored tensors are state shows only once the aliases have been followed, so a model that
 /// has any is lowered twice.
-ImportedModel import_program(const ExportedProgram& program, const LoadTensor& load) {
-  const std::set<std::string> none;
-  Importer first(program, load, none);
+ImportedModel import_program(const ExportedProgram& program, const LoadTensor& load,
+                             const std::set<std::string>& shared_state = {}) {
+  Importer first(program, load, shared_state);
   ImportedModel model = first.run();
-  const std::set<std::string> state = first.written();
-  return state.empty() ? std::move(model) : Importer(program, load, state).run();
+  std::set<std::string> state = first.written();
+  state.insert(shared_state.begin(), shared_state.end());
+  return state == shared_state ? std::move(model) : Importer(program, load, state).run();
 }
 
 }  // namespace
 }  // namespace pt2
 
-ImportedModel import_pt2(const Buffer& archive, const std::string& name) {
+ImportedModel import_pt2(const Buffer& archive, const std::string& name,
+                         const std::set<std::string>& shared_state) {
   pt2::Archive contents(archive, name);
   try {
-    return pt2::import_program(contents.program(),
-                               [&](const std::string& tensor) { return contents.tensor(tensor); });
+    return pt2::import_program(
+        contents.program(), [&](const std::string& tensor) { return contents.tensor(tensor); },
+        shared_state);
   } catch (const Error& error) {
     if (std::string_view(error.what()).starts_with(name)) throw;
     fail(error.kind(), "{} cannot be loaded: {}", name, error.what());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,8 +27,10 @@ struct ImportedModel {
   std::vector<UnsupportedOperator> unsupported;
 };
 
-/// `archive` holds the file's bytes; `name` is what errors call it.
-ImportedModel import_pt2(const Buffer& archive, const std::string& name);
+/// `archive` holds the file's bytes; `name` is what errors call it. The stored tensors named in
+/// `shared_state` become state even if this program only reads them.
+ImportedModel import_pt2(const Buffer& archive, const std::string& name,
+                         const std::set<std::string>& shared_state = {});
 
 /// Gives a parameter, buffer or constant by its qualified name.
 using LoadTensor = std::function<Buffer(const std::string&)>;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
+#include "ops/complex.h"
 #include "ops/elementwise.h"
 #include "ops/registry.h"
 
@@ -44,17 +45,42 @@ void autocast(ops::Arguments& arguments, DType dtype) {
   }
 }
 
+/// A view of a view is one view, whose position can double in length each time. Where eager makes
+/// a copy, so may Wootz, and it does once the position is long.
+Tensor untangled(Tensor x) {
+  constexpr int kMostCoordinates = 64;
+  const Tensor stored = ops::as_real(x);
+  const auto* view = x.is_number() ? nullptr : stored.value()->as<prim::View>();
+  if (view == nullptr) return x;
+  int count = 0;
+  for (const Sym& place : view->position)
+    place.for_each_leaf([&](const AtomPtr& leaf) { count += leaf->has_variables ? 1 : 0; });
+  if (count <= kMostCoordinates) return x;
+  return ops::from_real(x.wrap(x.graph().materialize(stored.value())), x.dtype());
+}
+
+/// A file need not record a result's shape, or may record a false one.
+void require_within_limits(Tensor x) {
+  support_only(x.rank() <= kMaxRank, "a result has {} axes, and the limit is {}", x.rank(),
+               kMaxRank);
+  int64_t room = kMaxElements;
+  for (const Sym& size : x.shape()) {
+    ops::require_short(size);
+    room /= std::max<int64_t>(size.as_constant().value_or(1), 1);
+  }
+  support_only(room > 0, "a result has more than {} elements", kMaxElements);
+}
+
 }  // namespace
 
 void Translation::report(const std::string& name, const std::string& reason,
                          const std::string& module_path) {
-  auto found = std::ranges::find_if(unsupported, [&](const UnsupportedOperator& x) {
-    return x.name == name && x.reason == reason;
-  });
-  if (found == unsupported.end()) found = unsupported.insert(found, {name, reason, {}});
-  auto& paths = found->module_paths;
-  if (!module_path.empty() && std::ranges::find(paths, module_path) == paths.end())
-    paths.push_back(module_path);
+  auto [entry, is_new] =
+      reported.try_emplace({name, reason}, unsupported.size(), std::set<std::string>());
+  if (is_new) unsupported.push_back({name, reason, {}});
+  auto& [place, paths] = entry->second;
+  if (!module_path.empty() && paths.insert(module_path).second)
+    unsupported[place].module_paths.push_back(module_path);
 }
 
 void Scope::bind(const Argument& reference, Binding value) {
@@ -90,6 +116,8 @@ ops::Argument Scope::evaluate(const Argument& argument) {
   if (Variable* named = find(argument)) return {named->read()};
   if (const auto* literal = argument.as<Literal>()) return from_literal(*literal);
   if (const auto* dtype = argument.as<DType>()) return {*dtype};
+  if (const auto* number = argument.as<std::complex<double>>())
+    return {ops::complex_number(builder_, *number)};
   const auto* list = argument.as<std::vector<Argument>>();
   if (list == nullptr) {
     const auto* foreign = argument.as<Foreign>();
@@ -115,16 +143,18 @@ Variable Scope::stand_in(const Argument& reference) {
       shape.push_back(any_size(size.hint.value_or(2)));
     }
   }
-  const DType dtype = std::min(recorded->dtype.value_or(DType::Float64), DType::Float64);
+  const DType dtype = std::min(recorded->dtype.value_or(DType::Float64), DType::Complex128);
   return {ops::full(builder_, dtype, shape, 0), recorded};
 }
 
 void Scope::lower_nodes() {
   for (const Node& node : source_.nodes) {
     builder_.set_origin(std::make_shared<const Origin>(Origin{node.target, node.module_path}));
+    const size_t known = builder_.graph().nodes.size();
     try {
       lower(node);
     } catch (const Error& error) {
+      if (translation_.primitive_count > kMaxPrimitives) throw;
       if (error.kind() == ErrorKind::NotImplemented) {
         translation_.report(node.target, error.what(), node.module_path);
       } else if (translation_.unsupported.empty()) {  // Otherwise a stand-in may be to blame.
@@ -133,13 +163,16 @@ void Scope::lower_nodes() {
       }
       for (const Argument& output : node.outputs) {
         const TensorMeta* recorded = meta(output);
-        if (recorded != nullptr && recorded->dtype.value_or(DType::Complex64) > DType::Float64) {
+        if (recorded != nullptr && !(recorded->dtype && ops::is_computed(*recorded->dtype))) {
           bind(output, Unavailable{format("it takes {}", describe(*recorded))});
         } else {
           bind(output, stand_in(output));
         }
       }
     }
+    translation_.primitive_count += 1 + builder_.graph().nodes.size() - known;
+    support_only(translation_.primitive_count <= kMaxPrimitives,
+                 "its operators come to more than {} primitives", kMaxPrimitives);
   }
   builder_.set_origin(nullptr);
 }
@@ -156,12 +189,12 @@ void Scope::lower_operator(const Node& node) {
   std::vector<ops::NamedArgument> given;
   for (const auto& [name, argument] : node.inputs) given.push_back({name, evaluate(argument)});
   const std::optional<ops::Resolution> call = ops::resolve(node.target, given);
-  if (!call) fail(ErrorKind::NotImplemented, "");
+  if (!call) return lower_user_operator(node, given);
   const ops::Operator& op = *call->op;
   ops::Arguments arguments =
       op.bind(builder_, std::span(given).first(given.size() - call->out_count));
   // A view made in place, as by `squeeze_`, only gets a new name: later nodes use that one.
-  if (op.aliasing != ops::Aliasing::Never)
+  if (op.aliasing != ops::Aliasing::Never && op.aliasing != ops::Aliasing::IfUnchanged)
     return bind_results(node, lower_view(node, op, arguments));
 
   const Tensors values = compute(node, op, arguments);
@@ -169,16 +202,22 @@ void Scope::lower_operator(const Node& node) {
     if (arguments[i].was_written)
       write(passed(node, op.schema.parameters[i].name), *arguments[i].as<Tensor>(), false);
   }
+  if (op.aliasing == ops::Aliasing::IfUnchanged && call->out_count == 0 &&
+      !is_complex(values[0].dtype()) && values[0].value() == arguments[0].as<Tensor>()->value()) {
+    return bind_results(node, {variable(passed(node, op.schema.parameters[0].name))});
+  }
+  const bool is_in_place = call->is_in_place || op.schema.is_in_place;
   std::vector<Variable> results;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (!call->is_in_place && call->out_count == 0) {
-      results.emplace_back(values[i], i < node.outputs.size() ? meta(node.outputs[i]) : nullptr);
+    if (!is_in_place && call->out_count == 0) {
+      results.emplace_back(untangled(values[i]),
+                           i < node.outputs.size() ? meta(node.outputs[i]) : nullptr);
       continue;
     }
-    const Argument& target = call->is_in_place
+    const Argument& target = is_in_place
                                  ? passed(node, op.schema.parameters[0].name)
                                  : node.inputs.at(given.size() - call->out_count + i).argument;
-    write(target, values[i], !call->is_in_place);
+    write(target, untangled(values[i]), !is_in_place);
     results.push_back(variable(target));
   }
   bind_results(node, std::move(results));
@@ -217,7 +256,7 @@ std::vector<Variable> Scope::lower_view(const Node& node, const ops::Operator& o
     const TensorMeta* to = node.outputs.empty() ? nullptr : meta(node.outputs[0]);
     const Literal* copy = passed(node, "copy").as<Literal>();
     if (to == nullptr || !shares_memory(*from, *to) || (copy != nullptr && *copy == Literal(true)))
-      return {{values[0], to}};
+      return {{untangled(values[0]), to}};
   }
   return source.aliases(values, [&](Tensor stand_in) {
     arguments[0] = {stand_in};
@@ -243,6 +282,7 @@ void Scope::bind_results(const Node& node, std::vector<Variable> results) {
     const auto* named = node.outputs[i].as<Reference>();
     if (named == nullptr) continue;
     std::string problem;
+    if (i < results.size()) require_within_limits(results[i].read());
     if (i >= results.size()) {
       problem = "is not computed";
     } else if (const TensorMeta* recorded = meta(node.outputs[i])) {

@@ -1,6 +1,8 @@
 // Lowers the nodes of one exported graph. Each subgraph has a scope of its own.
 #pragma once
 
+#include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -20,7 +22,12 @@ struct Translation {
   Symbols symbols;
   /// Symbols from this one on are read from data, so their hints are guesses.
   int first_data_symbol = 0;
+  /// Whether the caller gives the seed of random numbers, rather than the device's generator.
+  bool has_seed_input = false;
+  size_t primitive_count = 0;
   std::vector<UnsupportedOperator> unsupported;
+  /// For each name and reason, its place in `unsupported` and its paths there.
+  std::map<std::pair<std::string, std::string>, std::pair<size_t, std::set<std::string>>> reported;
 
   void report(const std::string& name, const std::string& reason, const std::string& module_path);
 };
@@ -62,12 +69,20 @@ class Scope {
   void bind_results(const Node& node, std::vector<Variable> results);
   bool matches(ops::Tensor value, const TensorMeta& recorded) const;
 
+  // In user_operator.cpp.
+  void lower_user_operator(const Node& node, std::span<const ops::NamedArgument> given);
+
   // In control_flow.cpp.
   void lower_higher_order(const Node& node);
   void lower_inline(const Node& node, size_t graph_position, bool autocasts);
   void lower_cond(const Node& node);
   void lower_while(const Node& node);
-  GraphBuilder lower_subgraph(const Argument& subgraph, std::span<const ops::Tensor> operands);
+  void lower_scan(const Node& node, const ops::Tensors& carried, size_t sequences_position);
+  ops::Tensors read_list(const Node& node, size_t position);
+  /// `inputs` and the results are tensors of `builder`, which is not this scope's.
+  ops::Tensors lower_subgraph(const Argument& subgraph, GraphBuilder& builder,
+                              const ops::Tensors& inputs);
+  void bind_new_results(const Node& node, const ops::Tensors& values);
 
   Translation& translation_;
   GraphBuilder& builder_;

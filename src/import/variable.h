@@ -2,6 +2,7 @@
 //
 // The aliases of one piece of memory share its current value, and each knows its position in that.
 // Reading is a view of the value. Writing replaces the value with a scatter through the position.
+// Memory is real: a complex alias sees its last axis as the two parts.
 #pragma once
 
 #include <functional>
@@ -24,7 +25,8 @@ class Variable {
   bool was_written() const { return memory_->version > 0; }
 
   /// `results` came from `make_views(read())`. Gives them as aliases, by running `make_views` again
-  /// on a stand-in. A result that turns out to be no view has memory of its own.
+  /// on a stand-in. A result that turns out to be no view has memory of its own, and holds
+  /// only as long as neither is written to.
   std::vector<Variable> aliases(const ops::Tensors& results,
                                 const std::function<ops::Tensors(ops::Tensor)>& make_views) const;
   /// All of the memory as a vector, in eager's order.
@@ -35,15 +37,17 @@ class Variable {
     ops::Tensor value;
     const TensorMeta* layout = nullptr;
     int version = 0;
-    /// Whether it is also seen as another dtype, which no position can describe.
-    bool is_reinterpreted = false;
+    /// The memory that this shows as another dtype, or conjugated, which no position can describe.
+    std::shared_ptr<const Memory> original;
+    int original_version = 0;
   };
 
   std::shared_ptr<Memory> memory_;
   Index position_;
-  /// The elements as they were at `version_`.
+  /// The elements as they were at `version_`, as reals.
   ops::Tensor elements_;
   int version_ = 0;
+  DType dtype_;
 };
 
 /// Whether eager gets from `from` to `to`, which have the same elements, without copying them.

@@ -4,12 +4,15 @@
 #include <array>
 #include <cfloat>
 
+#include "ops/complex.h"
+
 namespace wootz::ops {
 namespace {
 
-/// Bool, integer or floating, in the order of promotion.
+/// Bool, integer, floating or complex, in the order of promotion.
 int category(DType dtype) {
   if (dtype == DType::Bool) return 0;
+  if (is_complex(dtype)) return 3;
   return is_floating(dtype) ? 2 : 1;
 }
 
@@ -39,6 +42,11 @@ ScalarOp on_bools(ScalarOp op) {
 Tensor apply_to_all(ScalarOp op, const Tensors& operands) {
   GraphBuilder& graph = graph_of(operands);
   const DType common = result_type(operands);
+  if (is_complex(common)) {
+    const Tensor first = operands[0].in(graph).to(common);
+    return operands.size() == 1 ? apply_complex(op, first)
+                                : apply_complex(op, first, operands[1].in(graph).to(common));
+  }
   const DType computed = widen(common);
   if (common == DType::Bool) op = on_bools(op);
   require(accepts(op, computed), "'{}' is not defined for {}", op, common);
@@ -84,6 +92,7 @@ Tensor was_rounded_up(Tensor rest, Tensor divisor) {
 
 DType promote(DType a, DType b) {
   if (a == b) return a;
+  if (is_complex(a) || is_complex(b)) return std::max(complex_dtype(a), complex_dtype(b));
   if (category(a) != category(b)) return category(a) > category(b) ? a : b;
   if (is_half(a) && is_half(b)) return DType::Float32;
   if (is_unsigned_integer(a) || is_unsigned_integer(b)) {
@@ -98,12 +107,15 @@ DType result_type(const Tensors& operands) {
   std::array<std::optional<DType>, 3> by_priority;
   for (const Tensor x : operands) {
     auto& slot = by_priority[(x.rank() == 0 ? 1 : 0) + (x.is_number() ? 1 : 0)];
-    const DType dtype = x.is_number() && is_floating(x.dtype()) ? DType::Float32 : x.dtype();
+    DType dtype = x.dtype();
+    if (x.is_number() && is_inexact(dtype))
+      dtype = is_complex(dtype) ? DType::Complex64 : DType::Float32;
     slot = promote(slot.value_or(dtype), dtype);
   }
   DType result = DType::Bool;
   for (const auto& slot : by_priority) {
-    if (slot && category(*slot) > category(result)) result = *slot;
+    if (!slot || category(*slot) <= category(result)) continue;
+    result = is_complex(*slot) && is_floating(result) ? complex_dtype(result) : *slot;
   }
   return result;
 }
@@ -153,9 +165,9 @@ Shape broadcast_shapes(const Tensors& operands) {
 }
 
 Tensor full(GraphBuilder& graph, DType dtype, const Shape& shape, Tensor value) {
-  support_only(dtype <= DType::Float64, "Wootz does not compute in {}", dtype);
-  if (const auto constant = value.constant()) return {graph, graph.full(dtype, shape, *constant)};
-  return value.to(dtype).broadcast_to(shape);
+  if (const auto constant = value.constant(); constant && dtype <= DType::Float64)
+    return {graph, graph.full(dtype, shape, *constant)};
+  return value.in(graph).to(dtype).broadcast_to(shape);
 }
 
 void require_short(const Sym& size) {
@@ -170,6 +182,11 @@ Sym read_size(Tensor scalar, Range range, int64_t hint) {
   return symbol;
 }
 
+void check_everywhere(Tensor holds, std::string_view rule) {
+  const Tensor all = holds.reduce(ReduceOp::Min, axis_range(0, holds.rank()));
+  check(holds.graph(), read_size(all, {0, 1}, 1), "{}", rule);
+}
+
 Tensor apply(ScalarOp op, Tensor x) { return apply_to_all(op, {x}); }
 
 Tensor apply(ScalarOp op, Tensor a, Tensor b) { return apply_to_all(op, {a, b}); }
@@ -177,6 +194,12 @@ Tensor apply(ScalarOp op, Tensor a, Tensor b) { return apply_to_all(op, {a, b});
 Tensor where(Tensor condition, Tensor a, Tensor b) {
   GraphBuilder& graph = condition.graph();
   const DType dtype = result_type({a, b});
+  if (is_complex(dtype)) {
+    a = a.in(graph).to(dtype);
+    b = b.in(graph).to(dtype);
+    const Tensor real = where(condition, a.real(), b.real());
+    return Tensor::complex(real, where(condition, a.imag(), b.imag()));
+  }
   const Shape shape = broadcast_shapes({condition, a, b});
   return {graph,
           graph.pointwise(ScalarOp::Select, {full(graph, DType::Bool, shape, condition).value(),
@@ -189,6 +212,14 @@ Tensor sign_bit(Tensor x) {
   x = x.widened();
   const DType bits = x.dtype() == DType::Float64 ? DType::Int64 : DType::Int32;
   return x.wrap(x.graph().bitcast(x.value(), bits)) < 0;
+}
+
+/// Scaled by the longer side, so that no square overflows.
+Tensor hypot(Tensor a, Tensor b) {
+  const Tensor longer = maximum(abs(a), abs(b));
+  const Tensor ratio = minimum(abs(a), abs(b)) / longer;
+  return where((abs(a) == kInfinity) | (abs(b) == kInfinity), kInfinity,
+               where(longer == 0, 0, longer * sqrt(1 + ratio * ratio)));
 }
 
 Tensor copy_sign(Tensor magnitude, Tensor sign) {
@@ -216,7 +247,7 @@ Tensor remainder(Tensor a, Tensor b) {
 Tensor power(Tensor base, Tensor exponent) {
   const DType dtype = result_type({base, exponent});
   if (dtype == DType::Bool) return base | ~exponent;
-  if (!is_floating(dtype)) return integer_power(base, exponent);
+  if (!is_inexact(dtype)) return integer_power(base, exponent);
   base = base.to(dtype);
   if (exponent.is_constant(0)) return full_like(base, 1);
   if (exponent.is_constant(1)) return base;

@@ -18,7 +18,8 @@ DType result_type(const Tensors& operands);
 bool can_cast(DType from, DType to);
 /// The dtype that arithmetic on `dtype` is done in.
 constexpr DType widen(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
-constexpr DType floating(DType dtype) { return is_floating(dtype) ? dtype : DType::Float32; }
+constexpr bool is_inexact(DType dtype) { return is_floating(dtype) || is_complex(dtype); }
+constexpr DType floating(DType dtype) { return is_inexact(dtype) ? dtype : DType::Float32; }
 /// `torch.finfo(dtype).max` and `.eps`.
 double largest(DType dtype);
 double epsilon(DType dtype);
@@ -43,6 +44,8 @@ inline Tensor arange(GraphBuilder& graph, const Sym& count) {
 void require_short(const Sym& size);
 /// A new symbol that takes the value of a tensor of one integer, known to lie in `range`.
 Sym read_size(Tensor scalar, Range range, int64_t hint);
+/// Raises `rule` when the model runs, unless every element is true.
+void check_everywhere(Tensor holds, std::string_view rule);
 
 Tensor where(Tensor condition, Tensor a, Tensor b);
 inline Tensor maximum(Tensor a, Tensor b) { return apply(ScalarOp::Max, a, b); }
@@ -60,6 +63,7 @@ inline Tensor sigmoid(Tensor x) { return 1 / (1 + exp(-x)); }
 inline Tensor is_nan(Tensor x) { return x != x; }
 inline Tensor truth(Tensor x) { return x.to(DType::Bool); }
 Tensor sign_bit(Tensor x);
+Tensor hypot(Tensor a, Tensor b);
 Tensor copy_sign(Tensor magnitude, Tensor sign);
 /// Python's `//`, `%` and `**`. Floats are not of a half type.
 Tensor floor_divide(Tensor a, Tensor b);

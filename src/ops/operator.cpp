@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "ops/complex_forms.h"
 #include "ops/elementwise.h"
 
 namespace wootz::ops {
@@ -36,7 +37,7 @@ Argument parse_default(std::string_view text) {
   }
   if (const auto integer = parse_number<int64_t>(text)) return {Tensor(*integer)};
   if (const auto real = parse_number<double>(text)) return {Tensor(*real)};
-  fail(ErrorKind::Internal, "a schema has the unknown default {}", text);
+  fail(ErrorKind::Value, "a schema has the unknown default {}", text);
 }
 
 bool has_type(const Argument& argument, Type type) {
@@ -133,12 +134,17 @@ Tensors Operator::lower(GraphBuilder& graph, Arguments& arguments) const {
   Arguments converted = arguments;
   Tensors results;
   try {
-    const std::optional<DType> dtype = convert_operands(*this, converted);
-    results = lowering(graph, converted);
-    for (Tensor& result : results) {
-      result = result.in(graph);
-      if (dtype && result.dtype() == widen(*dtype)) result = result.to(*dtype);
-    }
+    const auto lower_directly = [&](Arguments& given) {
+      const std::optional<DType> dtype = convert_operands(*this, given);
+      Tensors values = lowering(graph, given);
+      for (Tensor& value : values) {
+        value = value.in(graph);
+        if (dtype && value.dtype() == widen(*dtype)) value = value.to(*dtype);
+      }
+      return values;
+    };
+    results = has_complex(converted) ? lower_complex(*this, converted, lower_directly)
+                                     : lower_directly(converted);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::NotImplemented) throw;
     fail(error.kind(), "{}({}): {}", schema.full_name(), join(arguments), error.what());

@@ -32,6 +32,8 @@ enum class Aliasing : uint8_t {
   Always,
   /// As `reshape`, `contiguous` and `to`: unless strides, dtype or `copy=True` demand a copy.
   UnlessCopied,
+  /// As `dropout`: if the lowering gives its first argument back as it is.
+  IfUnchanged,
   /// As `as_strided`: the lowering gets the whole storage, flat, in place of its first argument.
   Storage,
 };

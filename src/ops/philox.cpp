@@ -1,8 +1,11 @@
 #include "ops/philox.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 
 #include "ops/elementwise.h"
+#include "runtime/host_call.h"
 
 namespace wootz::ops {
 namespace {
@@ -15,6 +18,13 @@ constexpr int kCounterBits = 40;
 
 Tensor high_half(Tensor x) { return apply(ScalarOp::ShiftRight, x, 32); }
 
+Tensor seed_of(GraphBuilder& graph) {
+  const std::vector<NamedValue>& inputs = graph.graph().inputs;
+  const auto input = std::ranges::find(inputs, kSeedInput, &NamedValue::name);
+  if (input != inputs.end()) return {graph, input->value};
+  return {graph, graph.host_call({std::string(kDrawSeed), {{DType::Int64, {2}}}}, {})[0]};
+}
+
 }  // namespace
 
 Tensor RandomWords::joined() const {
@@ -22,12 +32,8 @@ Tensor RandomWords::joined() const {
 }
 
 RandomWords draw_words(GraphBuilder& graph, const Shape& shape) {
-  const std::vector<NamedValue>& inputs = graph.graph().inputs;
-  const auto input = std::ranges::find(inputs, kSeedInput, &NamedValue::name);
-  support_only(input != inputs.end(),
-               "random numbers are drawn only under torch.compile(backend=\"wootz\"), and outside "
-               "cond and while_loop");
-  const Tensor seed(graph, input->value);
+  for (const Sym& size : shape) check(graph, less_equal(0, size), "the size {} is negative", size);
+  const Tensor seed = seed_of(graph);
   // No two draws begin at the same node.
   const int64_t stream = std::ssize(graph.graph().nodes) << kCounterBits;
   // It is stored apart, so that draws of one shape share their kernel.
@@ -47,6 +53,28 @@ RandomWords draw_words(GraphBuilder& graph, const Shape& shape) {
     key = key + kKeyStep;
   }
   return {first.to(DType::UInt32), second.to(DType::UInt32)};
+}
+
+Tensor unit_uniform(GraphBuilder& graph, const Shape& shape, DType dtype) {
+  require(is_floating(dtype), "the dtype must be a float, not {}", dtype);
+  const RandomWords words = draw_words(graph, shape);
+  const bool is_long = dtype == DType::Float64;
+  const Tensor word = is_long ? words.joined() : words.first;
+  const int bits = 1 - std::ilogb(epsilon(dtype));
+  const Tensor top = apply(ScalarOp::ShiftRight, word, size_in_bits(word.dtype()) - bits);
+  return top.to(is_long ? DType::Int64 : DType::Int32).to(widen(dtype)) * std::ldexp(1.0, -bits);
+}
+
+Tensor open_uniform(GraphBuilder& graph, const Shape& shape, DType dtype) {
+  // The lowest draw stands for the middle of its interval.
+  return maximum(unit_uniform(graph, shape, widen(dtype)), epsilon(widen(dtype)) / 4);
+}
+
+/// By the transform of Box and Muller.
+Tensor unit_normal(GraphBuilder& graph, const Shape& shape, DType dtype) {
+  const Tensor tail = 1 - unit_uniform(graph, shape, widen(dtype));
+  const Tensor turn = unit_uniform(graph, shape, widen(dtype));
+  return sqrt(-2 * log(tail)) * apply(ScalarOp::Cos, turn * (2 * std::numbers::pi));
 }
 
 }  // namespace wootz::ops

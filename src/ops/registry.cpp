@@ -42,6 +42,10 @@ Registry::Registry() {
   declare("attention", declare_attention);
   declare("recurrent", declare_recurrent);
   declare("random", declare_random);
+  declare("random", declare_sampling);
+  declare("complex", declare_complex);
+  declare("fourier", declare_fourier);
+  declare("fourier", declare_window_functions);
   declare("lists", declare_lists);
   declare("gradients", declare_gradients);
   declare("gradients", declare_normalization_gradients);

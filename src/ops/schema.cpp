@@ -46,6 +46,11 @@ Schema::Parameter parse_parameter(std::string_view text) {
   parameter.name = text.substr(space + 1);
   const std::string_view type = text.substr(0, space);
   parameter.type = parse_type(type.substr(0, type.find_first_of("(?[")));
+  if (parameter.type == Schema::Type::Number) {
+    parameter.number_dtype = type.starts_with("float")  ? DType::Float64
+                             : type.starts_with("bool") ? DType::Bool
+                                                        : DType::Int64;
+  }
   parameter.is_optional = type.ends_with('?');
   if (const size_t bracket = type.find('['); bracket != kNotFound) {
     parameter.is_list = true;
@@ -81,6 +86,7 @@ Schema Schema::parse(std::string_view text) {
   }
   std::string_view results = text.substr(arrow + 5);
   schema.returns_alias = results.find("Tensor(a)") != kNotFound;
+  schema.is_in_place = results == "Tensor(a!)";
   if (results.starts_with('(')) results = results.substr(1, results.size() - 2);
   for (const std::string_view item : split_list(results)) {
     if (item.starts_with("Tensor") && item.find('[') == kNotFound) ++schema.tensor_results;

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/dtype.h"
+
 namespace wootz::ops {
 
 struct Schema {
@@ -22,6 +24,8 @@ struct Schema {
   struct Parameter {
     std::string name;
     Type type = Type::Tensor;
+    /// Of a Number: int64, float64 or bool.
+    std::optional<DType> number_dtype;
     bool is_optional = false;
     bool is_list = false;
     /// The N of `int[N]`, to which a single number is repeated. Otherwise 0.
@@ -38,6 +42,9 @@ struct Schema {
   int tensor_results = 0;
   /// Whether the results are annotated as aliases of the first argument.
   bool returns_alias = false;
+  /// Whether the result is the first argument, overwritten. Such a schema is declared only where
+  /// ATen has no functional one like it; its lowering gives the new value.
+  bool is_in_place = false;
 
   static Schema parse(std::string_view text);
   /// Such as "aten.add.Tensor".

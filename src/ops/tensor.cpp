@@ -3,7 +3,27 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/complex.h"
+
 namespace wootz::ops {
+
+template <class Function>
+Tensor Tensor::map(const Function& function) const {
+  if (imaginary_ == nullptr) return wrap(function(value()));
+  const Tensor real = wrap(function(value_));
+  return complex(real, wrap(function(imaginary_)));
+}
+
+Tensor Tensor::complex(Tensor real, Tensor imaginary) {
+  const DType dtype = complex_dtype(real.dtype());
+  WOOTZ_ASSERT(real.dtype() == part_dtype(dtype) && imaginary.dtype() == real.dtype() &&
+               imaginary.rank() == real.rank());
+  Tensor joined = real.wrap(real.value());
+  // Equal sizes may differ in form, as where each part has read its own from the data.
+  joined.imaginary_ = imaginary.view(real.shape(), coordinates(real.shape())).value();
+  joined.dtype_ = dtype;
+  return joined;
+}
 
 Tensor Tensor::number(GraphBuilder& graph, const Sym& value, DType dtype) {
   if (!value.is_constant()) return Tensor(graph, graph.iota({}, value)).to(dtype).as_number();
@@ -29,7 +49,7 @@ std::optional<Scalar> Tensor::constant() const {
 }
 
 std::optional<Sym> Tensor::symbolic() const {
-  if (!is_number_ || is_floating(dtype_)) return std::nullopt;
+  if (!is_number_ || is_floating(dtype_) || is_complex(dtype_)) return std::nullopt;
   if (value_ == nullptr) return constant_.as_int();
   Value source = value_->is<prim::Cast>() ? value_->operands[0] : value_;
   const auto* iota = source->as<prim::Iota>();
@@ -42,6 +62,7 @@ GraphBuilder& Tensor::graph() const {
 }
 
 Value Tensor::value() const {
+  support_only(imaginary_ == nullptr, "it does not take complex numbers");
   return value_ != nullptr ? value_ : graph().full(dtype_, {}, constant_);
 }
 
@@ -57,8 +78,33 @@ Sym Tensor::size(int64_t dim) const {
   return rank() == 0 ? 1 : shape()[d];
 }
 
+Tensor Tensor::part(Value value) const {
+  if (!is_number_) return wrap(value);
+  const auto* full = value->as<prim::Full>();
+  return full != nullptr ? Tensor(full->value.as_double()).in(graph()) : wrap(value).as_number();
+}
+
+Tensor Tensor::real() const { return imaginary_ != nullptr ? part(value_) : *this; }
+
+Tensor Tensor::imag() const {
+  if (imaginary_ != nullptr) return part(imaginary_);
+  if (!is_number_) return wrap(graph().full_like(value_, 0));
+  Tensor zero = *this;
+  zero.value_ = nullptr;
+  zero.constant_ = 0;
+  return zero;
+}
+
 Tensor Tensor::to(DType dtype) const {
-  support_only(dtype <= DType::Float64, "Wootz does not compute in {}", dtype);
+  support_only(is_computed(dtype), "Wootz does not compute in {}", dtype);
+  if (is_complex(dtype)) {
+    const Tensor first = real().to(part_dtype(dtype));
+    return complex(first, imag().to(part_dtype(dtype)));
+  }
+  if (imaginary_ != nullptr) {
+    const Tensor first = real().to(dtype);
+    return dtype == DType::Bool ? first | imag().to(dtype) : first;
+  }
   if (value_ == nullptr) return wrap(graph().full(dtype, {}, constant_));
   return wrap(graph().cast(value_, dtype));
 }
@@ -66,19 +112,19 @@ Tensor Tensor::to(DType dtype) const {
 Tensor Tensor::widened() const { return is_half(dtype_) ? to(DType::Float32) : *this; }
 
 Tensor Tensor::view(Shape shape, Index position) const {
-  return wrap(graph().view(value(), std::move(shape), std::move(position)));
+  return map([&](Value x) { return graph().view(x, shape, position); });
 }
 
 Tensor Tensor::reshape(const Shape& shape) const {
   check(graph(), equal(numel(), element_count(shape)), "the shape {} does not fit a tensor of {}",
         shape, this->shape());
-  return wrap(graph().reshape(value(), shape));
+  return map([&](Value x) { return graph().reshape(x, shape); });
 }
 
 Tensor Tensor::broadcast_to(const Shape& shape) const {
   if (value_ == nullptr) return wrap(graph().full(dtype_, shape, constant_));
   const Shape& own = value_->shape;
-  if (own == shape) return wrap(value_);
+  if (own == shape) return map([](Value x) { return x; });
   require(own.size() <= shape.size(), "{} does not broadcast to {}", own, shape);
   const size_t added = shape.size() - own.size();
   Index position(own.size(), 0);
@@ -95,12 +141,14 @@ Tensor Tensor::broadcast_to(const Shape& shape) const {
   return view(shape, position);
 }
 
-Tensor Tensor::permute(const Axes& order) const { return wrap(graph().permute(value(), order)); }
+Tensor Tensor::permute(const Axes& order) const {
+  return map([&](Value x) { return graph().permute(x, order); });
+}
 
 Tensor Tensor::transpose(int64_t dim_a, int64_t dim_b) const {
   const int a = axis(dim_a);
   const int b = axis(dim_b);
-  return a == b ? *this : wrap(graph().transpose(value(), a, b));
+  return a == b ? *this : map([&](Value x) { return graph().transpose(x, a, b); });
 }
 
 Tensor Tensor::move_axis(int64_t from, int64_t to) const {
@@ -113,7 +161,7 @@ Tensor Tensor::move_axis(int64_t from, int64_t to) const {
 
 Tensor Tensor::slice(int64_t dim, const Sym& start, const Sym& length, const Sym& step) const {
   require(rank() > 0, "a tensor of rank 0 cannot be sliced");
-  return wrap(graph().slice(value(), axis(dim), start, length, step));
+  return map([&](Value x) { return graph().slice(x, axis(dim), start, length, step); });
 }
 
 Tensor Tensor::select(int64_t dim, const Sym& index) const {
@@ -179,6 +227,8 @@ Tensor Tensor::along(int axis, int rank) const {
 }
 
 Tensor Tensor::reduce(ReduceOp op, const Axes& axes) const {
+  if (imaginary_ != nullptr && op == ReduceOp::Sum)
+    return map([&](Value x) { return wrap(x).sum(axes).value(); });
   if (axes.empty()) {
     return gives_position(op) ? wrap(graph().full(DType::Int64, shape(), 0)) : wrap(value());
   }

@@ -18,12 +18,15 @@ using Ints = std::vector<int64_t>;
 /// Axes are never negative. Dims, as ATen passes them, may be.
 using Axes = std::vector<int>;
 
+/// Whether a Tensor may have this dtype.
+constexpr bool is_computed(DType dtype) { return dtype <= DType::Complex128; }
+
 /// Applies `op` in the operands' common dtype. Half types compute in float32 and are rounded back.
 Tensor apply(ScalarOp op, Tensor x);
 Tensor apply(ScalarOp op, Tensor a, Tensor b);
 
-/// A handle to a tensor in a graph, or a Python number: a bool, int64 or float64 of rank 0, which
-/// gives way in type promotion.
+/// A handle to a tensor in a graph, or a Python number: a bool, int64, float64 or complex128 of
+/// rank 0, which gives way in type promotion. A complex tensor is two real ones in the graph.
 class Tensor {
  public:
   Tensor() = default;
@@ -38,6 +41,8 @@ class Tensor {
                : std::is_same_v<T, bool>   ? DType::Bool
                                            : DType::Int64) {}
 
+  /// The parts have one shape, and are both float32 or both float64.
+  static Tensor complex(Tensor real, Tensor imaginary);
   /// An int64 or bool number that is a function of the symbols.
   static Tensor number(GraphBuilder& graph, const Sym& value, DType dtype = DType::Int64);
   Tensor number(const Sym& value) const { return number(graph(), value); }
@@ -55,6 +60,7 @@ class Tensor {
 
   bool has_graph() const { return graph_ != nullptr; }
   GraphBuilder& graph() const;
+  /// Refuses a complex tensor, which is no single value.
   Value value() const;
   Tensor wrap(Value value) const { return {graph(), value}; }
 
@@ -65,6 +71,10 @@ class Tensor {
   /// Counts a negative `dim` from the end. Rank 0 accepts 0 and -1, and has size 1 there.
   int axis(int64_t dim) const;
   Sym size(int64_t dim) const;
+
+  /// A tensor that is not complex is its own real part, and has zeros for the other.
+  Tensor real() const;
+  Tensor imag() const;
 
   Tensor to(DType dtype) const;
   /// In float32 if this is of a half type.
@@ -112,8 +122,14 @@ class Tensor {
   friend Tensor operator>=(Tensor a, Tensor b) { return b <= a; }
 
  private:
+  Tensor part(Value value) const;
+  /// Applies a linear `function` to the value, or to both parts.
+  template <class Function>
+  Tensor map(const Function& function) const;
+
   GraphBuilder* graph_ = nullptr;
   Value value_ = nullptr;  // null in a constant number
+  Value imaginary_ = nullptr;
   Scalar constant_;
   DType dtype_ = DType::Int64;
   bool is_number_ = true;

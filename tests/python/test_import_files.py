@@ -14,7 +14,7 @@ from torch import nn
 from torch.export import Dim
 
 import wootz
-from eager_oracle import archive_of, assert_same_call, random
+from eager_oracle import archive_of, assert_same_call, check, random
 
 PROGRAM = "archive/models/model.json"
 WEIGHTS = "archive/data/weights/model_weights_config.json"
@@ -158,8 +158,60 @@ def test_limits_of_rank_and_size(archive, sizes, problem):
         wootz.load(edited(archive, PROGRAM, enlarge))
 
 
+def with_nodes(archive, calls):
+    """Each call is an operator and its other arguments. It takes the last one's result."""
+
+    def extend(root):
+        last = "x"
+        for i, (target, arguments) in enumerate(calls):
+            named = {"self": {"as_tensor": {"name": last}}} | arguments
+            last = f"added{i}"
+            root["graph_module"]["graph"]["nodes"].append(
+                {
+                    "target": target,
+                    "inputs": [{"name": name, "arg": value} for name, value in named.items()],
+                    "outputs": [{"as_tensor": {"name": last}}],
+                    "metadata": {},
+                }
+            )
+
+    return edited(archive, PROGRAM, extend)
+
+
+@pytest.mark.parametrize(
+    ("calls", "problem"),
+    [
+        ([("aten.neg.default", {})] * 100_000, "more than 100000 operators"),
+        ([("aten.diff.default", {"n": {"as_int": 2**16}})] * 99, "more than 2000000 primitives"),
+        ([("aten.repeat.default", {"repeats": {"as_ints": [1] * 99}})], "99 axes.* limit is 16"),
+        ([("aten.repeat.default", {"repeats": {"as_ints": [99, 99]}})] * 9, "than .* elements"),
+    ],
+    ids=["operators", "primitives", "rank", "elements"],
+)
+def test_limits_of_the_graph(archive, calls, problem):
+    with pytest.raises(NotImplementedError, match=problem):
+        wootz.load(with_nodes(archive, calls))
+
+
+def test_limit_of_the_json(archive):
+    padded = entries_of(archive)[PROGRAM] + b" " * 2**27
+    with pytest.raises(NotImplementedError, match="limit is 134217728"):
+        wootz.load(zipped(entries_of(archive) | {PROGRAM: padded}))
+
+
+def test_a_long_chain_of_reshapes():
+    """As one view, its position would double in length at each step."""
+
+    def shuffle(x):
+        for rows in [3, 5, 7] * 20:
+            x = x.reshape(rows, -1).T
+        return x
+
+    check(shuffle, random(210))
+
+
 def test_deeply_nested_json(archive):
-    with pytest.raises(ValueError, match="damaged"):
+    with pytest.raises(ValueError, match=r"damaged.* nest more than 1024"):
         wootz.load(zipped(entries_of(archive) | {PROGRAM: "[" * 10**6 + "]" * 10**6}))
 
 

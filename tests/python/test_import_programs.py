@@ -6,10 +6,13 @@ import dataclasses
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops.map import map as map_rows
+from torch._higher_order_ops.scan import scan
 from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 import wootz
+from backend_oracle import assert_agrees
 from eager_oracle import archive_of, assert_same_call, check, random
 
 Pair = collections.namedtuple("Pair", "low high")
@@ -110,12 +113,41 @@ def test_cond_on_a_size():
     assert_same_call(compiled, function, random(6))
 
 
-def test_cond_whose_shape_depends_on_the_branch_is_refused():
+def test_cond_whose_shape_depends_on_the_branch():
     def function(x):
-        return torch.cond(x.sum() > 0, lambda y: y[:2].clone(), lambda y: y + 1, (x,))
+        y = torch.cond(x.sum() > 0, lambda y: y[:2].clone(), lambda y: y[y < -1] + 1, (x,))
+        return y * 2, y.sum()
 
-    with pytest.raises(NotImplementedError, match="depends on the branch"):
-        wootz.load(archive_of(function, random(5)))
+    compiled = check(function, random(5) + 9, dynamic_shapes=({0: Dim.AUTO},))
+    for x in (random(7) - 1, random(4) - 9, torch.zeros(3)):
+        assert_same_call(compiled, function, x)
+
+
+@pytest.mark.parametrize("decompose", [False, True], ids=["plain", "decomposed"])
+def test_map_and_scan(decompose):
+    def function(xs, ys, weight):
+        def step(state, x):
+            state = (state @ weight + x).tanh()
+            return state, state.sum()
+
+        mapped = map_rows(lambda pair, w: (pair[0] @ w + pair[1], pair[1] > 0), (xs, ys), weight)
+        return mapped, scan(step, xs.new_zeros(4), xs), scan(step, weight[0] + 0, xs, reverse=True)
+
+    rows = Dim("rows")
+    arguments = random(3, 4), random(3), random(4, 4)
+    shapes = ({0: rows}, {0: rows}, None)
+    compiled = check(function, *arguments, dynamic_shapes=shapes, decompose=decompose)
+    assert_same_call(compiled, function, random(6, 4), random(6), random(4, 4))
+
+
+def test_while_loop_that_carries_a_number():
+    """Through the backend, since PyTorch cannot save one."""
+
+    def function(x):
+        steps, y = torch.while_loop(lambda i, y: y.sum() < 99, lambda i, y: (i + 1, y * 2), (0, x))
+        return y + steps
+
+    assert_agrees(function, torch.ones(3))
 
 
 def test_while_loop():
@@ -172,13 +204,12 @@ def test_unsupported_operators_are_listed_together():
     inverses = {f"inverse{i}": Step(torch.linalg.inv) for i in range(5)}
     layers = {
         **inverses,
-        "drop": nn.Dropout(),
-        "spectrum": Step(lambda x: torch.fft.fft(x).abs().exp()),
+        "spectrum": Step(lambda x: torch.fft.fft(x).logcumsumexp(0).abs()),
+        "narrow": Step(lambda x: x.to(torch.float8_e5m2).float().exp()),
     }
     with pytest.raises(NotImplementedError) as error:
         wootz.load(archive_of(nn.Sequential(collections.OrderedDict(layers)), random(3, 3)))
     assert "aten.linalg_inv.default in inverse0, inverse1, inverse2 and 2 more" in str(error.value)
-    assert "aten.dropout.default in drop: dropout is random in training mode" in str(error.value)
-    assert "aten.fft_fft.default in spectrum" in str(error.value)
-    assert "aten.abs.default in spectrum: it takes complex64[3, 3]" in str(error.value)
+    assert "aten.logcumsumexp.default in spectrum" in str(error.value)
+    assert "in narrow: it takes float8_e5m2[3, 3]" in str(error.value)
     assert "aten.exp" not in str(error.value)

@@ -263,7 +263,9 @@ class _GraphWriter:
         if isinstance(value, int) and -(2**63) <= value < 2**63:
             return {"as_int": value}
         if isinstance(value, float):
-            return {"as_float": value if math.isfinite(value) else json.dumps(value)}
+            return {"as_float": _float(value)}
+        if isinstance(value, complex):
+            return {"as_complex": {"real": _float(value.real), "imag": _float(value.imag)}}
         if isinstance(value, str):
             return {"as_string": value}
         if isinstance(value, torch.dtype):
@@ -314,6 +316,10 @@ def _importer_reads(expression: sympy.Expr) -> bool:
         or (part.is_Pow and part.exp == 2)
         for part in sympy.preorder_traversal(expression)
     )
+
+
+def _float(value: float) -> float | str:
+    return value if math.isfinite(value) else json.dumps(value)
 
 
 def _size(size: int | torch.SymInt) -> Json:

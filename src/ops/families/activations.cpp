@@ -1,4 +1,4 @@
-// Activation functions, and dropout when it drops nothing.
+// Activation functions.
 #include <numbers>
 
 #include "ops/families/families.h"
@@ -37,12 +37,6 @@ Tensor glu(Tensor x, int64_t dim) {
   const Sym half = floor_div(x.size(dim), 2);
   check(x.graph(), equal(half * 2, x.size(dim)), "the size of dim {} must be even", dim);
   return x.slice(dim, 0, half) * sigmoid(x.slice(dim, half, half));
-}
-
-Tensor dropout(Tensor x, double probability, bool training) {
-  support_only(!training || probability == 0,
-               "dropout is random in training mode; call model.eval() before exporting");
-  return x;
 }
 
 }  // namespace
@@ -84,13 +78,6 @@ void declare_activations(Family& ops) {
   ops.add("softshrink(Tensor self, Scalar lambd=0.5) -> Tensor", Floating,
           [](Tensor x, double limit) { return x - clamp(x, -limit, limit); });
   ops.add("glu(Tensor self, int dim=-1) -> Tensor", Floating, glu, "t(3, 38); t(4, 5), 0");
-
-  for (const char* name :
-       {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}) {
-    ops.add(format("{}(Tensor input, float p, bool train) -> Tensor", name), dropout,
-            "p=0.5, train=False; p=0.0, train=True")
-        .aliases(Aliasing::Always);
-  }
 }
 
 }  // namespace wootz::ops

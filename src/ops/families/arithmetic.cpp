@@ -17,7 +17,7 @@ Tensor rsub(Tensor a, Tensor b, Tensor alpha) { return sub(b, a, alpha); }
 Tensor mul(Tensor a, Tensor b) { return a * b; }
 
 Tensor true_divide(Tensor a, Tensor b) {
-  return is_floating(result_type({a, b})) ? a / b : a.to(DType::Float32) / b;
+  return is_inexact(result_type({a, b})) ? a / b : a.to(DType::Float32) / b;
 }
 
 Tensor divide(Tensor a, Tensor b, std::optional<std::string_view> rounding) {
@@ -31,6 +31,10 @@ Tensor divide(Tensor a, Tensor b, std::optional<std::string_view> rounding) {
 Tensor fmod(Tensor a, Tensor b) { return a % b; }
 
 Tensor sign(Tensor x) {
+  if (is_complex(x.dtype())) {
+    const Tensor length = abs(x);
+    return where(length == 0, 0, Tensor::complex(x.real() / length, x.imag() / length));
+  }
   return x.dtype() == DType::Bool ? x : (x > 0).to(x.dtype()) - (x < 0).to(x.dtype());
 }
 

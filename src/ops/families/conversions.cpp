@@ -1,4 +1,5 @@
 // Copies, and changes of dtype. Devices and memory formats are the compiler's to choose.
+#include "ops/complex.h"
 #include "ops/families/families.h"
 
 namespace wootz::ops {
@@ -11,6 +12,12 @@ Tensor convert(Tensor x, std::optional<DType> dtype) { return x.to(dtype.value_o
 Tensor convert_like(Tensor x, Tensor other) { return x.to(other.dtype()); }
 
 Tensor reinterpret(Tensor x, DType dtype) {
+  if (dtype == x.dtype()) return x;
+  if (is_complex(x.dtype())) return reinterpret(as_real(x).flatten(-2, -1), dtype);
+  if (is_complex(dtype)) {
+    const Tensor parts = reinterpret(x, part_dtype(dtype));
+    return as_complex(parts.unflatten(-1, {floor_div(parts.size(-1), 2), 2}));
+  }
   support_only(size_in_bits(dtype) == size_in_bits(x.dtype()) && dtype <= DType::Float64,
                "{} cannot be viewed as {}", x.dtype(), dtype);
   return x.wrap(x.graph().bitcast(x.value(), dtype));
@@ -57,7 +64,7 @@ void declare_conversions(Family& ops) {
   ops.add("prims::convert_element_type(Tensor a, ScalarType dtype) -> Tensor", convert,
           "dtype=float64");
   ops.add("view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)", reinterpret,
-          "t(3, 19).float(), int32");
+          "t(3, 19).float(), int32; t(3, 4).float(), torch.cfloat; t(3, 4).cfloat(), float32");
 }
 
 }  // namespace wootz::ops

@@ -118,15 +118,6 @@ Tensor triangle_indices(GraphBuilder& graph, int64_t rows, int64_t columns, int6
   return stack(nonzero_coordinates(is_inside, count), 0).to(dtype.value_or(DType::Int64));
 }
 
-Tensor hann_window(GraphBuilder& graph, int64_t length, bool periodic, MaybeDType dtype) {
-  require(length >= 0, "the length is negative");
-  const DType result = dtype.value_or(DType::Float32);
-  if (length == 1) return full(graph, result, {1}, 1);
-  const double step = 2 * std::numbers::pi / static_cast<double>(periodic ? length : length - 1);
-  return (0.5 - apply(ScalarOp::Cos, arange(graph, length).to(widen(result)) * step) * 0.5)
-      .to(result);
-}
-
 }  // namespace
 
 void declare_factories(Family& ops) {
@@ -202,17 +193,6 @@ void declare_factories(Family& ops) {
       "triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=long, Layout? "
       "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
       triangle_indices<false>, "4, 6, 1; 3, 3, -5");
-  ops.add(
-      "hann_window(int window_length, *, ScalarType? dtype=None, Layout? layout=None, Device? "
-      "device=None, bool? pin_memory=None) -> Tensor",
-      [](GraphBuilder& graph, int64_t length, MaybeDType dtype) {
-        return hann_window(graph, length, true, dtype);
-      },
-      "12");
-  ops.add(
-      "hann_window.periodic(int window_length, bool periodic, *, ScalarType? dtype=None, Layout? "
-      "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-      hann_window, "12, False; 1, True");
 }
 
 }  // namespace wootz::ops

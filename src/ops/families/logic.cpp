@@ -15,6 +15,7 @@ Tensor logical(Tensor a, Tensor b) {
 }
 
 Tensor is_infinite(Tensor x) {
+  if (is_complex(x.dtype())) return is_infinite(x.real()) | is_infinite(x.imag());
   return is_floating(x.dtype()) ? abs(x) == kInfinity : full_like(truth(x), false);
 }
 

@@ -28,14 +28,6 @@ Tensor round_to_decimals(Tensor x, int64_t decimals) {
 
 Tensor atan2(Tensor y, Tensor x) { return apply(ScalarOp::Atan2, y, x); }
 
-/// Scaled by the longer side, so that no square overflows.
-Tensor hypot(Tensor a, Tensor b) {
-  const Tensor longer = maximum(abs(a), abs(b));
-  const Tensor ratio = minimum(abs(a), abs(b)) / longer;
-  return where((abs(a) == kInfinity) | (abs(b) == kInfinity), kInfinity,
-               where(longer == 0, 0, longer * sqrt(1 + ratio * ratio)));
-}
-
 Tensor logaddexp(Tensor a, Tensor b) {
   return where((a == b) & (abs(a) == kInfinity), a, maximum(a, b) + log1p(exp(-abs(a - b))));
 }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/complex.h"
 #include "ops/families/families.h"
 #include "ops/philox.h"
 
@@ -10,33 +11,16 @@ namespace {
 
 using MaybeDType = std::optional<DType>;
 
-/// In [0, 1), in the dtype that `dtype` computes in, with no more bits than `dtype` holds.
-Tensor unit_interval(Tensor word, DType dtype) {
-  const int bits = 1 - std::ilogb(epsilon(dtype));
-  const Tensor top = apply(ScalarOp::ShiftRight, word, size_in_bits(word.dtype()) - bits);
-  return top.to(dtype == DType::Float64 ? DType::Int64 : DType::Int32).to(widen(dtype)) *
-         std::ldexp(1.0, -bits);
-}
-
-Tensor unit_uniform(GraphBuilder& graph, const Shape& shape, DType dtype) {
-  require(is_floating(dtype), "the dtype must be a float, not {}", dtype);
-  for (const Sym& size : shape) check(graph, less_equal(0, size), "the size {} is negative", size);
-  const RandomWords words = draw_words(graph, shape);
-  return unit_interval(dtype == DType::Float64 ? words.joined() : words.first, dtype);
-}
-
-/// By the transform of Box and Muller, in the dtype that `dtype` computes in.
-Tensor unit_normal(GraphBuilder& graph, const Shape& shape, DType dtype) {
-  const Tensor tail = 1 - unit_uniform(graph, shape, widen(dtype));
-  const Tensor turn = unit_uniform(graph, shape, widen(dtype));
-  return sqrt(-2 * log(tail)) * apply(ScalarOp::Cos, turn * (2 * std::numbers::pi));
-}
-
 using Distribution = Tensor (*)(GraphBuilder&, const Shape&, DType);
 
 template <Distribution Draw>
 Tensor of_shape(GraphBuilder& graph, const Shape& shape, MaybeDType dtype) {
-  return Draw(graph, shape, dtype.value_or(DType::Float32)).to(dtype.value_or(DType::Float32));
+  const DType result = dtype.value_or(DType::Float32);
+  if (!is_complex(result)) return Draw(graph, shape, result).to(result);
+  // A complex normal's parts share its variance.
+  const double scale = Draw == unit_normal ? std::numbers::sqrt2 / 2 : 1;
+  const Tensor real = Draw(graph, shape, part_dtype(result)) * scale;
+  return Tensor::complex(real, Draw(graph, shape, part_dtype(result)) * scale);
 }
 
 template <Distribution Draw>
@@ -51,17 +35,13 @@ Tensor uniform(Tensor x, double from, double to) {
   return where(value == full_like(x, to), from, value);  // Rounding may reach the open end.
 }
 
-void check_everywhere(Tensor holds, std::string_view rule) {
-  const Tensor all = holds.reduce(ReduceOp::Min, axis_range(0, holds.rank()));
-  check(holds.graph(), read_size(all, {0, 1}, 1), "{}", rule);
-}
-
 Tensor normal(GraphBuilder& graph, const Shape& shape, DType dtype, Tensor mean, Tensor deviation) {
   if (const auto constant = deviation.constant()) {
     require(constant->as_double() >= 0, "std must not be negative");
   } else {
     check_everywhere(deviation >= 0, "std must not be negative");
   }
+  support_only(!is_complex(dtype), "it does not take complex numbers");
   return (unit_normal(graph, shape, dtype) * deviation + mean).to(dtype);
 }
 
@@ -74,12 +54,26 @@ Tensor normal_like(Tensor x, Tensor mean, Tensor deviation) {
   return normal(x.graph(), x.shape(), x.dtype(), mean, deviation);
 }
 
+Tensor log_normal(Tensor x, double mean, double deviation) {
+  require(deviation > 0, "std must be positive");
+  return exp(unit_normal(x.graph(), x.shape(), x.dtype()) * deviation + mean).to(x.dtype());
+}
+
 Tensor exponential(Tensor x, double rate) {
   require(rate > 0, "lambd must be positive");
-  // The lowest draw stands for the middle of its interval, so that no result is zero.
-  const DType dtype = widen(x.dtype());
-  const Tensor draw = maximum(unit_uniform(x.graph(), x.shape(), dtype), epsilon(dtype) / 4);
-  return (-log1p(-draw) / rate).to(x.dtype());
+  return (-log1p(-open_uniform(x.graph(), x.shape(), x.dtype())) / rate).to(x.dtype());
+}
+
+Tensor cauchy(Tensor x, double median, double scale) {
+  require(scale > 0, "sigma must be positive");
+  const Tensor angle = (open_uniform(x.graph(), x.shape(), x.dtype()) - 0.5) * std::numbers::pi;
+  return (apply(ScalarOp::Tan, angle) * scale + median).to(x.dtype());
+}
+
+Tensor geometric(Tensor x, double probability) {
+  require(probability > 0 && probability < 1, "p must lie strictly between 0 and 1");
+  const Tensor draw = open_uniform(x.graph(), x.shape(), DType::Float64);
+  return apply(ScalarOp::Ceil, log(draw) / std::log1p(-probability)).to(x.dtype());
 }
 
 /// Bools of the shape of `x`, each true with `probability`.
@@ -102,6 +96,33 @@ Tensors native_dropout(Tensor x, double probability, std::optional<bool> trainin
   return {x * kept * (probability == 1 ? 0 : 1 / (1 - probability)), kept};
 }
 
+/// Drops elements, or whole channels. An alpha dropout keeps the mean and variance of a SELU.
+template <bool ByChannel, bool Alpha>
+Tensor dropout(Tensor x, double probability, bool training) {
+  require(probability >= 0 && probability <= 1, "p must lie between 0 and 1");
+  if (!training || probability == 0) return x;
+  if (probability == 1) return x * 0;
+  Shape shape = x.shape();
+  if (ByChannel) {
+    require(x.rank() >= 2, "the input needs an axis of channels");
+    std::fill(shape.begin() + 2, shape.end(), 1);
+  }
+  const Tensor kept = unit_uniform(x.graph(), shape, DType::Float32) < 1 - probability;
+  if (!Alpha) return (x.widened() * kept * (1 / (1 - probability))).to(x.dtype());
+  constexpr double kSaturation = 1.7580993408473766;
+  const double scale =
+      1 / std::sqrt((kSaturation * kSaturation * probability + 1) * (1 - probability));
+  return ((where(kept, x.widened(), -kSaturation) + kSaturation * probability) * scale)
+      .to(x.dtype());
+}
+
+/// The result, and the slope that each element was multiplied by.
+Tensors random_relu(Tensor x, Tensor noise, double lower, double upper, bool training) {
+  if (!training) return {where(x > 0, x, x * ((lower + upper) / 2)), noise};
+  noise = where(x <= 0, uniform(x, lower, upper), 1);
+  return {x * noise, noise};
+}
+
 Tensor randint(GraphBuilder& graph, Tensor low, Tensor high, const Shape& shape, MaybeDType dtype) {
   check(graph, less(low.in(graph).symbolic().value_or(0), high.symbolic().value_or(0)),
         "low must be less than high");
@@ -113,6 +134,21 @@ Tensor randint(GraphBuilder& graph, Tensor low, Tensor high, const Shape& shape,
 
 Tensor randint_like(Tensor x, Tensor low, Tensor high, MaybeDType dtype) {
   return randint(x.graph(), low, high, x.shape(), dtype.value_or(x.dtype()));
+}
+
+/// Without `high`, up to the last of the consecutive integers that the dtype holds.
+Tensor random_integers(Tensor x, int64_t low, std::optional<int64_t> high) {
+  const DType dtype = x.dtype();
+  if (high) return randint_like(x, low, *high, dtype);
+  const int64_t last = is_floating(dtype)     ? int64_t{2} << -std::ilogb(epsilon(dtype))
+                       : dtype == DType::Bool ? 1
+                       : is_signed_integer(dtype) || dtype == DType::UInt64
+                           ? INT64_MAX >> (64 - size_in_bits(dtype))
+                           : (int64_t{1} << size_in_bits(dtype)) - 1;
+  require(low <= last, "from is beyond the range of {}", dtype);
+  const Tensor word = draw_words(x.graph(), x.shape()).joined();
+  const uint64_t count = static_cast<uint64_t>(last) - static_cast<uint64_t>(low) + 1;
+  return ((count == 0 ? word : word % count).to(DType::Int64) + low).to(dtype);
 }
 
 Tensor randperm(GraphBuilder& graph, const Sym& count, MaybeDType dtype) {
@@ -141,6 +177,13 @@ void declare_random(Family& ops) {
   add("uniform(Tensor self, float from=0, float to=1", kGenerator, uniform, "t(40, 50), -2, 5");
   add("exponential(Tensor self, float lambd=1", kGenerator, exponential, "t(40, 50), 3");
 
+  add("cauchy(Tensor self, float median=0, float sigma=1", kGenerator, cauchy, "t(40, 50), 1, 2");
+  add("log_normal(Tensor self, float mean=1, float std=2", kGenerator, log_normal,
+      "t(40, 50), 0.5, 0.75");
+  add("geometric(Tensor self, float p", kGenerator, geometric, "t(40, 50), 0.2");
+
+  ops.add(format("normal_(Tensor(a!) self, float mean=0, float std=1{}) -> Tensor(a!)", kGenerator),
+          normal_like, "t(40, 50), 3, 2");
   add("normal_functional(Tensor self, float mean=0, float std=1", kGenerator, normal_like,
       "t(40, 50), 3, 2");
   add("normal.Tensor_float(Tensor mean, float std=1", kGenerator, normal_of, "t(40, 50), 2");
@@ -162,6 +205,31 @@ void declare_random(Family& ops) {
   add("bernoulli.p(Tensor self, float p", kGenerator, bernoulli, "t(40, 50), 0.3");
   add("bernoulli.Tensor(Tensor self, Tensor p", kGenerator, bernoulli,
       "t(40, 50), t(50, low=0, high=1)");
+  ops.add(format("bernoulli_.float(Tensor(a!) self, float p=0.5{}) -> Tensor(a!)", kGenerator),
+          bernoulli, "t(40, 50); t(40, 50), 0.3");
+
+  const auto add_dropout = [&](std::string_view name, Tensor (*lowering)(Tensor, double, bool)) {
+    ops.add(format("{}(Tensor input, float p, bool train) -> Tensor", name), lowering,
+            "t(40, 50), 0.5, False; torch.ones(40, 50, 2), 0.25, True; t(40, 50), 1.0, True")
+        .aliases(Aliasing::IfUnchanged);
+  };
+  add_dropout("dropout", dropout<false, false>);
+  add_dropout("feature_dropout", dropout<true, false>);
+  add_dropout("alpha_dropout", dropout<false, true>);
+  add_dropout("feature_alpha_dropout", dropout<true, true>);
+  constexpr std::string_view kSlopes =
+      "Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, Generator? "
+      "generator=None";
+  add(
+      "rrelu(Tensor self, ", kSlopes,
+      [](Tensor x, double lower, double upper, bool training) {
+        return random_relu(x, x, lower, upper, training)[0];
+      },
+      "t(40, 50); t(40, 50), 0.1, 0.9, True");
+  ops.add(format("rrelu_with_noise_functional(Tensor self, Tensor noise, {}) -> (Tensor, Tensor "
+                 "noise_out)",
+                 kSlopes),
+          random_relu, "t(40, 50), t(40, 50), 0.1, 0.9, True");
   ops.add("native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)",
           Compute::Widened, native_dropout,
           "t(40, 50), 0.25, True; t(40, 50), 0.25, False; t(40, 50), 1.0, True");
@@ -180,6 +248,15 @@ void declare_random(Family& ops) {
       "t(40, 50), 7");
   add("randint_like.low_dtype(Tensor self, SymInt low, SymInt high", alike, randint_like,
       "t(40, 50), 2, 7");
+  add(
+      "random(Tensor self", kGenerator,
+      [](Tensor x) { return random_integers(x, 0, std::nullopt); },
+      "t(40, 50); index(9, 40, 50); index(9, 40, 50).byte()");
+  add(
+      "random.to(Tensor self, int to", kGenerator,
+      [](Tensor x, int64_t to) { return random_integers(x, 0, to); }, "t(40, 50), 7");
+  add("random.from(Tensor self, int from, int? to", kGenerator, random_integers,
+      "t(40, 50), -3, 7; index(9, 40, 50), -2**63, None");
   add("randperm(SymInt n", of_integers, randperm, "2000");
 }
 
