@@ -109,13 +109,17 @@ bool ZipReader::has_magic(const Buffer& bytes) {
   return text.starts_with("PK\3\4") || text.starts_with("PK\5\6");
 }
 
-Buffer ZipReader::read(std::string_view entry) const {
+const ZipReader::Entry& ZipReader::find(std::string_view entry) const {
   const auto found = by_name_.find(entry);
   if (found == by_name_.end()) fail_damaged(format("it lacks the entry '{}'", entry));
+  return found->second;
+}
+
+Buffer ZipReader::read(std::string_view entry) const {
   const auto require = [&](bool holds) {
     if (!holds) fail_damaged(format("the entry '{}' cannot be read", entry));
   };
-  const auto& [encrypted, method, checksum, stored_size, size, header_offset] = found->second;
+  const auto& [encrypted, method, checksum, stored_size, size, header_offset] = find(entry);
   const std::string_view file = as_text(archive_);
   const std::string_view header = slice(file, header_offset, kLocalHeaderBytes);
   require(field<uint32_t>(header, 0) == kLocalHeader && !encrypted);

@@ -23,6 +23,8 @@ class ZipReader {
   /// In the order of the archive. Of entries with the same name, only the last counts.
   const std::vector<std::string>& entries() const { return entries_; }
   bool contains(std::string_view entry) const { return by_name_.contains(entry); }
+  /// How many bytes `read` would give. Nothing is inflated.
+  uint64_t size(std::string_view entry) const { return find(entry).size; }
 
   /// The entry as a uint8 vector. A stored entry is a view of the archive, at any alignment, whose
   /// pages are not touched. A compressed one is inflated and checked against its CRC.
@@ -38,6 +40,7 @@ class ZipReader {
     uint64_t header_offset = 0;
   };
 
+  const Entry& find(std::string_view entry) const;
   /// Takes the first header of what is left of the directory, and returns its length.
   uint64_t add_entry(std::string_view header);
   std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size) const;
