@@ -145,17 +145,22 @@ struct Convolution {
   bool operator==(const Convolution&) const = default;
 };
 
-/// Cuts images [N, C, H, W], padded with zeros, into overlapping squares `tile` apart, and
-/// transforms each: [(tile + 2)^2, N, rows of tiles, columns of tiles, C]. See winograd.h.
+/// The three tensors of a convolution. Any two give the third, by products in Winograd's domain.
+enum class WinogradSide : uint8_t { Image, Filter, Result };
+
+/// Cuts planes [N, C, H, W], padded with zeros, into squares `tile` apart, and transforms each:
+/// [(tile + 2)^2, N, rows of tiles, columns of tiles, C]. A filter is one square. See winograd.h.
 struct WinogradInput {
   int tile = 2;
-  std::vector<int64_t> pad_before;
+  WinogradSide side = WinogradSide::Image;
+  std::vector<int64_t> pad_before{0, 0};
   bool operator==(const WinogradInput&) const = default;
 };
 
-/// The way back from such a shape to images, which the tiles may overhang.
+/// The way back from such a shape to a result or a filter, which the tiles may overhang.
 struct WinogradOutput {
   int tile = 2;
+  WinogradSide side = WinogradSide::Result;
   bool operator==(const WinogradOutput&) const = default;
 };
 

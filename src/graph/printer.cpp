@@ -15,6 +15,10 @@ std::string print_addressing(const prim::Addressing& addressing) {
                 addressing.wrap_negative ? " wrap" : "");
 }
 
+std::string print_side(prim::WinogradSide side) {
+  return std::array{"image", "filter", "result"}[static_cast<size_t>(side)];
+}
+
 std::string print_subgraph(std::string_view label, const Graph& graph) {
   std::string text = format(" {} {{\n  ", label);
   for (const char c : to_string(graph)) {
@@ -49,9 +53,11 @@ std::string print_attributes(const Primitive& primitive) {
                           join(p.dilation), join(p.pad_before), join(p.pad_after), p.groups);
           },
           [](const prim::WinogradInput& p) {
-            return format(" tile {} pad [{}]", p.tile, join(p.pad_before));
+            return format(" {} tile {} pad [{}]", print_side(p.side), p.tile, join(p.pad_before));
           },
-          [](const prim::WinogradOutput& p) { return format(" tile {}", p.tile); },
+          [](const prim::WinogradOutput& p) {
+            return format(" {} tile {}", print_side(p.side), p.tile);
+          },
           [](const prim::Attention& p) {
             return format(" scale {}{}{}", p.scale, p.causal ? " causal" : "",
                           p.nan_if_masked ? " nan_if_masked" : "");

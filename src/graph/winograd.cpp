@@ -24,25 +24,35 @@ std::vector<double> with_roots(const std::vector<double>& points, size_t except)
 
 }  // namespace
 
-WinogradMatrices winograd_matrices(int tile) {
+WinogradMatrix winograd_matrix(int tile, prim::WinogradSide side) {
   WOOTZ_ASSERT(tile == 2 || tile == 4);
   // Pairs near 1/sqrt(2) and sqrt(2) lose fewer digits than the usual 1 and 2, and with these the
-  // input and output matrices are still exact in binary.
+  // image's and the result's matrices are still exact in binary.
   const std::vector<double> points =
       tile == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, 0.625, -0.625, 1.5, -1.5};
-  WinogradMatrices matrices;
-  matrices.output.resize(tile);
-  for (size_t j = 0; j < points.size(); ++j) {
-    double scale = 1;
-    for (const double other : points) scale /= other == points[j] ? 1 : points[j] - other;
-    matrices.input.push_back(with_roots(points, j));
-    matrices.filter.push_back({scale, scale * points[j], scale * points[j] * points[j]});
-    for (int i = 0; i < tile; ++i) matrices.output[i].push_back(std::pow(points[j], i));
+  WinogradMatrix matrix;
+  if (side == prim::WinogradSide::Image) {
+    for (size_t j = 0; j <= points.size(); ++j) matrix.push_back(with_roots(points, j));
+    return matrix;
   }
-  matrices.input.push_back(with_roots(points, points.size()));
-  matrices.filter.push_back({0, 0, 1});
-  for (int i = 0; i < tile; ++i) matrices.output[i].push_back(i == tile - 1 ? 1 : 0);
-  return matrices;
+  const bool is_filter = side == prim::WinogradSide::Filter;
+  const int columns = is_filter ? 3 : tile;
+  for (const double point : points) {
+    double scale = 1;
+    for (const double other : points) scale /= is_filter && other != point ? point - other : 1;
+    std::vector<double>& row = matrix.emplace_back();
+    for (int i = 0; i < columns; ++i) row.push_back(scale * std::pow(point, i));
+  }
+  matrix.emplace_back(columns, 0).back() = 1;
+  return matrix;
+}
+
+WinogradMatrix transposed(const WinogradMatrix& matrix) {
+  WinogradMatrix result(matrix[0].size());
+  for (const std::vector<double>& row : matrix) {
+    for (size_t j = 0; j < row.size(); ++j) result[j].push_back(row[j]);
+  }
+  return result;
 }
 
 }  // namespace wootz

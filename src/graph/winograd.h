@@ -1,19 +1,22 @@
-// The matrices of Winograd's minimal filtering: `tile` outputs of a 3-tap filter from `tile + 2`
-// products, as output * ((filter * g) .* (input * d)).
+// The matrices of Winograd's minimal filtering. With I, F and R for the three sides, `tile` results
+// of a 3-tap filter g on an image d are R^T (F g .* I d), and the filter's gradient, given that of
+// the results r, is F^T (R r .* I d).
 #pragma once
 
 #include <vector>
 
+#include "graph/graph.h"
+
 namespace wootz {
 
-struct WinogradMatrices {
-  using Matrix = std::vector<std::vector<double>>;
-  Matrix input;   // [tile + 2][tile + 2]
-  Matrix filter;  // [tile + 2][3]
-  Matrix output;  // [tile][tile + 2]
-};
+/// From this many channels and rows on, a filter's gradient repays the transforms.
+inline constexpr int64_t kWinogradGradientChannels = 32;
+inline constexpr int64_t kWinogradGradientRows = 6;
 
-/// `tile` is 2 or 4.
-WinogradMatrices winograd_matrices(int tile);
+using WinogradMatrix = std::vector<std::vector<double>>;
+
+/// It has `tile + 2` rows, and a column for each element of the side. `tile` is 2 or 4.
+WinogradMatrix winograd_matrix(int tile, prim::WinogradSide side);
+WinogradMatrix transposed(const WinogradMatrix& matrix);
 
 }  // namespace wootz

@@ -1,7 +1,6 @@
 #include "passes/winograd.h"
 
 #include <algorithm>
-#include <map>
 
 #include "graph/winograd.h"
 #include "passes/layouts.h"
@@ -10,63 +9,73 @@
 namespace wootz {
 namespace {
 
+using prim::WinogradSide;
+
 // Costs are counted in float32 multiply-adds. In the time of one element that goes through the
 // last-level cache and back, or of one weight that comes from memory, a core does about this many.
 constexpr double kTransformCost = 28;
 constexpr double kWeightCost = 13;
 
-bool is_eligible(Value node, const prim::Convolution& window) {
-  const Shape& weight = node->operands[1]->shape;
+bool is_dense_and_flat(Value node, const prim::Convolution& window) {
   const std::vector<int64_t> ones{1, 1};
   return node->dtype == DType::Float32 && window.stride == ones && window.dilation == ones &&
-         window.groups == 1 && is_static(weight) && weight[2] == 3 && weight[3] == 3;
+         window.groups == 1;
 }
 
-/// The best tile, or 0 for the plain convolution.
-int choose_tile(Value node, bool constant_weight) {
+bool is_filter(const Shape& shape) { return is_static(shape) && shape[2] == 3 && shape[3] == 3; }
+
+/// The cost of a convolution with this filter and result: by tiles, or directly for a tile of 0.
+double cost_of(const Shape& filter, const Shape& result, int tile, bool constant_filter) {
   const auto size = [](const Sym& extent) { return static_cast<double>(extent.hint()); };
-  const Shape& shape = node->shape;
-  const double inputs = size(node->operands[1]->shape[1]);
-  const double outputs = size(shape[1]);
+  const double inputs = size(filter[1]);
+  const double outputs = size(filter[0]);
   // Weights stream in while products are computed, unless they must be transformed first.
   const auto matmul_cost = [&](double matrices, double rows) {
-    const double each = constant_weight ? std::max(rows, kWeightCost) : rows + 2 * kTransformCost;
+    const double each = constant_filter ? std::max(rows, kWeightCost) : rows + 2 * kTransformCost;
     return matrices * inputs * outputs * each;
   };
-  double best = 0.85 * matmul_cost(9, size(shape[0] * shape[2] * shape[3]));
-  int choice = 0;
-  for (const int tile : {2, 4}) {
-    const double points = (tile + 2) * (tile + 2);
-    const double tiles = size(shape[0] * ceil_div(shape[2], tile) * ceil_div(shape[3], tile));
-    const double cost =
-        matmul_cost(points, tiles) + points * tiles * (inputs + outputs) * kTransformCost;
-    if (cost < best) std::tie(best, choice) = std::pair(cost, tile);
-  }
-  return choice;
+  if (tile == 0) return 0.85 * matmul_cost(9, size(result[0] * result[2] * result[3]));
+  const double points = (tile + 2) * (tile + 2);
+  const double tiles = size(result[0] * ceil_div(result[2], tile) * ceil_div(result[3], tile));
+  return matmul_cost(points, tiles) + points * tiles * (inputs + outputs) * kTransformCost;
 }
 
-/// [points, 9]: the transform of a filter along both its axes.
-Value filter_transform(GraphBuilder& b, int tile) {
-  const WinogradMatrices::Matrix filter = winograd_matrices(tile).filter;
-  const int64_t points = std::ssize(filter) * std::ssize(filter);
-  const Buffer both_axes(DType::Float32, {points, 9});
-  auto* element = reinterpret_cast<float*>(both_axes.data());
-  for (const std::vector<double>& down : filter) {
-    for (const std::vector<double>& across : filter) {
-      for (const double y : down) {
-        for (const double x : across) *element++ = static_cast<float>(y * x);
-      }
-    }
-  }
-  return b.weight("winograd", both_axes);
-}
+/// One convolution in Winograd's domain, where each side is [points, its tiles, channels].
+class Domain {
+ public:
+  Domain(GraphBuilder& b, int tile, const Shape& result)
+      : b_(b),
+        tile_(tile),
+        tiles_{result[0], ceil_div(result[2], tile), ceil_div(result[3], tile)} {}
 
-/// [O, C, 3, 3] as [points, C, O].
-Value transformed_weight(GraphBuilder& b, Value weight, Value transform) {
-  const Sym& outputs = weight->shape[0];
-  const Sym& inputs = weight->shape[1];
-  Value taps = b.reshape(b.permute(weight, {2, 3, 1, 0}), {9, inputs * outputs});
-  return b.reshape(b.matmul(transform, taps), {transform->shape[0], inputs, outputs});
+  Value enter(Value x, bool is_channels_last, WinogradSide side,
+              std::vector<int64_t> pad_before = {0, 0}) {
+    const Shape shape = shape_of(x->shape, side);
+    Value tiles = b_.add(prim::WinogradInput{tile_, side, std::move(pad_before)},
+                         {is_channels_last ? x : with_innermost(b_, x, 1)}, x->dtype, shape);
+    return b_.reshape(tiles, {shape[0], shape[1] * shape[2] * shape[3], shape[4]});
+  }
+
+  Value leave(Value products, WinogradSide side, const Shape& shape) {
+    return b_.add(prim::WinogradOutput{tile_, side}, {b_.reshape(products, shape_of(shape, side))},
+                  products->dtype, shape);
+  }
+
+ private:
+  Shape shape_of(const Shape& planes, WinogradSide side) const {
+    const int points = (tile_ + 2) * (tile_ + 2);
+    if (side == WinogradSide::Filter) return {points, planes[0], 1, 1, planes[1]};
+    return {points, tiles_[0], tiles_[1], tiles_[2], planes[1]};
+  }
+
+  GraphBuilder& b_;
+  int tile_;
+  Shape tiles_;
+};
+
+Shape with_first_two_swapped(Shape shape) {
+  std::swap(shape[0], shape[1]);
+  return shape;
 }
 
 }  // namespace
@@ -74,25 +83,44 @@ Value transformed_weight(GraphBuilder& b, Value weight, Value transform) {
 Graph winograd(const Graph& graph) {
   const std::vector<bool> constant = find_constants(graph);
   const std::vector<std::vector<Sym>> strides = choose_strides(graph);
-  std::map<int, Value> transforms;  // by tile, so that a weight used twice is transformed once
   return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     const auto* window = old->as<prim::Convolution>();
-    if (window == nullptr || !is_eligible(old, *window)) return nullptr;
-    const int tile = choose_tile(old, constant[old->operands[1]->id]);
-    if (tile == 0) return nullptr;
-    if (!transforms.contains(tile)) transforms[tile] = filter_transform(b, tile);
-    Value x =
-        strides[old->operands[0]->id][1] == 1 ? operands[0] : with_innermost(b, operands[0], 1);
-    const Shape& shape = old->shape;
-    const Shape tiles{(tile + 2) * (tile + 2), shape[0], ceil_div(shape[2], tile),
-                      ceil_div(shape[3], tile), x->shape[1]};
-    Value spread = b.add(prim::WinogradInput{tile, window->pad_before}, {x}, old->dtype, tiles);
-    Value products =
-        b.matmul(b.reshape(spread, {tiles[0], tiles[1] * tiles[2] * tiles[3], tiles[4]}),
-                 transformed_weight(b, operands[1], transforms[tile]));
-    return b.add(prim::WinogradOutput{tile},
-                 {b.reshape(products, {tiles[0], tiles[1], tiles[2], tiles[3], shape[1]})},
-                 old->dtype, shape);
+    if (window == nullptr || !is_dense_and_flat(old, *window)) return nullptr;
+    const auto is_innermost = [&](int operand, int axis) {
+      return strides[old->operands[operand]->id][axis] == 1;
+    };
+    const auto swapped = [&](int operand) { return b.transpose(operands[operand], 0, 1); };
+
+    if (const Shape& filter = operands[1]->shape; is_filter(filter)) {
+      const int tile = std::ranges::min({0, 2, 4}, {}, [&](int each) {
+        return cost_of(filter, old->shape, each, constant[old->operands[1]->id]);
+      });
+      if (tile == 0) return nullptr;
+      Domain domain(b, tile, old->shape);
+      Value image =
+          domain.enter(operands[0], is_innermost(0, 1), WinogradSide::Image, window->pad_before);
+      Value weights = domain.enter(swapped(1), is_innermost(1, 0), WinogradSide::Filter);
+      return domain.leave(b.matmul(image, weights), WinogradSide::Result, old->shape);
+    }
+
+    // A filter's gradient is a convolution of the images with the result's gradient, in which the
+    // batch and the channels have changed places.
+    const Shape result = with_first_two_swapped(operands[1]->shape);
+    if (!is_filter(old->shape) ||
+        std::min(result[2].hint(), result[3].hint()) < kWinogradGradientRows ||
+        std::min(old->shape[0].offset(), old->shape[1].offset()) < kWinogradGradientChannels) {
+      return nullptr;
+    }
+    const int tile = std::ranges::min({2, 4}, {}, [&](int each) {
+      return cost_of(with_first_two_swapped(old->shape), result, each, false);
+    });
+
+    Domain domain(b, tile, result);
+    Value image =
+        domain.enter(swapped(0), is_innermost(0, 0), WinogradSide::Image, window->pad_before);
+    Value gradient = domain.enter(swapped(1), is_innermost(1, 0), WinogradSide::Result);
+    return domain.leave(b.matmul(b.transpose(image, 1, 2), gradient), WinogradSide::Filter,
+                        old->shape);
   });
 }
 

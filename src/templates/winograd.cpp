@@ -8,7 +8,7 @@
 namespace wootz {
 namespace {
 
-using Matrix = WinogradMatrices::Matrix;
+using Matrix = WinogradMatrix;
 
 std::vector<Reg> multiply(const Matrix& matrix, const std::vector<Reg>& x) {
   std::vector<Reg> result;
@@ -79,7 +79,7 @@ KernelCode winograd_input_kernel(const Nest& nest, const Target& target) {
   KernelBuilder b(target);
   for_each_tile(b, extents_of(nest.axes), [&](const Index& tile) {
     transform(
-        b, winograd_matrices(attributes.tile).input, image.shape[1],
+        b, winograd_matrix(attributes.tile, attributes.side), image.shape[1],
         [&](const Sym& i, const Sym& j, const Sym& channel, const Lanes& lanes) {
           const Sym y = tile[1] * attributes.tile + i - attributes.pad_before[0];
           const Sym x = tile[2] * attributes.tile + j - attributes.pad_before[1];
@@ -95,13 +95,14 @@ KernelCode winograd_input_kernel(const Nest& nest, const Target& target) {
 }
 
 KernelCode winograd_output_kernel(const Nest& nest, const Target& target) {
-  const int size = std::get<prim::WinogradOutput>(nest.anchor->primitive).tile;
+  const auto& attributes = std::get<prim::WinogradOutput>(nest.anchor->primitive);
+  const int size = attributes.tile;
   const AnchorOperand& products = nest.anchor->operands[0];
   const Shape shape = extents_of(nest.axes);
   KernelBuilder b(target);
   for_each_tile(b, products.shape, [&](const Index& tile) {
     transform(
-        b, winograd_matrices(size).output, shape[1],
+        b, transposed(winograd_matrix(size, attributes.side)), shape[1],
         [&](const Sym& i, const Sym& j, const Sym& channel, const Lanes& lanes) {
           const Index position{i * (size + 2) + j, tile[0], tile[1], tile[2], channel};
           return b.load(memory_of(products), products.offset_at(position), lanes);

@@ -307,3 +307,14 @@ def test_adamw_is_one_pass_over_each_parameter(tmp_path, monkeypatch) -> None:
     assert len(launches) == 2 * len(parameters)
     assert sum("joined" not in line for line in launches) == 2
     assert "copy" not in steps
+
+
+@pytest.mark.parametrize(("size", "padding"), [((7, 6), 1), ((21, 18), 0)])
+def test_a_filters_gradient_by_winograd(size, padding, tmp_path, monkeypatch) -> None:
+    monkeypatch.setenv("WOOTZ_DUMP", str(tmp_path))
+    layer, x = nn.Conv2d(35, 41, 3, padding=padding), torch.randn(3, 35, *size)
+    actual, expected = (
+        torch.autograd.grad(f(x).square().sum(), layer.weight)[0] for f in (compiled(layer), layer)
+    )
+    assert (actual - expected).norm() < 1e-5 * expected.norm()
+    assert any("filter tile" in path.read_text() for path in tmp_path.glob("winograd_output*.txt"))

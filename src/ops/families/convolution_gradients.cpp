@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/winograd.h"
 #include "ops/addressing.h"
 #include "ops/call.h"
 #include "ops/contraction.h"
@@ -121,12 +122,32 @@ Tensor image_gradient(Tensor gradient, Tensor weight, const Geometry& geometry,
   return stack(parts, 0).view(image, source);
 }
 
+/// Then the weight's gradient is best left a convolution, for that pass to find.
+bool suits_winograd(Tensor gradient, Tensor image, const Geometry& geometry) {
+  const Window& window = geometry.window;
+  const Ints ones{1, 1};
+  return window.size == Ints{3, 3} && window.stride == ones && window.dilation == ones &&
+         geometry.groups == 1 && image.dtype() == DType::Float32 && image.size(1).is_constant() &&
+         gradient.size(1).is_constant() &&
+         std::min(image.size(1).offset(), gradient.size(1).offset()) >= kWinogradGradientChannels &&
+         std::min(gradient.size(2).hint(), gradient.size(3).hint()) >= kWinogradGradientRows &&
+         image.size(2) + 2 * window.padding[0] - gradient.size(2) == 2 &&
+         image.size(3) + 2 * window.padding[1] - gradient.size(3) == 2;
+}
+
 /// Sums, over all places of the window, the feature's gradient times the pixel under each tap.
 Tensor weight_gradient(Tensor gradient, Tensor image, const Geometry& geometry,
                        const Shape& weight) {
   const Window& window = geometry.window;
   const int rank = window.rank();
   const Sym features = floor_div(weight[0], geometry.groups);
+  if (suits_winograd(gradient, image, geometry)) {
+    const prim::Convolution swapped{window.stride, window.dilation, window.padding, window.padding};
+    return image
+        .wrap(image.graph().convolution(image.transpose(0, 1).value(),
+                                        gradient.transpose(0, 1).value(), swapped))
+        .transpose(0, 1);
+  }
   // [batch, channels, places..., taps...]. A transposed convolution may leave some places unused.
   Tensor windows = window.slide(image, 0);
   for (int d = 2; d < rank + 2; ++d) windows = windows.slice(d, 0, gradient.size(d));
