@@ -9,7 +9,8 @@ endfunction()
 # wootz_header_library(<target> <header> <package>) declares a library that is used through its
 # headers alone, and so adds nothing to what an installed Wootz needs.
 function(wootz_header_library target header package)
-  find_path(${target}_include_dir ${header})
+  # Headers serve any architecture, so a cross-build may take this machine's.
+  find_path(${target}_include_dir ${header} CMAKE_FIND_ROOT_PATH_BOTH)
   wootz_require(${target}_include_dir "<${header}>" ${package})
   add_library(${target} INTERFACE)
   target_include_directories(${target} SYSTEM INTERFACE ${${target}_include_dir})
@@ -17,10 +18,28 @@ endfunction()
 
 find_package(Threads REQUIRED)
 
-wootz_header_library(wootz_cli11 CLI/CLI.hpp libcli11-dev)
+wootz_header_library(wootz_flatbuffers flatbuffers/flatbuffers.h libflatbuffers-dev)
 wootz_header_library(wootz_fmt fmt/core.h libfmt-dev)
 wootz_header_library(wootz_opencl CL/cl.h opencl-c-headers)
 wootz_header_library(wootz_xxhash xxhash.h libxxhash-dev)
+
+# The tables of the .wootz format. They are made now, so that clang-tidy finds them without a build.
+find_program(FLATC flatc)
+wootz_require(FLATC "FlatBuffers' compiler" flatbuffers-compiler)
+set(schema "${PROJECT_SOURCE_DIR}/src/formats/wootz.fbs")
+set(generated "${PROJECT_BINARY_DIR}/generated")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${schema}")
+execute_process(COMMAND "${FLATC}" --cpp --scoped-enums -o "${generated}/new" "${schema}"
+                COMMAND_ERROR_IS_FATAL ANY)
+file(COPY_FILE "${generated}/new/wootz_generated.h" "${generated}/wootz_generated.h"
+     ONLY_IF_DIFFERENT)
+target_include_directories(wootz_flatbuffers SYSTEM INTERFACE "${generated}")
+
+if(NOT WOOTZ_BUILD_COMPILER)
+  return()
+endif()
+
+wootz_header_library(wootz_cli11 CLI/CLI.hpp libcli11-dev)
 
 find_package(nlohmann_json 3.11 QUIET)
 wootz_require(nlohmann_json_FOUND nlohmann-json nlohmann-json3-dev)
@@ -37,7 +56,7 @@ set(CMAKE_DISABLE_FIND_PACKAGE_CURL ON)
 set(CMAKE_DISABLE_FIND_PACKAGE_LibEdit ON)
 find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19)
 wootz_require(LLVM_FOUND "LLVM 19" llvm-19-dev)
-llvm_map_components_to_libnames(llvm_libraries aarch64codegen aarch64codegen x86codegen scalaropts transformutils)
+llvm_map_components_to_libnames(llvm_libraries aarch64codegen x86codegen scalaropts transformutils)
 add_library(wootz_llvm INTERFACE)
 target_include_directories(wootz_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(wootz_llvm INTERFACE ${llvm_libraries})

@@ -5,9 +5,9 @@
 #include <cstring>
 #include <utility>
 
-#include "api/options.h"
 #include "base/error.h"
 #include "literals.h"
+#include "model/options.h"
 
 namespace wootz::python {
 namespace {

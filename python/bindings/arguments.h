@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "api/model.h"
 #include "bindings.h"
+#include "model/model.h"
 #include "tensors.h"
 
 namespace wootz::python {

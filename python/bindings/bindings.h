@@ -28,6 +28,7 @@ void bind_reports(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_registry(nb::module_& module);
 void bind_traced_graph(nb::module_& module);
+void bind_user_operators(nb::module_& module);
 
 /// For messages: the name of the object's type, such as "list".
 inline std::string name_of_type(nb::handle object) { return nb::inst_name(object).c_str(); }

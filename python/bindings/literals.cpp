@@ -2,8 +2,8 @@
 
 #include <nanobind/stl/string.h>
 
-#include "api/options.h"
 #include "base/overloaded.h"
+#include "model/options.h"
 
 namespace wootz::python {
 

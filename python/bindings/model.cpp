@@ -1,5 +1,5 @@
 // The Model class, and the functions behind `wootz.load`.
-#include "api/model.h"
+#include "model/model.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -9,9 +9,13 @@
 #include "api/profile.h"
 #include "arguments.h"
 #include "bindings.h"
+#include "conversions.h"
+#include "formats/mapped_file.h"
+#include "interruptible.h"
 #include "literals.h"
 #include "owners.h"
 #include "results.h"
+#include "runtime/host_info.h"
 
 namespace wootz::python {
 namespace {
@@ -38,14 +42,35 @@ nb::dict option_help() {
 
 Model load_file(const nb::bytes& path, const Options& options) {
   const std::filesystem::path file(path.c_str());
-  const nb::gil_scoped_release release;
-  return load_model(file, options);
+  return interruptible([&] { return load_model(file, options); });
 }
 
 Model load_bytes(nb::handle bytes, const std::string& name, const Options& options) {
   const BorrowedTensor archive = borrow_tensor(bytes).value();
-  const nb::gil_scoped_release release;
-  return load_model(archive.buffer, name, options);
+  return interruptible([&] { return load_model(archive.buffer, name, options); });
+}
+
+Model compile_files(const std::vector<std::string>& names, const nb::list& paths,
+                    const Options& options) {
+  std::vector<MethodArchive> archives;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::string path = to_path(paths[i]);
+    archives.push_back({names[i], map_file(path), path});
+  }
+  return interruptible([&] { return compile_methods(archives, options); });
+}
+
+void save(const Model& model, nb::handle path, nb::handle targets) {
+  std::vector<Target> parsed;
+  if (PyUnicode_Check(targets.ptr())) {
+    parsed.push_back(Target::parse(to_text(targets, "targets")));
+  } else if (!targets.is_none()) {
+    for (const nb::object& name : to_items(targets, "targets")) {
+      parsed.push_back(Target::parse(to_text(name, "a target")));
+    }
+    if (parsed.empty()) fail(ErrorKind::Value, "targets is empty; leave it out for a portable set");
+  }
+  interruptible([&, file = to_path(path)] { model.save(file, parsed); });
 }
 
 nb::object call(Model& model, const nb::args& args, const nb::kwargs& kwargs) {
@@ -67,13 +92,37 @@ Profile profile_call(const Model& model, const nb::args& args, const nb::kwargs&
 nb::dict state_of(const Model& model) {
   nb::dict state;
   for (size_t i = 0; i < model.state().size(); ++i) {
-    state[model.signature().state[i].name.c_str()] =
-        tensor_to_python(model.state()[i], TensorKind::Buffer);
+    state[as_text(model.state_name(i))] = tensor_to_python(model.state()[i], TensorKind::Buffer);
   }
   return state;
 }
 
+nb::dict methods_of(const Model& model) {
+  nb::dict methods;
+  for (const std::string& name : model.method_names()) methods[as_text(name)] = model.method(name);
+  return methods;
+}
+
+/// The thread count goes along only if it was chosen: the default belongs to the machine.
+nb::tuple reduce(const Model& model) {
+  const std::vector<std::byte> file = interruptible([&] { return model.to_bytes(); });
+  const nb::tuple arguments = nb::make_tuple(
+      nb::bytes(file.data(), file.size()),
+      model.threads() == default_thread_count() ? nb::none() : nb::cast(model.threads()),
+      model.has_method() ? as_text(model.method_name()) : nb::none(),
+      state_of(without_gil([&] { return model.snapshot(); })));
+  return nb::make_tuple(nb::module_::import_("wootz._load").attr("unpickle"), arguments);
+}
+
+std::string explain_model(const Model& model) {
+  if (model.has_method()) return to_string(explain(model));
+  return join(model.method_names(), "\n", [&](const std::string& name) {
+    return format("method {}\n{}", name, explain(model.method(name)));
+  });
+}
+
 std::string describe_model(const Model& model) {
+  if (!model.has_method()) return format("<wootz.Model [{}]>", join(model.method_names()));
   const auto tensor = [](const TensorSpec& spec) {
     return format("{} {}", spec.dtype, spec.shape);
   };
@@ -100,10 +149,9 @@ void bind_model(nb::module_& module) {
       .def_prop_ro(
           "outputs", [](const Model& model) { return interface_of(model).outputs; },
           "The tensors that a call gives, with nested results flattened.")
-      .def(
-          "explain", [](const Model& model) { return to_string(explain(model)); },
-          "Text that lists each kernel with the operators and modules fused into it, and the "
-          "memory that the model needs.")
+      .def("explain", explain_model,
+           "Text that lists each kernel with the operators and modules fused into it, and the "
+           "memory that the model needs.")
       .def("profile", profile_call,
            "Times each kernel over repeated calls with these arguments. It changes neither the "
            "state nor the arguments.")
@@ -111,16 +159,26 @@ void bind_model(nb::module_& module) {
       .def("reset", &Model::reset, ReleaseGil(), "Restores the state that was exported.")
       .def("clone", &Model::clone, ReleaseGil(),
            "A model with the exported state that shares this one's code and weights.")
-      .def(
-          "save",
-          [](const Model&, const nb::args&, const nb::kwargs&) {
-            fail(ErrorKind::NotImplemented,
-                 "this version of Wootz cannot save a compiled model; ship the .pt2 file instead");
+      .def_prop_ro("methods", methods_of, "Each method by name. They share weights and state.")
+      .def_prop_ro(
+          "target",
+          [](const Model& model) {
+            return to_string(model.method(model.method_names()[0]).program().target);
           },
-          "Not available yet.")
+          "The CPU that the code in use was compiled for.")
+      .def("save", save, nb::arg("path").none(), nb::arg("targets").none() = nb::none(),
+           "Writes a .wootz file atomically, with all methods and the state that was exported. "
+           "Without targets, it runs on any CPU of this architecture.")
+      .def("__reduce__", reduce)
+      .def("__deepcopy__",
+           [](const Model& model, nb::handle /*memo*/) {
+             return without_gil([&] { return model.snapshot(); });
+           })
       .def("__repr__", describe_model);
 
   module.def("load_file", load_file, nb::arg("path"), nb::arg("options"));
+  module.def("compile_methods", compile_files, nb::arg("names"), nb::arg("paths"),
+             nb::arg("options"));
   module.def("load_bytes", load_bytes, nb::arg("archive"), nb::arg("name"), nb::arg("options"));
 }
 

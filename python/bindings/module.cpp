@@ -17,4 +17,5 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_registry(module);
   bind_traced_graph(module);
+  bind_user_operators(module);
 }

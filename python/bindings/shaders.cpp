@@ -88,6 +88,7 @@ void bind_shaders(nb::module_& module) {
            "Queues the kernel on the current stream. By default there is a thread for each element "
            "of the first Buffer, in groups that the driver chooses.")
       .def_prop_ro("name", [](const Shader& self) { return self.info().name; })
+      .def_prop_ro("device", [](const Shader& self) { return self.device(); })
       .def_prop_ro("max_group_size", [](const Shader& self) { return self.info().max_group_size; })
       .def("__repr__", [](const Shader& self) {
         const auto declare = [](const KernelParameter& p) {

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "bindings.h"
+#include "interruptible.h"
 #include "ops/philox.h"
 #include "runtime/guest_threads.h"
 #include "runtime/stream.h"
@@ -48,8 +49,7 @@ Model compile_graph(const TracedGraph& graph, std::vector<Sizes> input_strides,
     interface.frozen.push_back(!weight.defined() || weight.is_contiguous() ? weight
                                                                            : weight.copy());
   }
-  const nb::gil_scoped_release release;
-  return graph.compile(interface, options);
+  return interruptible([&] { return graph.compile(interface, options); });
 }
 
 /// PyTorch's OpenMP threads, by the entry points that GCC's, LLVM's and Intel's runtimes all have.

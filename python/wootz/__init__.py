@@ -33,6 +33,7 @@ from wootz._core import (
 from wootz._device_backend import DeviceBackend
 from wootz._errors import Error
 from wootz._load import load
+from wootz._register_op import register_op
 
 __all__ = [
     "CPU",
@@ -65,6 +66,7 @@ __all__ = [
     "parse_devices",
     "profiler",
     "register_device_kind",
+    "register_op",
     "save_tensors",
     "synchronize",
     "testing",

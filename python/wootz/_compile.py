@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from wootz import _core
-from wootz._errors import WootzNotImplementedError, WootzTypeError
+from wootz._errors import WootzTypeError, WootzValueError
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 
 def compile(
-    module: Module | ExportedProgram,
-    args: tuple[Any, ...] | None = None,
+    module: Module | ExportedProgram | Mapping[str, Module | ExportedProgram],
+    args: tuple[Any, ...] | Mapping[str, tuple[Any, ...]] | None = None,
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     **options: Any,
@@ -27,36 +27,68 @@ def compile(
 
     A module is exported first: `args`, `kwargs` and `dynamic_shapes` mean what they do in
     `torch.export.export`. The options are those of `wootz.load`.
+
+    A mapping from names to modules or programs gives `model.methods[name]`, which share equal
+    weights, and the buffers of one qualified name that any of them mutates. `args`, `kwargs` and
+    `dynamic_shapes` are then mappings from those names too.
     """
     checked = _core.Options(options)
-    _require_compilable(module)
+    settings = {"args": args, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
+    if isinstance(module, Mapping):
+        programs = _export_methods(module, settings)
+    else:
+        programs = {"forward": _exported(module, **settings)}
+    from wootz import _export
+
+    # Files and not memory, so that their pages can be dropped as the weights are packed.
+    with tempfile.TemporaryDirectory(prefix="wootz-") as folder:
+        paths = [os.path.join(folder, f"model{index or ''}.pt2") for index in range(len(programs))]
+        for program, path in zip(programs.values(), paths, strict=True):
+            _export.save(program, path)
+        model = _core.compile_methods(list(programs), [*map(os.fsencode, paths)], checked)
+    if len(programs) > 1:
+        _export.require_one_name_for_state(programs, model.state)
+    return model
+
+
+def _export_methods(
+    methods: Mapping[str, object], settings: Mapping[str, Any]
+) -> dict[str, ExportedProgram]:
+    if not methods:
+        raise WootzValueError("a model needs at least one method")
+    for name in methods:
+        if not isinstance(name, str) or not name.isidentifier():
+            raise WootzValueError(f"a method's name must be an identifier, got {name!r}")
+    for what, by_method in settings.items():
+        if by_method is not None and not (
+            isinstance(by_method, Mapping) and by_method.keys() <= methods.keys()
+        ):
+            raise WootzTypeError(
+                f"with several methods, {what} is a mapping from their names: {', '.join(methods)}"
+            )
+    return {
+        name: _exported(module, **{key: (each or {}).get(name) for key, each in settings.items()})
+        for name, module in methods.items()
+    }
+
+
+def _exported(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+    torch = sys.modules.get("torch")  # whoever holds a module has imported it
+    if not torch or not isinstance(module, torch.nn.Module | torch.export.ExportedProgram):
+        raise WootzTypeError(
+            "wootz.compile takes a torch.nn.Module or an ExportedProgram, "
+            f"got {type(module).__name__}"
+            + ("; for a file, use wootz.load" if isinstance(module, str | os.PathLike) else "")
+        )
     from torch.export import ExportedProgram
 
     from wootz import _export
 
     if not isinstance(module, ExportedProgram):
-        module = _export.export(module, args, kwargs, dynamic_shapes)
-    elif args is not None or kwargs is not None or dynamic_shapes is not None:
+        return _export.export(module, args, kwargs, dynamic_shapes)
+    if args is not None or kwargs is not None or dynamic_shapes is not None:
         raise WootzTypeError(
             "an ExportedProgram has its arguments and shapes already; "
             "leave out args, kwargs and dynamic_shapes"
         )
-    # A file and not memory, so that its pages can be dropped as the weights are packed.
-    with tempfile.TemporaryDirectory(prefix="wootz-") as folder:
-        path = os.path.join(folder, "model.pt2")
-        _export.save(module, path)
-        return _core.load_file(os.fsencode(path), checked)
-
-
-def _require_compilable(module: object) -> None:
-    torch = sys.modules.get("torch")  # whoever holds a module has imported it
-    if torch and isinstance(module, torch.nn.Module | torch.export.ExportedProgram):
-        return
-    if isinstance(module, Mapping):
-        raise WootzNotImplementedError(
-            "this version of Wootz cannot compile several methods together; compile each by itself"
-        )
-    raise WootzTypeError(
-        f"wootz.compile takes a torch.nn.Module or an ExportedProgram, got {type(module).__name__}"
-        + ("; for a file, use wootz.load" if isinstance(module, str | os.PathLike) else "")
-    )
+    return module

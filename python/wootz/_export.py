@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import namedtuple
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from wootz._errors import WootzRuntimeError, WootzTypeError
+from wootz._errors import WootzRuntimeError, WootzTypeError, WootzValueError
 
 _naming = threading.Lock()
 
@@ -42,6 +42,29 @@ def save(program: ExportedProgram, path: str) -> None:
             torch.export.save(program, path)
     except Exception as error:
         raise WootzRuntimeError(f"torch.export cannot save the model: {error}") from error
+
+
+def require_one_name_for_state(
+    programs: Mapping[str, ExportedProgram], state: Iterable[str]
+) -> None:
+    """Methods share state by name, so one that has it under another would silently miss writes."""
+    memory = {
+        method: {
+            name: tensor.untyped_storage().data_ptr()
+            for name, tensor in {**program.state_dict, **program.constants}.items()
+            if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
+        }
+        for method, program in programs.items()
+    }
+    for name in state:
+        addresses = {tensors[name] for tensors in memory.values() if tensors.get(name)}
+        for method, tensors in memory.items():
+            other = next((other for other in tensors if tensors[other] in addresses), None)
+            if name not in tensors and other is not None:
+                raise WootzValueError(
+                    f"the mutated buffer '{name}' is called '{other}' in the method '{method}'; "
+                    "methods share buffers by qualified name, so give it the same one in each"
+                )
 
 
 def _without_repeats(example: Any) -> Any:

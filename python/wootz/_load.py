@@ -13,9 +13,11 @@ from wootz._errors import WootzTypeError, WootzValueError
 def load(
     source: str | os.PathLike[str] | bytes | bytearray | memoryview, **options: Any
 ) -> _core.Model:
-    """Compiles the output of `torch.export.save`, given as a path or as the file's bytes.
+    """Loads a .wootz file, or compiles the output of `torch.export.save`, from a path or bytes.
 
-    The model does not depend on the file afterwards. An option that is None keeps its default.
+    A .wootz file holds native code, so trust it as you would a shared library. Its weights stay
+    mapped: it may be removed or replaced, but not written to. The model does not depend on a .pt2
+    file or on bytes afterwards. An option that is None keeps its default.
 
     Options:
     """
@@ -26,13 +28,24 @@ def load(
         return _core.load_bytes(archive, "the archive", checked)
     if not isinstance(source, str | os.PathLike):
         raise WootzTypeError(
-            f"wootz.load takes the path or the bytes of a .pt2 file, got {type(source).__name__}; "
+            "wootz.load takes the path or the bytes of a .pt2 or .wootz file, "
+            f"got {type(source).__name__}; "
             "for a module or an ExportedProgram, use wootz.compile"
         )
     path = os.fsencode(source)
     if b"\0" in path:
         raise WootzValueError(f"the path {os.fspath(source)!r} holds a null character")
     return _core.load_file(path, checked)
+
+
+def unpickle(
+    file: bytes, threads: int | None, method: str | None, state: dict[str, _core.Buffer]
+) -> _core.Model:
+    """Pickles name this function, so it stays where it is."""
+    model = load(file, threads=threads)
+    for name, buffer in model.state.items():
+        buffer.inplace_copy_from(state[name])
+    return model if method is None else model.methods[method]
 
 
 if load.__doc__:  # python -OO drops it

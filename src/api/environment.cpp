@@ -55,6 +55,7 @@ CompileOptions resolve_options(const Options& options) {
       .cache_directory = cache_directory(),
       .dump_directory = variable("WOOTZ_DUMP"),
       .disabled = split_names(variable("WOOTZ_DISABLE")),
+      .autotune = options.autotune,
   };
 }
 

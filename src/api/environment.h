@@ -1,8 +1,8 @@
 // The WOOTZ_* environment variables. They are read each time that a model is compiled.
 #pragma once
 
-#include "api/options.h"
 #include "compiler/compile.h"
+#include "model/options.h"
 
 namespace wootz {
 

@@ -108,9 +108,10 @@ std::string to_string(const Interface& interface) {
          describe_tensors("state", interface.state);
 }
 
-Explanation explain(const Model& model) {
-  const Program& program = model.program();
-  Explanation explanation{.interface = interface_of(model),
+Explanation explain(const Model& model) { return explain(model.program(), model.signature()); }
+
+Explanation explain(const Program& program, const Signature& signature) {
+  Explanation explanation{.interface = interface_of(program.inputs, program.outputs, signature),
                           .target = program.target,
                           .kernel_count = std::ssize(program.kernels)};
   std::vector<Sym> segment_bytes(program.segment_count);

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "api/model.h"
 #include "base/sym.h"
+#include "model/model.h"
 #include "runtime/program.h"
 
 namespace wootz {
@@ -46,6 +46,7 @@ struct Explanation {
   Sym arena_bytes;
 };
 
+Explanation explain(const Program& program, const Signature& signature);
 Explanation explain(const Model& model);
 std::string to_string(const Explanation& explanation);
 

@@ -2,22 +2,37 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
+#include <vector>
 
-#include "api/model.h"
-#include "api/options.h"
+#include "model/model.h"
+#include "model/options.h"
 #include "runtime/buffer.h"
 
 namespace wootz {
 
 struct ImportedModel;
 
-/// The Model does not refer to the file or to the bytes, which may change once it is loaded.
+/// Takes a `.pt2` or a `.wootz` file. Only the second is mapped for as long as the Model lives.
 Model load_model(const std::filesystem::path& path, const Options& options = {});
-/// `name` is what errors call the archive.
-Model load_model(const Buffer& archive, const std::string& name, const Options& options = {});
+/// `name` is what errors call the bytes.
+Model load_model(const Buffer& bytes, const std::string& name, const Options& options = {});
 
-/// The second half of `load_model`, for callers that look at the imported model first.
+/// The second half of loading a `.pt2` file, for callers that look at the imported model first.
 Model compile_model(ImportedModel imported, const Options& options);
+
+struct MethodArchive {
+  std::string method;
+  Buffer bytes;
+  std::string name;  // what errors call it
+};
+
+/// The methods share equal weights, and the buffers of one name that any of them mutates.
+Model compile_methods(std::span<const MethodArchive> archives, const Options& options);
+/// The same for a file, and for CPUs that this one need not be. With no `targets` it takes a set
+/// that runs on any CPU of this architecture.
+std::vector<Method> compile_methods(std::span<const MethodArchive> archives,
+                                    std::span<const Target> targets, const Options& options);
 
 }  // namespace wootz

@@ -21,7 +21,7 @@ namespace {
 constexpr std::string_view kNamespace = "aten.";
 constexpr size_t kMostCompilations = 1024;
 
-struct Compilation {
+struct CompiledCall {
   Executable executable;
   int threads;
   bool is_list;
@@ -63,7 +63,7 @@ class CallLowering {
       given_.push_back({name, convert(argument, name)});
   }
 
-  Compilation compile() {
+  CompiledCall compile() {
     const ops::Operator& op = choose_overload();
     builder_.set_origin(std::make_shared<const Origin>(Origin{op.schema.full_name(), ""}));
     const ops::Arguments before = op.bind(builder_, given_);
@@ -170,7 +170,7 @@ class CallLowering {
 
 class CompilationCache {
  public:
-  std::shared_ptr<const Compilation> find(const std::string& key) {
+  std::shared_ptr<const CompiledCall> find(const std::string& key) {
     const std::lock_guard lock(mutex_);
     const auto found = entries_.find(key);
     if (found == entries_.end()) return nullptr;
@@ -178,7 +178,7 @@ class CompilationCache {
     return found->second.compilation;
   }
 
-  void insert(const std::string& key, const std::shared_ptr<const Compilation>& compilation) {
+  void insert(const std::string& key, const std::shared_ptr<const CompiledCall>& compilation) {
     decltype(entries_)::node_type evicted;  // destroyed after the lock is released
     const std::lock_guard lock(mutex_);
     entries_.try_emplace(key, Entry{compilation, ++clock_});
@@ -189,7 +189,7 @@ class CompilationCache {
 
  private:
   struct Entry {
-    std::shared_ptr<const Compilation> compilation;
+    std::shared_ptr<const CompiledCall> compilation;
     uint64_t last_use;
   };
 
@@ -198,8 +198,8 @@ class CompilationCache {
   uint64_t clock_ = 0;
 };
 
-std::shared_ptr<const Compilation> compilation_for(const OperatorCall& call,
-                                                   std::vector<Buffer>& inputs) {
+std::shared_ptr<const CompiledCall> compilation_for(const OperatorCall& call,
+                                                    std::vector<Buffer>& inputs) {
   static auto* const cache = new CompilationCache;
   std::string key = call.name + '(';
   for (const CallArgument& argument : call.positional) describe(argument, key, inputs);
@@ -215,9 +215,9 @@ std::shared_ptr<const Compilation> compilation_for(const OperatorCall& call,
            call.name, tensor.device());
     }
   }
-  std::shared_ptr<const Compilation> compilation = cache->find(key);
+  std::shared_ptr<const CompiledCall> compilation = cache->find(key);
   if (compilation == nullptr) {
-    compilation = std::make_shared<const Compilation>(CallLowering(call).compile());
+    compilation = std::make_shared<const CompiledCall>(CallLowering(call).compile());
     cache->insert(key, compilation);
   }
   return compilation;
@@ -245,7 +245,7 @@ bool is_in_place(std::string_view name) { return name.ends_with('_') && !name.en
 
 OperatorResults call_operator(const OperatorCall& call) {
   std::vector<Buffer> inputs;
-  const std::shared_ptr<const Compilation> compilation = compilation_for(call, inputs);
+  const std::shared_ptr<const CompiledCall> compilation = compilation_for(call, inputs);
   const Program& program = compilation->executable.program();
   std::vector<Buffer> outputs = call.out;
   if (is_in_place(call.name)) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "api/model.h"
+#include "model/model.h"
 #include "runtime/program.h"
 
 namespace wootz {

@@ -4,10 +4,10 @@
 
 #include <string_view>
 
-#include "api/model.h"
-#include "api/options.h"
 #include "compiler/strided_interface.h"
 #include "import/import.h"
+#include "model/model.h"
+#include "model/options.h"
 
 namespace wootz {
 

@@ -2,7 +2,6 @@
 #include <fstream>
 #include <utility>
 
-#include "api/load.h"
 #include "api/text.h"
 #include "cli/commands.h"
 #include "cli/json.h"
@@ -41,8 +40,7 @@ double time_call(Model& model, std::span<const Buffer> inputs) {
 Measurement measure(const Request& request) {
   Measurement result;
   const Stopwatch loading;
-  Model model = with_progress("compiling " + request.model,
-                              [&] { return load_model(request.model, request.options); });
+  Model model = open_model(request);
   result.load_seconds = loading.seconds();
   result.target = model.program().target;
   result.threads = model.threads();

@@ -1,27 +1,35 @@
+#include <algorithm>
 #include <utility>
 
 #include "api/explain.h"
 #include "api/load.h"
+#include "api/text.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/progress.h"
+#include "compiler/complex_interface.h"
 #include "formats/mapped_file.h"
 #include "import/import.h"
+#include "model/load_compiled.h"
 
 namespace wootz::cli {
 namespace {
 
 std::vector<TensorSpec> specs_of(const std::vector<NamedValue>& values) {
   std::vector<TensorSpec> specs;
-  for (const auto& [name, value] : values) specs.push_back({name, value->dtype, value->shape});
+  for (const auto& [name, value] : values) {
+    specs.push_back({name, value->dtype, value->shape, contiguous_strides(value->shape)});
+  }
   return specs;
 }
 
 Interface interface_before_compiling(const ImportedModel& model) {
   std::vector<TensorSpec> inputs = specs_of(model.graph.inputs);
   for (const Mutation& mutation : model.graph.mutations) inputs[mutation.input].mutated = true;
-  return interface_of(inputs, specs_of(model.graph.outputs), model.signature);
+  std::vector<TensorSpec> outputs = specs_of(model.graph.outputs);
+  ComplexInterface(model.graph).describe(inputs, outputs);
+  return interface_of(inputs, std::move(outputs), model.signature);
 }
 
 std::string as_text(const UnsupportedOperator& op) {
@@ -41,11 +49,52 @@ std::string as_text(const UnsupportedOperator& op) {
        request.model);
 }
 
+void require_method(const Request& request, const std::vector<std::string>& names) {
+  if (request.method.empty() || std::ranges::count(names, request.method) > 0) return;
+  fail(ErrorKind::Value, "the model has no method '{}'; it has {}", request.method, join(names));
+}
+
+/// The Program that would run here, or else the best. No code is loaded, so any machine will do.
+Explanation explain_best(const Method& method) {
+  const auto runs_here = [](const Program& program) { return program.target.runs_on_host(); };
+  const auto best = std::ranges::find_if(method.programs, runs_here);
+  return explain(best != method.programs.end() ? *best : method.programs[0], method.signature);
+}
+
+void inspect_compiled(const Buffer& bytes, const Request& request) {
+  refuse_compiler_options(request.model, request.options);
+  const WootzFile file(bytes, request.model);
+  with_progress("checking " + request.model, [&] { file.verify_weights(); });
+  std::vector<Method> methods = file.read();
+  std::vector<std::string> names;
+  for (const Method& method : methods) names.push_back(method.name);
+  require_method(request, names);
+  if (!request.method.empty()) {
+    std::erase_if(methods, [&](const Method& method) { return method.name != request.method; });
+  }
+  if (request.json) {
+    return print(as_json(explain_best(methods[0]), methods[0].name, names, file.targets()));
+  }
+  for (const Method& method : methods) {
+    print(format("method {}\n{}\n", method.name, explain_best(method)));
+  }
+  std::vector<TableRow> rows;
+  for (const auto& [name, missing] : file.targets()) {
+    rows.push_back({name, missing.empty() ? "runs here" : "needs " + join(missing)});
+  }
+  print(format("targets:\n{}file: {}, with {} of weights; all checksums match\n",
+               format_table(rows, "<<", "  "), format_bytes(bytes.size_in_bytes()),
+               format_bytes(file.weight_bytes())));
+}
+
 }  // namespace
 
 void inspect(const Request& request) {
+  const Buffer bytes = map_file(request.model);
+  if (is_wootz_file(bytes.bytes())) return inspect_compiled(bytes, request);
+  require_method(request, {std::string(kDefaultMethod)});
   const Explanation explanation = with_progress("compiling " + request.model, [&] {
-    ImportedModel imported = import_pt2(map_file(request.model), request.model);
+    ImportedModel imported = import_pt2(bytes, request.model);
     if (!imported.unsupported.empty()) report_unsupported(imported, request);
     return explain(compile_model(std::move(imported), request.options));
   });

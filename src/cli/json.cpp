@@ -67,6 +67,19 @@ Json kernel_json(const KernelProfile& kernel) {
           {"origins", array_of(kernel.origins, origin_json)}};
 }
 
+Json explanation_json(const Explanation& explanation) {
+  Json json = interface_json(explanation.interface, {});
+  json["launches"] = array_of(explanation.launches, [](const LaunchSummary& launch) {
+    return Json{{"kernel", launch.kernel}, {"origins", array_of(launch.origins, origin_json)}};
+  });
+  json["target"] = to_string(explanation.target);
+  json["kernel_count"] = explanation.kernel_count;
+  json["code_bytes"] = explanation.code_bytes;
+  json["weight_bytes"] = explanation.weight_bytes;
+  json["arena_bytes"] = explanation.arena_bytes.hint();
+  return json;
+}
+
 }  // namespace
 
 std::string outputs_as_json(std::span<const NamedTensor> outputs) {
@@ -88,16 +101,26 @@ std::string as_json(const Measurement& measurement) {
 }
 
 std::string as_json(const Explanation& explanation) {
-  Json json = interface_json(explanation.interface, {});
-  json["launches"] = array_of(explanation.launches, [](const LaunchSummary& launch) {
-    return Json{{"kernel", launch.kernel}, {"origins", array_of(launch.origins, origin_json)}};
+  return text_of(explanation_json(explanation));
+}
+
+std::string as_json(const Explanation& explanation, const std::string& method,
+                    const std::vector<std::string>& methods,
+                    std::span<const StoredTarget> targets) {
+  Json json = explanation_json(explanation);
+  json["method"] = method;
+  json["methods"] = methods;
+  json["targets"] = array_of(targets, [](const StoredTarget& target) {
+    return Json{{"target", target.name}, {"missing", target.missing}};
   });
-  json["target"] = to_string(explanation.target);
-  json["kernel_count"] = explanation.kernel_count;
-  json["code_bytes"] = explanation.code_bytes;
-  json["weight_bytes"] = explanation.weight_bytes;
-  json["arena_bytes"] = explanation.arena_bytes.hint();
   return text_of(json);
+}
+
+std::string as_json(const SavedFile& file) {
+  return text_of({{"path", file.path},
+                  {"bytes", file.bytes},
+                  {"methods", file.methods},
+                  {"targets", file.targets}});
 }
 
 std::string as_json(const Interface& interface, std::span<const UnsupportedOperator> unsupported) {

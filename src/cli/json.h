@@ -7,6 +7,7 @@
 #include "api/explain.h"
 #include "cli/measurement.h"
 #include "formats/tensor_file.h"
+#include "formats/wootz_file.h"
 #include "import/import.h"
 #include "ops/registry.h"
 #include "runtime/device.h"
@@ -18,6 +19,17 @@ struct MissingDeviceKind {
   std::string reason;
 };
 
+struct SavedFile {
+  std::string path;
+  int64_t bytes = 0;
+  std::vector<std::string> methods;
+  std::vector<std::string> targets;
+};
+
+std::string as_json(const SavedFile& file);
+/// One method of a .wootz file, and what else the file has.
+std::string as_json(const Explanation& explanation, const std::string& method,
+                    const std::vector<std::string>& methods, std::span<const StoredTarget> targets);
 std::string outputs_as_json(std::span<const NamedTensor> outputs);
 std::string as_json(const Measurement& measurement);
 std::string as_json(const Explanation& explanation);

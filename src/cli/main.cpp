@@ -1,12 +1,14 @@
 // Parses the command line. Exit status: 0 done, 1 failed, 2 wrong usage.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <new>
 
 #include "base/error.h"
 #include "cli/commands.h"
 #include "formats/file_error.h"
+#include "runtime/interrupt.h"
 
 namespace wootz::cli {
 namespace {
@@ -50,9 +52,11 @@ CLI::App& add_command(CLI::App& program, Request& request, const std::string& na
 }
 
 void add_model(CLI::App& command, Request& request) {
-  command.add_option("model", request.model, "The output of torch.export.save.")
+  command.add_option("model", request.model, "A .wootz file, or the output of torch.export.save.")
       ->type_name("FILE")
       ->required();
+  command.add_option("--method", request.method, "Which one, if the model has several.")
+      ->type_name("NAME");
   for (const OptionSpec& spec : option_specs()) add_option(command, spec, request.options);
 }
 
@@ -63,6 +67,36 @@ void add_inputs(CLI::App& command, Request& request) {
                   "file. Repeat it as needed.")
       ->type_name("[NAME=]FILE")
       ->allow_extra_args(false);
+}
+
+void declare_compile(CLI::App& program, Request& request) {
+  CLI::App& command =
+      add_command(program, request, "compile", "Compile a model to a .wootz file.", compile);
+  command
+      .add_option("model", request.archives,
+                  "The output of torch.export.save, or one for each of several methods.")
+      ->type_name("[METHOD=]FILE")
+      ->required();
+  command.add_option("-o,--output", request.output, "The file to write.")
+      ->type_name("FILE")
+      ->required();
+  const auto set_targets = [&request](const std::vector<std::string>& names) {
+    try {
+      for (const std::string& name : names) request.targets.push_back(Target::parse(name));
+    } catch (const Error& error) {
+      throw CLI::ValidationError(error.what());
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--target", set_targets,
+          "A CPU to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64. "
+          "Repeat it as needed. Default: a set that runs on any CPU of this architecture.")
+      ->type_name("TARGET")
+      ->allow_extra_args(false);
+  for (const OptionSpec& spec : option_specs()) {
+    if (spec.name != "target" && spec.name != "verify") add_option(command, spec, request.options);
+  }
 }
 
 void declare_commands(CLI::App& program, Request& request) {
@@ -89,9 +123,10 @@ void declare_commands(CLI::App& program, Request& request) {
                   "Save a Chrome trace of a few more calls, for Perfetto.")
       ->type_name("FILE");
 
+  declare_compile(program, request);
   add_model(add_command(program, request, "inspect",
                         "Show a model's inputs, outputs, kernels and memory, or what in it is "
-                        "unsupported.",
+                        "unsupported. Check all of a .wootz file.",
                         inspect),
             request);
   add_command(program, request, "devices", "List the devices, and say why a kind has none.",
@@ -109,6 +144,8 @@ void reject_unknown_command(CLI::App& program, const std::string& word) {
 }
 
 int parse_and_run(int argc, char** argv) {
+  // It lets long work report. Ctrl-C simply ends the process, which leaves no part of a file.
+  const InterruptScope attended([] { return false; });
   Request request;
   CLI::App program("Compiles PyTorch exports to native code and runs them.", "wootz");
   program.set_version_flag("--version", "wootz " WOOTZ_VERSION);
@@ -139,6 +176,7 @@ void print(const std::string& text) {
 }  // namespace wootz::cli
 
 int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file size is then an error like any full disk
   try {
     return wootz::cli::parse_and_run(argc, argv);
   } catch (const std::bad_alloc&) {

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "api/load.h"
 #include "base/format.h"
 #include "cli/commands.h"
 #include "cli/json.h"
@@ -31,8 +30,7 @@ std::string first_values(const Buffer& tensor) {
 }  // namespace
 
 void run(const Request& request) {
-  Model model = with_progress("compiling " + request.model,
-                              [&] { return load_model(request.model, request.options); });
+  Model model = open_model(request);
   const std::vector<Buffer> inputs = read_inputs(model.inputs(), request.inputs);
   require_inputs(model.inputs(), inputs);
   std::vector<Buffer> results(model.outputs().size());

@@ -1,79 +1,110 @@
 #include "compiler/compile.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "compiler/assemble.h"
-#include "compiler/complex_interface.h"
 #include "compiler/pipeline.h"
+#include "formats/blob_pool.h"
 #include "runtime/executable.h"
+#include "runtime/float_mode.h"
 #include "runtime/kernel_abi.h"
 #include "runtime/program_printer.h"
 
 namespace wootz {
 namespace {
 
-class Compilation {
- public:
-  explicit Compilation(const CompileOptions& options)
-      : options_(options), dump_(options.dump_directory), pipeline_(options.disabled) {}
-
-  Program run(Graph graph) {
-    const SplitGraph split = pipeline_.optimize(std::move(graph), dump_);
-    const std::vector<Buffer> weights = prepare_weights(split);
-    return build("main", split.main, {.weights = weights});
-  }
-
- private:
-  Program build(std::string_view name, const Graph& graph, AssembleOptions assembly,
-                const Target& target) {
-    verify(graph);
-    dump_.stage(name, [&] { return to_string(graph); });
-    assembly.fusion = pipeline_.fusion_options();
-    KernelTable kernels(target, name == "main" ? "" : format("{}_", name), options_);
-    Program program = assemble(graph, assembly, kernels);
-    program.target = target;
-    program.kernels = kernels.compile(dump_);
-    dump_.stage(format("{}_steps", name), [&] { return to_string(program); });
-    return program;
-  }
-  Program build(std::string_view name, const Graph& graph, const AssembleOptions& assembly) {
-    return build(name, graph, assembly, options_.target);
-  }
-
-  /// The results share one block of memory, so that it can have huge pages.
-  std::vector<Buffer> prepare_weights(const SplitGraph& split) {
-    std::vector<int64_t> offsets{0};
-    for (const auto& [name, value] : split.prepare.outputs) {
-      const Sym bytes = element_count(value->shape) * size_in_bytes(value->dtype);
-      offsets.push_back(offsets.back() +
-                        ceil_div(bytes, kKernelAlignment).offset() * kKernelAlignment);
-    }
-    const Buffer block(DType::UInt8, {offsets.back()});
-    std::vector<Buffer> weights;
-    for (const auto& [name, value] : split.prepare.outputs) {
-      Sizes shape;
-      for (const Sym& size : value->shape) shape.push_back(size.offset());
-      weights.push_back(block.reinterpret(offsets[weights.size()], value->dtype, shape));
-    }
-    // This part runs here, even where the rest is for another CPU.
-    const bool runs_here = options_.target.runs_on_host();
-    const Executable prepare(build("prepare", split.prepare, {.release_inputs = true},
-                                   runs_here ? options_.target : Target::host()));
-    prepare.run(split.weights, weights, {.threads = options_.threads});
-    return weights;
-  }
-
-  const CompileOptions& options_;
-  Dump dump_;
-  Pipeline pipeline_;
+struct TensorType {
+  DType dtype;
+  Sizes shape;
 };
+
+/// They share one block of memory, so that it can have huge pages.
+std::vector<Buffer> allocate_together(const std::vector<TensorType>& types) {
+  std::vector<int64_t> offsets{0};
+  for (const auto& [dtype, shape] : types) {
+    const int64_t lines = ceil_div(checked_size_in_bytes(dtype, shape), kKernelAlignment).offset();
+    offsets.push_back(offsets.back() + lines * kKernelAlignment);
+  }
+  const Buffer block(DType::UInt8, {offsets.back()});
+  std::vector<Buffer> tensors;
+  for (const auto& [dtype, shape] : types) {
+    tensors.push_back(block.reinterpret(offsets[tensors.size()], dtype, shape));
+  }
+  return tensors;
+}
+
+Program build_program(std::string_view name, const Graph& graph, AssembleOptions assembly,
+                      const Target& target, const CompileOptions& options, Dump& dump) {
+  verify(graph);
+  dump.stage(name, [&] { return to_string(graph); });
+  assembly.fusion = Pipeline(options.disabled).fusion_options();
+  KernelTable kernels(target, name == "main" ? "" : format("{}_", name), options);
+  Program program = assemble(graph, assembly, kernels);
+  program.target = target;
+  program.kernels = kernels.compile(dump);
+  dump.stage(format("{}_steps", name), [&] { return to_string(program); });
+  return program;
+}
+
+std::vector<Buffer> prepare_weights(const SplitGraph& split, const CompileOptions& options,
+                                    Dump& dump) {
+  std::vector<TensorType> types;
+  for (const auto& [name, value] : split.prepare.outputs) {
+    TensorType& type = types.emplace_back(TensorType{value->dtype, {}});
+    for (const Sym& size : value->shape) type.shape.push_back(size.offset());
+  }
+  std::vector<Buffer> weights = allocate_together(types);
+  // This part runs here, even where the rest is for another CPU.
+  const Target target = options.target.runs_on_host() ? options.target : Target::host();
+  const Executable prepare(
+      build_program("prepare", split.prepare, {.release_inputs = true}, target, options, dump));
+  prepare.run(split.weights, weights, {.threads = options.threads});
+  return weights;
+}
 
 }  // namespace
 
-Program compile(Graph graph, const CompileOptions& options) {
-  const ComplexInterface complex(graph);
-  Program program = Compilation(options).run(std::move(graph));
-  complex.describe(program.inputs, program.outputs);
+Compilation::Compilation(Graph graph, CompileOptions options)
+    : options_(std::move(options)), dump_(options_.dump_directory), complex_(graph) {
+  const DefaultFloatMode float_mode;  // passes fold constants
+  SplitGraph split = Pipeline(options_.disabled).optimize(std::move(graph), dump_);
+  weights_ = prepare_weights(split, options_, dump_);
+  graph_ = std::move(split.main);
+}
+
+Program Compilation::build(const Target& target) const {
+  const DefaultFloatMode float_mode;
+  Dump dump = dump_;
+  Program program = build_program("main", graph_, {.weights = weights_}, target, options_, dump);
+  complex_.describe(program.inputs, program.outputs);
   return program;
+}
+
+void Compilation::share_weights(BlobPool& pool) {
+  std::vector<Buffer*> own;
+  std::vector<TensorType> types;
+  for (Buffer& weight : weights_) {
+    if (std::optional<Buffer> shared = pool.find(weight)) {
+      weight = *std::move(shared);
+    } else {
+      own.push_back(&weight);
+      types.push_back({weight.dtype(), weight.shape()});
+    }
+  }
+  // The others move, so that the block that they all were in can go.
+  if (own.size() < weights_.size()) {
+    const std::vector<Buffer> moved = allocate_together(types);
+    for (size_t i = 0; i < own.size(); ++i) {
+      moved[i].inplace_copy_from(*own[i]);
+      *own[i] = moved[i];
+    }
+  }
+  for (const Buffer* weight : own) pool.add(*weight);
+}
+
+Program compile(Graph graph, const CompileOptions& options) {
+  return Compilation(std::move(graph), options).build(options.target);
 }
 
 }  // namespace wootz

@@ -5,11 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "compiler/complex_interface.h"
+#include "compiler/dump.h"
 #include "graph/graph.h"
 #include "runtime/program.h"
 #include "runtime/target.h"
 
 namespace wootz {
+
+class BlobPool;
 
 struct CompileOptions {
   Target target;
@@ -25,8 +29,26 @@ struct CompileOptions {
   bool autotune = false;
 };
 
-/// The Program has the graph's inputs and outputs, and its own folded and packed copy of the
-/// weights: it does not refer to the graph or to the file that they came from.
+/// A graph after the passes, with its own folded and packed copy of the weights. Neither depends on
+/// the target, nor refers to the file that the graph came from.
+class Compilation {
+ public:
+  Compilation(Graph graph, CompileOptions options);
+
+  /// The Program has the graph's inputs and outputs. Any number of threads may build at once.
+  Program build(const Target& target) const;
+  /// Takes the pool's copy of each weight that it has, and adds the others.
+  void share_weights(BlobPool& pool);
+
+ private:
+  CompileOptions options_;
+  Dump dump_;
+  ComplexInterface complex_;
+  Graph graph_;
+  std::vector<Buffer> weights_;
+};
+
+/// Both steps, for `options.target`.
 Program compile(Graph graph, const CompileOptions& options);
 
 }  // namespace wootz

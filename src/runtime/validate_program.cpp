@@ -95,7 +95,43 @@ class Validator {
   const Program& program_;
 };
 
+void validate_tree(const Tree& tree, std::span<const TensorSpec> tensors) {
+  using enum Tree::Kind;
+  if (tree.kind == Tensor || tree.kind == Number) {
+    if (tree.slot < 0 || tree.slot >= std::ssize(tensors)) {
+      Validator::refuse(format("its signature uses tensor {} of {}", tree.slot, tensors.size()));
+    }
+    if (tree.kind == Number && !tensors[tree.slot].shape.empty()) {
+      Validator::refuse(format("the number '{}' has axes", tensors[tree.slot].name));
+    }
+  }
+  const bool has_keys = tree.kind == Dict || tree.kind == NamedTuple || tree.kind == Object;
+  if (has_keys && tree.keys.size() != tree.children.size()) {
+    Validator::refuse("a container's keys do not match its items");
+  }
+  for (const Tree& child : tree.children) validate_tree(child, tensors);
+}
+
 }  // namespace
+
+void validate_signature(const Signature& signature, const Program& program) {
+  const int64_t own_inputs = std::ssize(program.inputs) - std::ssize(signature.state);
+  if (own_inputs < 0 || signature.positional_count < 0 ||
+      signature.positional_count > std::ssize(signature.parameters)) {
+    Validator::refuse("its signature has a wrong count");
+  }
+  for (const Parameter& parameter : signature.parameters) {
+    validate_tree(parameter.tree, std::span(program.inputs).first(own_inputs));
+  }
+  validate_tree(signature.result, program.outputs);
+  std::vector<bool> taken(program.inputs.size());
+  for (const StateSpec& state : signature.state) {
+    if (state.slot < own_inputs || state.slot >= std::ssize(taken) || taken[state.slot]) {
+      Validator::refuse(format("the state '{}' has no input of its own", state.name));
+    }
+    taken[state.slot] = true;
+  }
+}
 
 void validate_program(const Program& program) {
   if (program.symbol_count < 0 || program.segment_count < 0) {

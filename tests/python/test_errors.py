@@ -118,10 +118,3 @@ def test_bad_uses_of_compile():
         wootz.compile(torch.export.export(perceptron(), (x,)), (x,))
     with raises(RuntimeError, "torch.export cannot export Sequential"):
         wootz.compile(perceptron(), (x.T,))
-
-
-def test_what_is_not_available_says_so(model, tmp_path):
-    with raises(NotImplementedError, "several methods"):
-        wootz.compile({"encode": perceptron()})
-    with raises(NotImplementedError, "cannot save"):
-        model.save(tmp_path / "model.wootz")

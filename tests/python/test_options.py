@@ -50,7 +50,6 @@ def test_accepted(archive, options):
         ({"precision": "half"}, ValueError, "expected 'bfloat16' or 'int8'"),
         ({"precision": "bfloat16"}, NotImplementedError, "precision 'bfloat16' is not available"),
         ({"weight_dtype": "int4"}, NotImplementedError, "weight_dtype 'int4' is not available"),
-        ({"autotune": True}, NotImplementedError, "autotune is not available"),
     ],
     ids=str,
 )

@@ -16,6 +16,8 @@ namespace wootz {
 struct Options {
   std::optional<int> threads;
   std::optional<Target> target;
+  bool autotune = false;
+  bool verify = false;
 };
 
 struct OptionSpec {

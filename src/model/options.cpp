@@ -1,4 +1,4 @@
-#include "api/options.h"
+#include "model/options.h"
 
 #include <algorithm>
 #include <initializer_list>
@@ -54,11 +54,11 @@ void set_target(Options& options, const Literal& value) {
   options.target = Target::parse(std::get<std::string>(value));
 }
 
-void set_autotune(Options&, const Literal& value) {
-  if (std::get<bool>(value)) {
-    fail(ErrorKind::NotImplemented, "autotune is not available in this version of Wootz");
-  }
+void set_autotune(Options& options, const Literal& value) {
+  options.autotune = std::get<bool>(value);
 }
+
+void set_verify(Options& options, const Literal& value) { options.verify = std::get<bool>(value); }
 
 constexpr OptionSpec kOptions[] = {
     {"threads", Type::Integer,
@@ -66,8 +66,8 @@ constexpr OptionSpec kOptions[] = {
      "quota allow.",
      set_threads},
     {"target", Type::Text,
-     "The CPU to compile for: native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4, then optionally "
-     ":lanes=4, 8 or 16. Default: WOOTZ_TARGET, or native.",
+     "The CPU to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64, then "
+     "optionally :lanes=4, 8 or 16. Default: WOOTZ_TARGET, or native.",
      set_target},
     {"device", Type::Text, "Where the model runs: cpu, or auto, which picks it.", set_device},
     {"precision", Type::Text,
@@ -75,8 +75,10 @@ constexpr OptionSpec kOptions[] = {
      set_precision},
     {"weight_dtype", Type::Text, "Not available yet: int8 or int4 storage of weights.",
      set_weight_dtype},
-    {"autotune", Type::Flag, "Not available yet: time the candidates for each kernel.",
+    {"autotune", Type::Flag, "Time the candidates for each kernel, and cache the choice.",
      set_autotune},
+    {"verify", Type::Flag,
+     "Check all the weights of a .wootz file as it is loaded, however large they are.", set_verify},
 };
 
 void require_type(const OptionSpec& spec, const Literal& value) {

@@ -1,0 +1,107 @@
+"""`wootz.register_op`, which supplies a model's own `torch.library` operator."""
+
+import ctypes
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from wootz import _core
+from wootz._core import Buffer, DType, OperatorSchema, Shader
+from wootz._errors import WootzNotImplementedError, WootzTypeError, WootzValueError
+
+
+def register_op(schema: str, kernel: Callable[..., Any] | None) -> None:
+    """Supplies the operator of a schema such as "mylib::scale(Tensor x, float by) -> Tensor".
+
+    `kernel` is one of these, or None to withdraw the operator:
+
+    - a C function from `ctypes`, of the type `wootz_op` in wootz.h;
+    - a Shader, which takes the arguments and then the results, with a thread for each element of
+      the first result;
+    - a Python function, which takes NumPy arrays and plain values, and returns the results.
+
+    Register it before loading a .pt2 file. A .wootz file records only the operator's name, and
+    needs it by the first call.
+    """
+    if not isinstance(schema, str):
+        raise WootzTypeError(f"the schema must be a string, got {type(schema).__name__}")
+    parsed = OperatorSchema(schema)
+    if kernel is None:
+        parsed.register_c_function(0, None)
+    elif isinstance(kernel, ctypes._CFuncPtr):
+        address = ctypes.cast(kernel, ctypes.c_void_p).value
+        if not address:
+            raise WootzValueError("the kernel is a null pointer")
+        parsed.register_c_function(address, kernel)
+    elif not callable(kernel):
+        raise WootzTypeError(
+            "the kernel must be a ctypes function, a Shader or a Python function, "
+            f"got {type(kernel).__name__}"
+        )
+    elif sum(map(_is_tensor_list, parsed.parameter_types)) > 1:
+        raise WootzNotImplementedError(
+            f"{parsed.name} takes several lists of tensors, so its kernel must be a C function"
+        )
+    else:
+        call = _launch_shader if isinstance(kernel, Shader) else _call_function
+        parsed.register_python_function(partial(call, parsed, kernel))
+
+
+def _is_tensor_list(type_name: str) -> bool:
+    return type_name.startswith("Tensor") and "[" in type_name
+
+
+def _decode(type_name: str, buffer: Buffer, tensor: Callable[[Buffer], Any]) -> Any:
+    if "?" in type_name and buffer.dtype == DType.bool and buffer.shape == (0,):
+        return None
+    if type_name.startswith("Tensor"):
+        return tensor(buffer)
+    values = buffer.to_numpy()
+    return values.tobytes().decode() if type_name.startswith("str") else values.tolist()
+
+
+def _arguments(
+    schema: OperatorSchema, buffers: list[Buffer], tensor: Callable[[Buffer], Any]
+) -> list[Any]:
+    """Undoes the flattening that `wootz_op` describes."""
+    types, rest = schema.parameter_types, iter(buffers)
+    listed = len(buffers) - len(types) + 1
+    if listed < 0 or (listed != 1 and not any(map(_is_tensor_list, types))):
+        raise WootzTypeError(
+            f"the model passes {len(buffers)} arguments to {schema.name}, "
+            f"but the schema that is registered has {len(types)}"
+        )
+    return [
+        [_decode(name, next(rest), tensor) for _ in range(listed)]
+        if _is_tensor_list(name)
+        else _decode(name, next(rest), tensor)
+        for name in types
+    ]
+
+
+def _call_function(
+    schema: OperatorSchema, function: Any, arguments: list[Buffer], results: list[Buffer]
+) -> None:
+    returned = function(*_arguments(schema, arguments, Buffer.to_numpy))
+    answers = returned if isinstance(returned, tuple | list) else [returned]
+    if len(answers) != len(results):
+        raise WootzValueError(f"{schema.name} has {len(results)} results, got {len(answers)}")
+    for result, answer in zip(results, answers, strict=True):
+        given = _core.as_buffer(answer, f"a result of {schema.name}")
+        if (given.dtype, given.shape) != (result.dtype, result.shape):
+            raise WootzValueError(
+                f"{schema.name} must give {result.dtype.name} {list(result.shape)}, "
+                f"got {given.dtype.name} {list(given.shape)}"
+            )
+        result.inplace_copy_from(given)
+
+
+def _launch_shader(
+    schema: OperatorSchema, shader: Any, arguments: list[Buffer], results: list[Buffer]
+) -> None:
+    device = shader.device
+    values = _arguments(schema, arguments, lambda buffer: buffer.to(device))
+    outputs = [Buffer(result.dtype, result.shape, device) for result in results]
+    shader(*values, *outputs, threads=outputs[0].num_elements)
+    for result, output in zip(results, outputs, strict=True):
+        result.inplace_copy_from(output)

@@ -1,0 +1,67 @@
+// What every function of the C API does with exceptions, pointers and tensors.
+#pragma once
+
+#include <wootz/wootz.h>
+
+#include <bit>
+#include <memory>
+#include <string_view>
+
+#include "formats/dlpack.h"
+#include "runtime/buffer.h"
+
+struct wootz_buffer {
+  explicit wootz_buffer(wootz::Buffer from);
+  wootz_buffer(const wootz_buffer&) = delete;
+  wootz_buffer& operator=(const wootz_buffer&) = delete;
+
+  const wootz::Buffer buffer;
+  const wootz_tensor tensor;
+};
+
+namespace wootz::capi {
+
+/// Keeps the message of the exception that is being handled, for `wootz_last_error`.
+wootz_status note_failure() noexcept;
+
+template <class Work>
+wootz_status guarded(const Work& work) noexcept {
+  try {
+    work();
+    return WOOTZ_OK;
+  } catch (...) {
+    return note_failure();
+  }
+}
+
+[[noreturn]] void refuse_null(std::string_view parameter);
+
+/// `pointer`, which may be null only if it points to no items.
+template <class T>
+T* required(T* pointer, std::string_view parameter, size_t items = 1) {
+  if (pointer == nullptr && items > 0) refuse_null(parameter);
+  return pointer;
+}
+
+/// Gives the caller the new handle that `make` returns.
+template <class Handle, class Make>
+wootz_status hand_out(Handle** result, const Make& make) noexcept {
+  return guarded([&] {
+    required(result, "result");
+    *result = make();
+  });
+}
+
+/// Calls `release`, if there is one, once the result and its copies are gone.
+std::shared_ptr<void> owner_of(void* context, wootz_release release);
+
+inline DType dtype_from_c(wootz_dtype dtype) {
+  return dlpack::dtype_of(std::bit_cast<dlpack::DataType>(dtype));
+}
+inline wootz_dtype dtype_to_c(DType dtype) {
+  return std::bit_cast<wootz_dtype>(dlpack::type_of(dtype));
+}
+/// It points into the Buffer.
+wootz_tensor describe(const Buffer& buffer);
+
+}  // namespace wootz::capi

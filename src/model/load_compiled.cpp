@@ -1,0 +1,54 @@
+#include "model/load_compiled.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "runtime/host_info.h"
+
+namespace wootz {
+namespace {
+
+/// Checking this much takes about a millisecond.
+constexpr int64_t kAlwaysVerifiedBytes = int64_t{4} << 20;
+
+std::vector<Method> stored_methods(const WootzFile& file, std::span<const Target> targets) {
+  file.verify_weights();  // or damage would get a fresh checksum
+  std::vector<Method> methods = file.read();
+  if (targets.empty()) return methods;
+  const auto name_of = [](const Program& program) { return to_string(program.target); };
+  for (Method& method : methods) {
+    std::vector<Program> chosen;
+    for (const Target& target : targets) {
+      const auto found = std::ranges::find(method.programs, to_string(target), name_of);
+      if (found == method.programs.end()) {
+        fail(ErrorKind::Value, "'{}' has code for {}; {} needs compiling from the .pt2 file",
+             file.name(), join(method.programs, ", ", name_of), target);
+      }
+      if (std::ranges::count(chosen, to_string(target), name_of) == 0) chosen.push_back(*found);
+    }
+    method.programs = std::move(chosen);
+  }
+  return methods;
+}
+
+}  // namespace
+
+void refuse_compiler_options(const std::string& name, const Options& options) {
+  if (!options.target && !options.autotune) return;
+  fail(ErrorKind::Value, "the option {} needs the compiler, but '{}' is compiled already",
+       options.target ? "target" : "autotune", name);
+}
+
+Model load_compiled(const Buffer& bytes, const std::string& name, const Options& options) {
+  refuse_compiler_options(name, options);
+  const WootzFile file(bytes, name);
+  if (options.verify || file.weight_bytes() <= kAlwaysVerifiedBytes) file.verify_weights();
+  const auto methods_for = [file](std::span<const Target> targets) {
+    return stored_methods(file, targets);
+  };
+  return {file.read_best(), options.threads ? *options.threads : default_thread_count(),
+          ProgramSource{methods_for}};
+}
+
+}  // namespace wootz

@@ -1,0 +1,18 @@
+// From a .wootz file to a Model, with no compiler.
+#pragma once
+
+#include <string>
+
+#include "model/model.h"
+#include "model/options.h"
+#include "runtime/buffer.h"
+
+namespace wootz {
+
+/// The Model reads its weights from `bytes` if they are a mapped file, and else from a copy.
+/// `name` is what errors call them.
+Model load_compiled(const Buffer& bytes, const std::string& name, const Options& options);
+/// Throws if an option needs the compiler, as `load_compiled` does.
+void refuse_compiler_options(const std::string& name, const Options& options);
+
+}  // namespace wootz

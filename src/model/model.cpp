@@ -1,0 +1,254 @@
+#include "model/model.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <utility>
+
+#include "base/error.h"
+#include "formats/atomic_file.h"
+#include "runtime/fork.h"
+#include "runtime/stream.h"
+
+namespace wootz {
+namespace {
+
+/// A lock that is held for whole calls, which `fork` cannot wait for. Its value says which process
+/// holds it, so a child finds it free.
+class CallLock {
+ public:
+  void lock() {
+    const int this_process = fork_depth() + 1;
+    while (holder_.exchange(this_process) == this_process) holder_.wait(this_process);
+  }
+  void unlock() {
+    holder_.store(0);
+    holder_.notify_one();
+  }
+
+ private:
+  std::atomic<int> holder_ = 0;
+};
+
+bool same_contents(const Buffer& a, const Buffer& b) {
+  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         (a.data() == b.data() || std::ranges::equal(a.bytes(), b.bytes()));
+}
+
+std::vector<Method> only_method(Program program, Signature signature) {
+  std::vector<Method> methods = {{std::string(kDefaultMethod), std::move(signature)}};
+  methods[0].programs.push_back(std::move(program));
+  return methods;
+}
+
+}  // namespace
+
+size_t merge_state(std::vector<StateSpec>& state, const StateSpec& spec,
+                   const std::string& method) {
+  const size_t position = std::ranges::find(state, spec.name, &StateSpec::name) - state.begin();
+  if (position == state.size()) state.push_back(spec);
+  if (same_contents(state[position].initial, spec.initial)) return position;
+  fail(ErrorKind::Value,
+       "methods share the buffer '{}' by its name, but '{}' has another dtype, shape or value for "
+       "it "
+       "than an earlier method",
+       spec.name, method);
+}
+
+struct Model::LoadedMethod {
+  std::string name;
+  Executable executable;
+  Signature signature;
+  std::span<const TensorSpec> inputs;
+  std::span<const TensorSpec> outputs;
+  /// For each of the Program's inputs after `inputs`, the position of its buffer in the state.
+  std::vector<size_t> state_positions;
+};
+
+struct Model::Shared {
+  std::vector<std::string> method_names;
+  std::vector<LoadedMethod> methods;
+  std::vector<StateSpec> state;
+  int threads = 1;
+  ProgramSource source;
+
+  void add_method(Method method) {
+    if (std::ranges::count(method_names, method.name) > 0) {
+      fail(ErrorKind::Value, "two methods are called '{}'", method.name);
+    }
+    method_names.push_back(method.name);
+    LoadedMethod& loaded = methods.emplace_back(
+        LoadedMethod{std::move(method.name), Executable(std::move(method.programs.at(0))),
+                     std::move(method.signature)});
+    const Program& program = loaded.executable.program();
+    const size_t state_count = loaded.signature.state.size();
+    loaded.inputs = std::span(program.inputs).first(program.inputs.size() - state_count);
+    loaded.outputs = program.outputs;
+    loaded.state_positions.resize(state_count);
+    for (const StateSpec& spec : loaded.signature.state) {
+      loaded.state_positions.at(spec.slot - loaded.inputs.size()) =
+          merge_state(state, spec, loaded.name);
+    }
+  }
+};
+
+struct Model::State {
+  template <class Items, class Value>
+  State(const Items& items, Value value_of) {
+    const StreamScope synchronous(Device::cpu().default_stream());
+    for (const auto& item : items) buffers.push_back(std::invoke(value_of, item).copy());
+  }
+
+  std::vector<Buffer> buffers;
+  CallLock lock;
+  std::vector<TensorView> arguments;  // of the call that holds the lock
+};
+
+Model::Model(std::vector<Method> methods, int threads, ProgramSource source) {
+  auto shared = std::make_shared<Shared>(Shared{.threads = threads, .source = std::move(source)});
+  for (Method& method : methods) shared->add_method(std::move(method));
+  for (const LoadedMethod& method : shared->methods) {
+    if (methods.size() == 1 || method.name == kDefaultMethod) method_ = &method;
+  }
+  state_ = std::make_shared<State>(shared->state, &StateSpec::initial);
+  shared_ = std::move(shared);
+}
+
+Model::Model(Program program, Signature signature, int threads)
+    : Model(only_method(std::move(program), std::move(signature)), threads, {}) {}
+
+std::span<const std::string> Model::method_names() const { return shared_->method_names; }
+
+Model Model::method(std::string_view name) const {
+  const auto found = std::ranges::find(shared_->methods, name, &LoadedMethod::name);
+  if (found == shared_->methods.end()) {
+    fail(ErrorKind::Value, "the model has no method '{}'; it has {}", name, join(method_names()));
+  }
+  Model other = *this;
+  other.method_ = &*found;
+  return other;
+}
+
+const Model::LoadedMethod& Model::chosen() const {
+  if (has_method()) return *method_;
+  fail(ErrorKind::Type, "the model has several methods, so choose one of {}", join(method_names()));
+}
+
+const std::string& Model::method_name() const { return chosen().name; }
+const Executable& Model::executable() const { return chosen().executable; }
+const Signature& Model::signature() const { return chosen().signature; }
+int Model::threads() const { return shared_->threads; }
+std::span<const TensorSpec> Model::inputs() const { return chosen().inputs; }
+std::span<const TensorSpec> Model::outputs() const { return chosen().outputs; }
+const std::string& Model::state_name(size_t i) const { return shared_->state[i].name; }
+std::span<const Buffer> Model::state() const { return state_->buffers; }
+
+void Model::require_input_count(size_t count) const {
+  if (count == inputs().size()) return;
+  fail(ErrorKind::Type, "the model takes {} inputs ({}), got {}", inputs().size(),
+       join(inputs(), ", ", [](const TensorSpec& spec) { return spec.name; }), count);
+}
+
+void Model::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
+                std::vector<LaunchTiming>* timings) const {
+  require_input_count(inputs.size());
+  const LoadedMethod& method = *method_;
+  const RunOptions options{.threads = threads(), .timings = timings};
+  if (method.state_positions.empty()) return method.executable.run(inputs, outputs, options);
+
+  std::vector<Buffer> arguments(inputs.begin(), inputs.end());
+  for (const size_t position : method.state_positions) arguments.push_back(state()[position]);
+  const std::lock_guard lock(state_->lock);
+  method.executable.run(arguments, outputs, options);
+}
+
+void Model::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs) const {
+  require_input_count(inputs.size());
+  const LoadedMethod& method = *method_;
+  const RunOptions options{.threads = threads()};
+  if (method.state_positions.empty()) return method.executable.run(inputs, outputs, options);
+
+  const std::lock_guard lock(state_->lock);
+  std::vector<TensorView>& arguments = state_->arguments;
+  arguments.assign(inputs.begin(), inputs.end());
+  for (const size_t position : method.state_positions) {
+    state()[position].synchronize();
+    arguments.push_back(view_of(state()[position]));
+  }
+  method.executable.run(arguments, outputs, options);
+}
+
+std::vector<Sizes> Model::output_shapes(std::span<const TensorView> inputs) const {
+  require_input_count(inputs.size());
+  std::vector<TensorView> arguments(inputs.begin(), inputs.end());
+  for (const size_t position : method_->state_positions) {
+    arguments.push_back(view_of(state()[position]));
+  }
+  std::vector<int64_t> symbols(program().symbol_count);
+  executable().solve_symbols(arguments, symbols);
+  std::vector<bool> solved(symbols.size());
+  for (const TensorSpec& input : program().inputs) {
+    for (const Sym& size : input.shape) {
+      size.for_each_leaf([&](const AtomPtr& symbol) { solved[symbol->id] = true; });
+    }
+  }
+  std::vector<Sizes> shapes;
+  for (const TensorSpec& output : outputs()) {
+    Sizes& shape = shapes.emplace_back();
+    for (const Sym& size : output.shape) {
+      size.for_each_leaf([&](const AtomPtr& symbol) {
+        if (solved[symbol->id]) return;
+        fail(ErrorKind::Value,
+             "the shape of output '{}' depends on the values of the inputs, so a run must make it",
+             output.name);
+      });
+      shape.push_back(size.evaluate(symbols));
+    }
+  }
+  return shapes;
+}
+
+void Model::reset() const {
+  const std::lock_guard lock(state_->lock);
+  for (size_t i = 0; i < state().size(); ++i)
+    state()[i].inplace_copy_from(shared_->state[i].initial);
+}
+
+Model Model::clone() const {
+  Model other = *this;
+  other.state_ = std::make_shared<State>(shared_->state, &StateSpec::initial);
+  return other;
+}
+
+Model Model::snapshot() const {
+  Model other = *this;
+  const std::lock_guard lock(state_->lock);
+  other.state_ = std::make_shared<State>(state(), std::identity());
+  return other;
+}
+
+void Model::save(const std::string& path, std::span<const Target> targets) const {
+  if (!shared_->source.methods_for) fail(ErrorKind::NotImplemented, "this model cannot be saved");
+  AtomicFile file(path);  // first, so that a bad path costs no compilation
+  write_wootz_file(shared_->source.methods_for(targets),
+                   [&](std::span<const std::byte> bytes) { file.write(bytes); });
+  file.commit();
+}
+
+std::vector<std::byte> Model::to_bytes() const {
+  std::vector<Method> methods;
+  if (const ProgramSource& source = shared_->source; source.methods_for && !source.compiles) {
+    methods = source.methods_for({});
+  } else {
+    for (const LoadedMethod& method : shared_->methods) {
+      methods.push_back({method.name, method.signature, {method.executable.program()}});
+    }
+  }
+  std::vector<std::byte> file;
+  write_wootz_file(methods, [&](std::span<const std::byte> bytes) {
+    file.insert(file.end(), bytes.begin(), bytes.end());
+  });
+  return file;
+}
+
+}  // namespace wootz
