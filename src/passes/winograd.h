@@ -4,9 +4,10 @@
 
 namespace wootz {
 
-/// Computes float32 3x3 convolutions of stride 1 by Winograd's method, where a cost model says
-/// that it wins: a transform of the input, a batch of matmuls, and a transform back. It takes 2.25
-/// or 4 times fewer products, and its error is several times that of a plain sum.
+/// Computes float32 3x3 convolutions of stride 1, and their gradients, by Winograd's method, where
+/// a cost model says that it wins: a transform of the input, a batch of matmuls, and a transform
+/// back. It takes 2.25 or 4 times fewer products, and its error is several times that of a plain
+/// sum.
 Graph winograd(const Graph& graph);
 
 }  // namespace wootz
