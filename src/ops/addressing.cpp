@@ -115,6 +115,11 @@ Tensor Selection::write(Tensor x, Tensor updates, std::optional<ScalarOp> combin
       .to(x.dtype());
 }
 
+Tensor tally(const Sym& bins, Tensor index, Tensor weights) {
+  const Tensor zeros = full(index.graph(), weights.dtype(), {bins}, 0);
+  return Selection::elements(zeros, 0, index).write(zeros, weights, ScalarOp::Add);
+}
+
 Tensors nonzero_coordinates(Tensor x, const std::optional<Sym>& known) {
   GraphBuilder& graph = x.graph();
   const Sym total = x.numel();
@@ -123,7 +128,8 @@ Tensors nonzero_coordinates(Tensor x, const std::optional<Sym>& known) {
   const Sym count =
       known ? *known : read_size(ones.sum({0}), {0, total.bounds().max}, (total.hint() + 1) / 2);
   // Each kept element goes to its rank among them, and all the others to one spare place.
-  const Tensor place = where(is_kept, scan(ReduceOp::Sum, ones, 0) - 1, x.number(count));
+  const Tensor spare = x.number(count);
+  const Tensor place = where(is_kept, minimum(scan(ReduceOp::Sum, ones, 0) - 1, spare), spare);
   const Tensor places = full(graph, DType::Int64, {count + 1}, 0);
   Tensor offsets =
       Selection::elements(places, 0, place).write(places, arange(graph, total)).slice(0, 0, count);

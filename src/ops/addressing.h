@@ -34,8 +34,11 @@ inline Tensor take_elements(Tensor x, int64_t dim, Tensor index) {
   return Selection::elements(x, dim, index).read(x);
 }
 
+/// A vector of `bins` sums: each of `weights` is added to the bin that `index` names.
+Tensor tally(const Sym& bins, Tensor index, Tensor weights = 1);
+
 /// The coordinates of the elements that are not zero: a vector for each axis. Unless their number
-/// is `known`, it is read when the model runs.
+/// is `known`, it is read when the model runs. If it is, they are cut or filled with zeros to it.
 Tensors nonzero_coordinates(Tensor x, const std::optional<Sym>& known = std::nullopt);
 
 /// Python's `start:end:step` along an axis of `size`.

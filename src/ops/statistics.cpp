@@ -4,6 +4,10 @@
 
 namespace wootz::ops {
 
+Axes reduced_axes(Tensor x, const Ints& dims) {
+  return dims.empty() ? axis_range(0, x.rank()) : axes_of(x, dims);
+}
+
 Moments moments(Tensor x, const Axes& axes, double correction) {
   const Tensor mean = x.mean(axes);
   const Tensor centered = x - mean;
@@ -43,6 +47,17 @@ Tensor scan(ReduceOp op, Tensor x, int64_t dim) {
   const int axis = x.axis(dim);
   if (x.rank() == 0) return x;
   return x.wrap(x.graph().scan(op, x.widened().value(), axis)).to(x.dtype());
+}
+
+Tensor sum_last(Tensor x) {
+  const Axes last = axes_of(x, {-1});
+  return x.sum(last).squeeze(last);
+}
+
+Tensor reduce_loss(Tensor loss, int64_t reduction) {
+  if (reduction == kUnreduced) return loss;
+  const Axes all = axis_range(0, loss.rank());
+  return (reduction == kMeanLoss ? loss.mean(all) : loss.sum(all)).reshape({});
 }
 
 }  // namespace wootz::ops

@@ -87,8 +87,6 @@ class Case:
         written = [name for name in self.written() if arguments.get(name) is not None]
         arguments |= {name: arguments[name].clone() for name in written}
         results = pytree.tree_leaves(self.function(**arguments))
-        if self.operator in ONLY_FIRST_RESULT:
-            del results[1:]
         return results + [arguments[name] for name in written]
 
     def written(self) -> list[str]:
@@ -102,19 +100,20 @@ class Case:
     def tensors(self) -> list[torch.Tensor]:
         return [x for x in pytree.tree_leaves(self.arguments) if isinstance(x, torch.Tensor)]
 
+    def variables(self) -> list[bool]:
+        """Which of `tensors()` may have a gradient."""
+        return [
+            x.is_floating_point() and name not in self.written()
+            for name, argument in self.arguments.items()
+            for x in pytree.tree_leaves(argument)
+            if isinstance(x, torch.Tensor)
+        ]
+
     def in_eager(self) -> list[Any]:
         return self(iter(self.tensors()))
 
     def in_float64(self) -> list[Any]:
         return self(x.double() if x.is_floating_point() else x for x in self.tensors())
-
-
-# The other results of these serve only the backward pass.
-ONLY_FIRST_RESULT = {
-    "aten.embedding_bag.padding_idx",
-    "aten._embedding_bag.default",
-    "aten._embedding_bag_forward_only.default",
-}
 
 
 def has_overloads(info: OperatorInfo) -> bool:
@@ -187,7 +186,7 @@ def derived_cases(info: OperatorInfo, case: Case) -> list[Case]:
     if "in-place" in info.derived_forms:
         for op in overloads(f"__i{name[2:]}" if name.endswith("__") else f"{name}_"):
             cases.append(Case(info.name, f"{op} for {case.label}", op, case.arguments))
-    if "out" in info.derived_forms and info.name not in ONLY_FIRST_RESULT:
+    if "out" in info.derived_forms:
         for op in overloads(name):
             outs = [x.name for x in op._schema.arguments if x.is_out]
             # PyTorch cannot trace the overloads that it generates, nor resize by the data.

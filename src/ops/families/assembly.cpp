@@ -1,4 +1,4 @@
-// New tensors made of the elements of others: joined, padded, repeated, reversed or shuffled.
+// New tensors made of the elements of others: joined, repeated, reversed or shuffled.
 #include <algorithm>
 
 #include "ops/addressing.h"
@@ -22,86 +22,36 @@ Tensors with_least_rank(Tensors parts, int rank) {
   return parts;
 }
 
+/// NumPy's `atleast_3d` puts its last axis at the end.
+template <int Rank>
+Tensor at_least(Tensor x) {
+  x = with_least_rank({x}, std::min(Rank, 2))[0];
+  return x.rank() < Rank ? x.unsqueeze(-1) : x;
+}
+
+template <int Rank>
+Tensors each_at_least(Tensors parts) {
+  for (Tensor& x : parts) x = at_least<Rank>(x);
+  return parts;
+}
+
+template <int Rank>
+void declare_at_least(Family& ops) {
+  ops.add(format("atleast_{}d(Tensor self) -> Tensor", Rank), at_least<Rank>, "; t(); t(3)")
+      .aliases(Aliasing::Always);
+  ops.add(format("atleast_{}d.Sequence(Tensor[] tensors) -> Tensor[]", Rank), each_at_least<Rank>,
+          "[t(), t(2, 3)]");
+}
+
+Tensor column_stack(Tensors parts) {
+  for (Tensor& x : parts) {
+    if (x.rank() < 2) x = x.flatten().unsqueeze(1);
+  }
+  return cat(parts, 1);
+}
+
 Tensor hstack(const Tensors& parts) {
   return cat(with_least_rank(parts, 1), !parts.empty() && parts[0].rank() > 1 ? 1 : 0);
-}
-
-/// ATen lists padding from the last axis backwards, as (before, after) pairs.
-void require_pairs(Tensor x, const Shape& padding) {
-  require(padding.size() % 2 == 0 && std::ssize(padding) / 2 <= x.rank(),
-          "the padding must be pairs, at most one for each axis");
-}
-
-Tensor constant_pad(Tensor x, const Shape& padding, Tensor value) {
-  require_pairs(x, padding);
-  const std::optional<Scalar> constant = value.constant();
-  if (!constant) fail(ErrorKind::NotImplemented, "the value to pad with must be fixed");
-  Shape before;
-  Shape after;
-  for (size_t i = padding.size(); i > 0; i -= 2) {
-    before.push_back(max(padding[i - 2], 0));
-    after.push_back(max(padding[i - 1], 0));
-  }
-  Tensor result = pad_last(x, before, after, *constant);
-  // Negative padding crops.
-  for (int i = 0; i < std::ssize(before); ++i) {
-    const Sym& first = padding[2 * static_cast<size_t>(i)];
-    const Sym length = x.size(-1 - i) + first + padding[2 * i + 1];
-    check(x.graph(), less_equal(0, length), "the padding crops more than there is");
-    result = result.slice(-1 - i, max(first, 0) - first, length);
-  }
-  return result;
-}
-
-enum class Border : uint8_t { Reflect, Replicate, Wrap };
-
-template <Border Mode>
-Tensor pad_with_border(Tensor x, const Shape& padding) {
-  require_pairs(x, padding);
-  for (size_t i = 0; i < padding.size(); i += 2) {
-    const int axis = x.rank() - 1 - static_cast<int>(i / 2);
-    const Sym size = x.size(axis);
-    const Sym widest = max(padding[i], padding[i + 1]);
-    Shape shape = x.shape();
-    shape[axis] = padding[i] + size + padding[i + 1];
-    check(x.graph(), logical_and(less(0, size), less_equal(0, shape[axis])), "dim {} is empty",
-          axis);
-    Index position = coordinates(shape);
-    const Sym source = position[axis] - padding[i];
-    if constexpr (Mode == Border::Reflect) {
-      check(x.graph(), less(widest, size), "the padding must be less than the size of dim {}",
-            axis);
-      const Sym mirrored = max(source, -source);
-      position[axis] = min(mirrored, 2 * (size - 1) - mirrored);
-    } else if constexpr (Mode == Border::Replicate) {
-      position[axis] = min(max(source, 0), size - 1);
-    } else {
-      check(x.graph(), less_equal(widest, size), "the padding wraps around dim {} more than once",
-            axis);
-      position[axis] = mod(source, size);
-    }
-    x = x.view(shape, position);
-  }
-  return x;
-}
-
-/// Negative padding crops first, so that only what is left wraps around.
-Tensor circular_pad(Tensor x, const Shape& padding) {
-  Shape cropped;
-  Shape added;
-  for (const Sym& amount : padding) {
-    cropped.push_back(min(amount, 0));
-    added.push_back(max(amount, 0));
-  }
-  return pad_with_border<Border::Wrap>(constant_pad(x, cropped, 0), added);
-}
-
-Tensor pad(Tensor x, const Shape& padding, std::string_view mode, MaybeTensor value) {
-  if (mode == "constant") return constant_pad(x, padding, value.value_or(0));
-  if (mode == "reflect") return pad_with_border<Border::Reflect>(x, padding);
-  if (mode == "replicate") return pad_with_border<Border::Replicate>(x, padding);
-  require(mode == "circular", "the mode must be 'constant', 'reflect', 'replicate' or 'circular'");
-  return circular_pad(x, padding);
 }
 
 Tensor repeat(Tensor x, const Shape& counts) {
@@ -208,16 +158,44 @@ Tensor diag_embed(Tensor x, int64_t offset, int64_t row_dim, int64_t column_dim)
       [&](Tensor square) { return diagonal(square, offset, row_dim, column_dim); }, x);
 }
 
-Tensor diff(Tensor x, int64_t order, int64_t dim, MaybeTensor prepend, MaybeTensor append) {
-  if (order == 0) return x;
-  if (prepend) x = concat({*prepend, x}, dim);
-  if (append) x = concat({x, *append}, dim);
-  for (int64_t i = unrolled_count(order); i > 0; --i) {
-    const Sym length = max(x.size(dim) - 1, 0);
-    x = apply(x.dtype() == DType::Bool ? ScalarOp::Xor : ScalarOp::Sub, x.slice(dim, 1, length),
-              x.slice(dim, 0, length));
+Tensor block_diag(const Tensors& blocks) {
+  require(!blocks.empty(), "at least one tensor is needed");
+  const Tensors matrices = with_least_rank(blocks, 2);
+  Sym width = 0;
+  for (const Tensor block : matrices) width = width + block.size(1);
+  Tensors bands;
+  Sym before = 0;
+  for (const Tensor block : matrices) {
+    require(block.rank() == 2, "a block must have at most two axes");
+    bands.push_back(pad_last(block, {before}, {width - before - block.size(1)}, 0));
+    before = before + block.size(1);
   }
-  return x;
+  return concat(bands, 0);
+}
+
+Tensor cartesian_product(const Tensors& vectors) {
+  if (vectors.size() == 1) return vectors[0];
+  const int rank = static_cast<int>(vectors.size());
+  Tensors laid;
+  for (int d = 0; d < rank; ++d) laid.push_back(vectors[d].along(d, rank));
+  const Shape shape = broadcast_shapes(laid);
+  for (Tensor& x : laid) x = x.broadcast_to(shape).flatten();
+  return stack(laid, 1);
+}
+
+/// Each tensor is padded and cut into `chunks` along `dim`, and the chunks become rows.
+Tensor chunk_cat(Tensors parts, int64_t dim, int64_t chunks) {
+  require(chunks > 0 && !parts.empty(), "at least one chunk and one tensor are needed");
+  for (Tensor& x : parts) {
+    const int axis = x.axis(dim);
+    const Sym size = ceil_div(x.size(axis), chunks);
+    Shape after(x.rank() - axis, 0);
+    after.at(0) = size * chunks - x.size(axis);
+    x = pad_last(x, Shape(after.size(), 0), after, 0)
+            .unflatten(axis, {chunks, size})
+            .flatten(axis + 1, -1);
+  }
+  return concat(parts, -1);
 }
 
 Tensor pixel_shuffle(Tensor x, int64_t factor) {
@@ -242,7 +220,6 @@ Tensor channel_shuffle(Tensor x, int64_t groups) {
 }  // namespace
 
 void declare_assembly(Family& ops) {
-  using enum Border;
   ops.add("cat(Tensor[] tensors, int dim=0) -> Tensor", cat,
           "[t(2, 5), t(3, 5)]; [t(2, 19), t(0), t(2, 0), index(9, 2, 3)], -1");
   ops.add("concat(Tensor[] tensors, int dim=0) -> Tensor", cat, "[t(2, 5), t(2, 3)], 1");
@@ -253,24 +230,13 @@ void declare_assembly(Family& ops) {
   ops.add(
       "vstack(Tensor[] tensors) -> Tensor",
       [](const Tensors& parts) { return cat(with_least_rank(parts, 2), 0); }, "[t(5), t(2, 5)]");
-
-  ops.add("pad(Tensor self, SymInt[] pad, str mode='constant', float? value=None) -> Tensor", pad,
-          "pad=[1, 2]; pad=[0, 3, 1, 0], value=1.0; pad=[2, 3], mode='reflect'; pad=[2, -1], "
-          "mode='replicate'; t(1, 2, 4, 5), [1, 2, 3, -1], 'circular'");
-  ops.add("constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor", constant_pad,
-          "pad=[-2, 3, 1, -1], value=1");
-  ops.add("reflection_pad1d(Tensor self, SymInt[2] padding) -> Tensor", pad_with_border<Reflect>,
-          "padding=[4, 1]");
-  ops.add("reflection_pad2d(Tensor self, SymInt[4] padding) -> Tensor", pad_with_border<Reflect>,
-          "t(2, 4, 5), [1, 2, 3, 0]");
-  ops.add("reflection_pad3d(Tensor self, SymInt[6] padding) -> Tensor", pad_with_border<Reflect>,
-          "t(1, 3, 3, 3), [1, 2, 0, 1, 2, 0]");
-  ops.add("replication_pad1d(Tensor self, SymInt[2] padding) -> Tensor", pad_with_border<Replicate>,
-          "padding=[4, 1]");
-  ops.add("replication_pad2d(Tensor self, SymInt[4] padding) -> Tensor", pad_with_border<Replicate>,
-          "t(2, 4, 5), [1, 2, 6, 0]");
-  ops.add("replication_pad3d(Tensor self, SymInt[6] padding) -> Tensor", pad_with_border<Replicate>,
-          "t(1, 3, 3, 3), [1, 2, 0, 1, 2, 0]");
+  ops.add(
+      "dstack(Tensor[] tensors) -> Tensor",
+      [](const Tensors& parts) { return cat(each_at_least<3>(parts), 2); }, "[t(5), t(1, 5, 2)]");
+  ops.add("column_stack(Tensor[] tensors) -> Tensor", column_stack, "[t(5), t(5, 2)]");
+  declare_at_least<1>(ops);
+  declare_at_least<2>(ops);
+  declare_at_least<3>(ops);
 
   ops.add("repeat(Tensor self, SymInt[] repeats) -> Tensor", repeat,
           "repeats=[2, 1, 3]; repeats=[0, 1]");
@@ -309,8 +275,13 @@ void declare_assembly(Family& ops) {
       },
       "; t(4), 1");
   ops.add(
-      "diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor",
-      diff, "; n=2, prepend=t(3, 1)");
+      "diagflat(Tensor self, int offset=0) -> Tensor",
+      [](Tensor x, int64_t offset) { return diag_embed(x.flatten(), offset, 0, 1); },
+      "t(2, 2), -1");
+  ops.add("block_diag(Tensor[] tensors) -> Tensor", block_diag, "[t(2, 3), t(), t(4)]");
+  ops.add("cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_product, "[t(2), t(3), t(2)]");
+  ops.add("_chunk_cat(Tensor[] tensors, int dim, int num_chunks) -> Tensor", chunk_cat,
+          "[t(2, 5), t(2, 3, 2)], 1, 2");
   ops.add("pixel_shuffle(Tensor self, int upscale_factor) -> Tensor", pixel_shuffle,
           "t(2, 8, 3, 5), 2");
   ops.add("pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor", pixel_unshuffle,

@@ -1,6 +1,8 @@
 // Scaled dot-product attention.
 #include <cmath>
 
+#include "ops/call.h"
+#include "ops/contraction.h"
 #include "ops/families/families.h"
 
 namespace wootz::ops {
@@ -19,10 +21,25 @@ Tensor share_heads(Tensor x, const Sym& heads) {
   return x.view(shape, position);
 }
 
+/// Written out, since the weights are needed one by one.
+Tensor attend_with_dropout(Tensor query, Tensor key, Tensor value, MaybeTensor bias,
+                           const prim::Attention& attributes, double probability) {
+  GraphBuilder& graph = query.graph();
+  Tensor scores = matmul(query * attributes.scale, key.transpose(-2, -1));
+  if (bias) scores = scores + *bias;
+  if (attributes.causal) {
+    const Tensor is_seen =
+        arange(graph, key.size(-2)) <= arange(graph, query.size(-2)).unsqueeze(1);
+    scores = where(is_seen, scores, -kInfinity);
+  }
+  const Tensor weights = call(graph, "aten._safe_softmax.default", {{scores}, {Tensor(-1)}})[0];
+  return matmul(
+      call(graph, "aten.dropout.default", {{weights}, {Tensor(probability)}, {Tensor(true)}})[0],
+      value);
+}
+
 Tensor attention(Tensor query, Tensor key, Tensor value, MaybeTensor mask, double dropout,
                  bool causal, MaybeTensor scale, bool grouped) {
-  support_only(dropout == 0,
-               "dropout is random in training mode; call model.eval() before exporting");
   require(query.rank() >= 2 && key.rank() >= 2 && value.rank() >= 2,
           "each operand needs at least two axes");
   require(
@@ -65,6 +82,10 @@ Tensor attention(Tensor query, Tensor key, Tensor value, MaybeTensor mask, doubl
   const Values operands{batched(query, query.size(-2), head_size),
                         batched(key, key.size(-2), head_size),
                         batched(value, key.size(-2), value.size(-1))};
+  if (dropout != 0)
+    return attend_with_dropout(
+        query.wrap(operands[0]), query.wrap(operands[1]), query.wrap(operands[2]),
+        bias != nullptr ? query.wrap(bias) : MaybeTensor(), attributes, dropout);
   return query.wrap(graph.attention(operands[0], operands[1], operands[2], bias, attributes));
 }
 

@@ -13,9 +13,31 @@ int spatial_rank(Tensor weight) {
   return weight.rank() - 2;
 }
 
+/// A plain sum of products: the matrix kernels take only floats.
+Tensor convolve_integers(Tensor x, Tensor weight, const prim::Convolution& attributes) {
+  const int rank = spatial_rank(weight);
+  x = pad_last(x, Shape(attributes.pad_before.begin(), attributes.pad_before.end()),
+               Shape(attributes.pad_after.begin(), attributes.pad_after.end()), 0);
+  // [batch, outputs, places..., inputs of a group, taps...]
+  Shape shape{x.size(0), weight.size(0)};
+  for (int d = 0; d < rank; ++d) {
+    const Sym reach = (weight.size(d + 2) - 1) * attributes.dilation[d] + 1;
+    shape.push_back(floor_div(x.size(d + 2) - reach, attributes.stride[d]) + 1);
+  }
+  shape.insert(shape.end(), weight.shape().begin() + 1, weight.shape().end());
+  const Index at = coordinates(shape);
+  Index tap(at.begin() + rank + 2, at.end());
+  const Sym group = floor_div(at[1], max(floor_div(weight.size(0), attributes.groups), 1));
+  Index pixel{at[0], group * weight.size(1) + tap[0]};
+  for (int d = 0; d < rank; ++d)
+    pixel.push_back(at[d + 2] * attributes.stride[d] + tap[d + 1] * attributes.dilation[d]);
+  tap.insert(tap.begin(), at[1]);
+  const Axes summed = axis_range(rank + 2, 2 * rank + 3);
+  return (x.view(shape, pixel) * weight.view(shape, tap)).sum(summed).squeeze(summed);
+}
+
 Tensor convolve(Tensor x, Tensor weight, const prim::Convolution& attributes) {
   GraphBuilder& graph = x.graph();
-  support_only(is_floating(x.dtype()), "convolutions take floats, not {}", x.dtype());
   support_only(is_static(weight.shape()), "the weight's shape must be fixed");
   require(x.dtype() == weight.dtype(), "the input and the weight must have one dtype");
   require(attributes.groups > 0 && mod(weight.size(0), attributes.groups) == 0,
@@ -28,8 +50,9 @@ Tensor convolve(Tensor x, Tensor weight, const prim::Convolution& attributes) {
     check(graph, less(reach, x.size(d + 2) + attributes.pad_before[d] + attributes.pad_after[d]),
           "the kernel is larger than the padded input");
   }
-  return x.wrap(
-      graph.convolution(x.view(shape, coordinates(shape)).value(), weight.value(), attributes));
+  x = x.view(shape, coordinates(shape));
+  if (!is_floating(x.dtype())) return convolve_integers(x, weight, attributes);
+  return x.wrap(graph.convolution(x.value(), weight.value(), attributes));
 }
 
 /// Gives `x` a batch axis if it has none, and adds the bias.

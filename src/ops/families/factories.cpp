@@ -97,6 +97,24 @@ Tensor linspace(Tensor start, Tensor end, Tensor steps, MaybeDType dtype) {
       .to(result);
 }
 
+Tensor logspace(Tensor start, Tensor end, Tensor steps, Tensor base, MaybeDType dtype) {
+  const Tensor exponents = linspace(start, end, steps, DType::Float64);
+  return apply(ScalarOp::Pow, base, exponents).to(dtype.value_or(DType::Float32));
+}
+
+/// Either end may be a number or a tensor.
+void declare_spaces(Family& ops, std::string_view overload, std::string_view start,
+                    std::string_view end, std::string_view samples) {
+  const auto schema = [&](std::string_view name, std::string_view more) {
+    return format(
+        "{}{}({} start, {} end, int steps, {}*, ScalarType? dtype=None, Layout? "
+        "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+        name, overload, start, end, more);
+  };
+  ops.add(schema("linspace", ""), linspace, samples);
+  ops.add(schema("logspace", "float base=10.0, "), logspace, samples);
+}
+
 Tensor eye(GraphBuilder& graph, const Sym& rows, const Sym& columns, MaybeDType dtype) {
   check(graph, less_equal(0, min(rows, columns)), "a size is negative");
   return (arange(graph, rows).unsqueeze(1) == arange(graph, columns))
@@ -136,6 +154,13 @@ void declare_factories(Family& ops) {
       "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
       empty_with_layout, "[2, 3], [1, 0]");
   ops.add(
+      "new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride, *, ScalarType? dtype=None, "
+      "Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+      [](Tensor x, const Shape& sizes, Ignored /*stride*/, MaybeDType dtype) {
+        return new_filled(x, sizes, 0, dtype);
+      },
+      "size=[2, 3], stride=[1, 2]");
+  ops.add(
       "full(SymInt[] size, Scalar fill_value, *, ScalarType? dtype=None, Layout? layout=None, "
       "Device? device=None, bool? pin_memory=None) -> Tensor",
       filled, "[2, 3], 1.5; [2], 7; [2], True; [2], 7, dtype=float16");
@@ -172,10 +197,10 @@ void declare_factories(Family& ops) {
       "arange.start_step(Scalar start, Scalar end, Scalar step=1, *, ScalarType? dtype=None, "
       "Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
       range, "9, -4, -3; 0, 1, 0.03; 0, 9, 2.0");
-  ops.add(
-      "linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None, Layout? "
-      "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-      linspace, "-1, 2.5, 19; 3, 4, 1; 0, 20, 5, dtype=int64");
+  declare_spaces(ops, "", "Scalar", "Scalar", "-1, 2.5, 19; 3, 4, 1; 0, 8, 5, dtype=int64");
+  declare_spaces(ops, ".Tensor_Tensor", "Tensor", "Tensor", "t(), t(), 7");
+  declare_spaces(ops, ".Tensor_Scalar", "Tensor", "Scalar", "t(), 2, 7");
+  declare_spaces(ops, ".Scalar_Tensor", "Scalar", "Tensor", "2, t(), 7");
   ops.add(
       "eye(SymInt n, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? "
       "pin_memory=None) -> Tensor",

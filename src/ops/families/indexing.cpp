@@ -59,48 +59,41 @@ Tensor masked_select(Tensor x, Tensor mask) {
   return index(x.broadcast_to(shape).flatten(), {mask.broadcast_to(shape).flatten()});
 }
 
-/// Gives only the first result. The others serve the backward pass.
-Tensors embedding_bag(Tensor table, Tensor indices, Tensor offsets, Ignored /*scale_grad_by_freq*/,
-                      int64_t mode, Ignored /*sparse*/, MaybeTensor weights,
-                      bool include_last_offset, std::optional<int64_t> padding) {
-  constexpr int64_t kMean = 1;
-  constexpr int64_t kMax = 2;
-  require(table.rank() == 2 && indices.rank() == 1 && offsets.rank() == 1,
-          "expected a table and two vectors");
-  GraphBuilder& graph = table.graph();
-  const Sym length = indices.size(0);
-  const Sym bags = offsets.size(0) - (include_last_offset ? 1 : 0);
-  check(graph, less_equal(0, bags), "the offsets are empty");
-  const auto tally = [&](const Sym& size, Tensor where_to) {
-    const Tensor zeros = full(graph, DType::Int64, {size}, 0);
-    return Selection::elements(zeros, 0, where_to).write(zeros, 1, ScalarOp::Add);
-  };
-  // An index belongs to the last bag that starts at or before it. Padding goes to a spare bag.
-  const Tensor owner = scan(ReduceOp::Sum, tally(length + 1, offsets).slice(0, 0, length), 0) - 1;
-  Tensor bag = owner;
-  if (padding) {
-    bag = where(indices == table.number(*padding + less(*padding, 0) * table.size(0)),
-                table.number(bags), bag);
-  }
-  Tensor rows = take_slices(table, 0, indices);
-  if (weights) rows = rows * weights->unsqueeze(1);
-  const Tensor start =
-      full(graph, table.dtype(), {bags + 1, table.size(1)}, mode == kMax ? -kInfinity : 0);
-  Tensor result = Selection::slices(start, 0, bag)
-                      .write(start, rows, mode == kMax ? ScalarOp::Max : ScalarOp::Add)
-                      .slice(0, 0, bags);
-  const Tensor sizes = tally(bags + 1, bag).slice(0, 0, bags);
-  if (mode == kMean) result = result / maximum(sizes, 1).unsqueeze(1);
-  if (mode == kMax) result = where(sizes.unsqueeze(1) == 0, 0, result);
-  return {result};
+Tensor nonzero_static(Tensor x, const Sym& size, Tensor fill) {
+  check(x.graph(), less_equal(0, size), "the size is negative");
+  const Tensor count = truth(x).flatten().to(DType::Int64).sum({0});
+  const Tensor found = stack(nonzero_coordinates(x.rank() == 0 ? x.flatten() : x, size), 1);
+  return where(arange(x.graph(), size).unsqueeze(1) < count, found, fill).slice(1, 0, x.rank());
 }
 
-/// Here a negative padding index means none.
-Tensors embedding_bag_kernel(Tensor table, Tensor indices, Tensor offsets,
-                             Ignored /*scale_grad_by_freq*/, int64_t mode, Ignored /*sparse*/,
-                             MaybeTensor weights, bool include_last_offset, int64_t padding) {
-  return embedding_bag(table, indices, offsets, {}, mode, {}, weights, include_last_offset,
-                       padding < 0 ? std::nullopt : std::optional(padding));
+Tensor embedding_renorm(Tensor table, Tensor indices, double most, double order) {
+  require(table.rank() == 2, "the table must be a matrix");
+  const Selection used = Selection::advanced(table, {indices.flatten()});
+  const Tensor rows = used.read(table);
+  const Tensor norm = vector_norm(rows, order, {1});
+  return used.write(table, where(norm > most, rows * (most / (norm + 1e-7)), rows));
+}
+
+/// Where the mask is false the indices may lie out of range.
+std::vector<MaybeTensor> confined(Tensor x, std::vector<MaybeTensor> indices) {
+  for (int d = 0; d < std::ssize(indices); ++d) {
+    MaybeTensor& index = indices[d];
+    if (index) index = clamp(*index, x.number(-x.size(d)), x.number(x.size(d) - 1));
+  }
+  return indices;
+}
+
+Tensor masked_index(Tensor x, Tensor mask, const std::vector<MaybeTensor>& indices, Tensor fill) {
+  const Selection selection = Selection::advanced(x, confined(x, indices));
+  const Tensor elsewhere = full(x.graph(), x.dtype(), selection.shape, fill);
+  return x.numel() == 0 ? elsewhere : where(mask, selection.read(x), elsewhere);
+}
+
+Tensor masked_accumulate(Tensor x, Tensor mask, const std::vector<MaybeTensor>& indices,
+                         Tensor values) {
+  if (x.numel() == 0) return x;
+  return Selection::advanced(x, confined(x, indices))
+      .write(x, where(mask, values, false), ScalarOp::Add);
 }
 
 }  // namespace
@@ -134,25 +127,19 @@ void declare_indexing(Family& ops) {
   ops.add("argwhere(Tensor self) -> Tensor", nonzero, "mask(3, 19)");
   ops.add("nonzero_numpy(Tensor self) -> Tensor[]", nonzero_columns, "mask(3, 19)");
   ops.add("where(Tensor condition) -> Tensor[]", nonzero_columns, "mask(19)");
-  const char* bags = "t(7, 19), index(7, 9), torch.tensor([0, 2, 2, 5]), False";
+  ops.add("nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor",
+          nonzero_static, "mask(3, 19), size=4; mask(5), size=7");
   ops.add(
-      "embedding_bag.padding_idx(Tensor weight, Tensor indices, Tensor offsets, bool "
-      "scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, bool "
-      "include_last_offset, int? padding_idx) -> (Tensor, Tensor, Tensor, Tensor)",
-      Compute::Widened, embedding_bag,
-      format("{0}, 0, False, t(9), False, None; {0}, 1, False, None, False, 3; {0}, 2, False, "
-             "None, False, None",
-             bags));
+      "embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor",
+      Compute::Widened, embedding_renorm, "t(7, 3), index(7, 5), 3.0, 2.0");
+  constexpr auto kMasked = "t(5, 3), mask(7, 1), [index(5, 7)]";
   ops.add(
-      "_embedding_bag(Tensor weight, Tensor indices, Tensor offsets, bool "
-      "scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "
-      "bool include_last_offset=False, int padding_idx=-1) -> (Tensor, Tensor, Tensor, Tensor)",
-      Compute::Widened, embedding_bag_kernel, bags);
+      "_unsafe_masked_index(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill) -> Tensor",
+      masked_index, kMasked);
   ops.add(
-      "_embedding_bag_forward_only(Tensor weight, Tensor indices, Tensor offsets, bool "
-      "scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "
-      "bool include_last_offset=False, int padding_idx=-1) -> (Tensor, Tensor, Tensor, Tensor)",
-      Compute::Widened, embedding_bag_kernel, bags);
+      "_unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, Tensor?[] indices, Tensor "
+      "values) -> Tensor",
+      masked_accumulate, format("{}, t(7, 3)", kMasked));
 }
 
 }  // namespace wootz::ops

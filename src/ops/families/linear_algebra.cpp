@@ -1,4 +1,4 @@
-// Products of vectors and matrices, and distances between vectors.
+// Products of vectors and matrices.
 #include <algorithm>
 
 #include "ops/addressing.h"
@@ -94,13 +94,39 @@ Tensor cross(Tensor a, Tensor b, int64_t dim) {
   return concat({component(1, 2), component(2, 0), component(0, 1)}, dim);
 }
 
-Tensor distance(Tensor difference, double order, bool keepdim) {
-  const Axes last = axes_of(difference, {-1});
-  return vector_norm(difference, order, last).squeeze(keepdim ? Axes() : last);
+Tensor kronecker(Tensor a, Tensor b) {
+  const int rank = std::max(a.rank(), b.rank());
+  while (a.rank() < rank) a = a.unsqueeze(0);
+  while (b.rank() < rank) b = b.unsqueeze(0);
+  Shape shape;
+  for (int d = 0; d < rank; ++d) shape.push_back(a.size(d) * b.size(d));
+  Index block = coordinates(shape);
+  Index within = block;
+  for (int d = 0; d < rank; ++d) {
+    block[d] = floor_div(block[d], max(b.size(d), 1));
+    within[d] = mod(within[d], max(b.size(d), 1));
+  }
+  return a.view(shape, block) * b.view(shape, within);
 }
 
-Tensor cdist(Tensor a, Tensor b, double order) {
-  return distance(a.unsqueeze(-2) - b.unsqueeze(-3), order, false);
+/// Multiplies first the neighbours that share the longest axis, which leaves the least work.
+Tensor multi_dot(Tensors factors) {
+  require(factors.size() >= 2, "at least two tensors are needed");
+  while (factors.size() > 1) {
+    const auto left = std::ranges::max_element(factors.begin(), factors.end() - 1, {},
+                                               [](Tensor x) { return x.size(-1).hint(); });
+    *left = matmul(left[0], left[1]);
+    factors.erase(left + 1);
+  }
+  return factors[0];
+}
+
+Tensor vandermonde(Tensor x, const std::optional<Sym>& columns) {
+  if (!is_floating(x.dtype())) x = x.to(DType::Int64);
+  if (x.rank() == 0) x = x.flatten();
+  const Sym count = columns.value_or(x.size(-1));
+  check(x.graph(), less(1, count), "there must be at least two columns");
+  return scan(ReduceOp::Product, where(arange(x.graph(), count) == 0, 1, x.unsqueeze(-1)), -1);
 }
 
 }  // namespace
@@ -171,16 +197,33 @@ void declare_linear_algebra(Family& ops) {
   ops.add("linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor", Promoted, cross,
           "t(5, 3), t(1, 3)");
   ops.add(
-      "pairwise_distance(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False) -> "
-      "Tensor",
-      [](Tensor a, Tensor b, double order, double eps, bool keepdim) {
-        const Tensor difference = a - b + eps;
-        return distance(difference.widened(), order, keepdim).to(difference.dtype());
-      });
-  ops.add("cdist(Tensor x1, Tensor x2, float p=2, int? compute_mode=None) -> Tensor", Floating,
-          cdist, "t(2, 3, 5), t(4, 5); t(3, 5), t(4, 5), 1.0");
-  ops.add("_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", Floating,
-          cdist, "t(3, 5), t(4, 5), 3.0, None");
+      "cross(Tensor self, Tensor other, int? dim=None) -> Tensor", Promoted,
+      [](Tensor a, Tensor b, std::optional<int64_t> dim) {
+        return cross(a, b, dim.value_or(std::ranges::find(a.shape(), 3) - a.shape().begin()));
+      },
+      "t(3, 5), t(3, 5)");
+  ops.add(
+      "addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+      Widened,
+      [](Tensor x, Tensor a, Tensor b, Tensor beta, Tensor alpha) {
+        return scale_and_add(x, outer(a, b).to(result_type({x, a, b})), beta, alpha);
+      },
+      "t(19), t(3), t(19); t(3, 19), t(3), t(19), beta=2, alpha=3");
+  ops.add(
+      "inner(Tensor self, Tensor other) -> Tensor", Widened,
+      [](Tensor a, Tensor b) {
+        return a.rank() == 0 || b.rank() == 0 ? a * b : tensordot(a, b, {-1}, {-1});
+      },
+      "t(2, 3, 5), t(4, 5); other=t()");
+  ops.add(
+      "linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", Promoted,
+      [](Tensor a, Tensor b, int64_t dim) { return sum_last((a * b).move_axis(dim, -1)); },
+      "; y=t(19), dim=0");
+  ops.add("kron(Tensor self, Tensor other) -> Tensor", kronecker, "t(2, 3), t(2, 4, 2)");
+  ops.add("linalg_multi_dot(Tensor[] tensors) -> Tensor", Widened, multi_dot,
+          "[t(3), t(3, 4), t(4, 2), t(2, 5)]");
+  ops.add("linalg_vander(Tensor x, *, SymInt? N=None) -> Tensor", vandermonde,
+          "t(2, 4); t(5), N=3");
 }
 
 }  // namespace wootz::ops

@@ -217,7 +217,8 @@ void declare_normalization(Family& ops) {
   ops.add(
       "native_batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? "
       "running_var, bool training, float momentum, float eps) -> (Tensor, Tensor, Tensor)",
-      Widened, native_batch_norm, running("True, 0.1, 1e-5"));
+      Widened, native_batch_norm,
+      running("True, 0.1, 1e-5; t(2, 1), t(1), t(1), t(1), t(1, low=1), True, 0.5, 1e-5"));
   ops.add(
       "_native_batch_norm_legit(Tensor input, Tensor? weight, Tensor? bias, Tensor(a!) "
       "running_mean, Tensor(b!) running_var, bool training, float momentum, float eps) -> (Tensor, "
@@ -237,6 +238,18 @@ void declare_normalization(Family& ops) {
       "_native_batch_norm_legit.no_stats(Tensor input, Tensor? weight, Tensor? bias, bool "
       "training, float momentum, float eps) -> (Tensor, Tensor, Tensor)",
       Widened, batch_norm_untracked, "t(4, 3, 5), t(3), None, True, 0.1, 1e-5");
+  ops.add(
+      "_batch_norm_with_update(Tensor input, Tensor? weight, Tensor? bias, Tensor(a!) "
+      "running_mean, Tensor(b!) running_var, float momentum, float eps) -> (Tensor, Tensor, "
+      "Tensor, Tensor)",
+      Widened,
+      [](Tensor x, MaybeTensor weight, MaybeTensor bias, Writable mean, Writable variance,
+         double momentum, double eps) {
+        Tensors results = native_batch_norm(x, weight, bias, mean, variance, true, momentum, eps);
+        results.push_back(full(x.graph(), DType::UInt8, {0}, 0));  // only cuDNN reserves memory
+        return results;
+      },
+      running("0.1, 1e-5"));
   ops.add(
       "instance_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? "
       "running_var, bool use_input_stats, float momentum, float eps, bool cudnn_enabled) -> Tensor",

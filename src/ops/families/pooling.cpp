@@ -1,4 +1,6 @@
 // Maxima and averages over windows.
+#include <algorithm>
+
 #include "ops/addressing.h"
 #include "ops/families/families.h"
 #include "ops/window.h"
@@ -124,14 +126,47 @@ Tensors adaptive_max_pool(Tensor x, const Shape& sizes) {
   return maxima_and_places(windows.slide(x), windows.slide(numbered_plane(x, Rank)), Rank);
 }
 
-Tensor max_unpool2d(Tensor x, Tensor places, const Shape& sizes) {
-  require(sizes.size() == 2, "expected two sizes");
-  check(x.graph(), less_equal(0, min(sizes[0], sizes[1])), "a size is negative");
-  const Tensor values = x.flatten(-2, -1);
+/// The places of the windows come from a random number for each plane and axis.
+template <int Rank>
+Tensors fractional_max_pool(Tensor x, const Ints& window, const Ints& sizes, Tensor random) {
+  require(x.rank() == Rank + 1 || x.rank() == Rank + 2, "expected {} or {} axes", Rank + 1,
+          Rank + 2);
+  if (x.rank() == Rank + 1) {
+    const Tensors batch = fractional_max_pool<Rank>(x.unsqueeze(0), window, sizes, random);
+    return {batch[0].select(0, 0), batch[1].select(0, 0)};
+  }
+  const Ints taps = for_each_axis(window, Rank, "kernel_size", 1);
+  const Ints counts = for_each_axis(sizes, Rank, "output_size", 1);
+  Tensor places = x.number(0);
+  for (int d = 0; d < Rank; ++d) {
+    const Tensor room = x.number(x.size(d + 2) - taps[d]);
+    const Tensor step = room.to(random.dtype()) / std::max<int64_t>(counts[d] - 1, 1);
+    // Only in two dimensions are the random numbers listed from the last axis.
+    const Tensor phase =
+        random.select(2, checked_index(random, 2, Rank == 2 ? 1 - d : d)).unsqueeze(-1);
+    const Tensor place = arange(x.graph(), counts[d]);
+    const Tensor start =
+        where(place == counts[d] - 1, room,
+              ((place + phase) * step).to(DType::Int64) - (phase * step).to(DType::Int64));
+    Shape laid(2 + 2 * Rank, 1);
+    std::copy_n(start.shape().begin(), 2, laid.begin());
+    laid[2 + d] = counts[d];
+    places = places * x.number(x.size(d + 2)) + start.reshape(laid) +
+             arange(x.graph(), taps[d]).along(2 + Rank + d, 2 + 2 * Rank);
+  }
+  const Tensor windows = take_elements(x.flatten(2, -1), 2, places.flatten(2, -1));
+  return maxima_and_places(windows.reshape(places.shape()), places, Rank);
+}
+
+template <int Rank>
+Tensor max_unpool(Tensor x, Tensor places, const Shape& sizes) {
+  require(sizes.size() == Rank, "expected {} sizes", Rank);
+  for (const Sym& size : sizes) check(x.graph(), less_equal(0, size), "a size is negative");
+  const Tensor values = x.flatten(-Rank, -1);
   Shape shape = values.shape();
   shape.back() = element_count(sizes);
   const Tensor zeros = full(x.graph(), x.dtype(), shape, 0);
-  return Selection::elements(zeros, -1, places.flatten(-2, -1))
+  return Selection::elements(zeros, -1, places.flatten(-Rank, -1))
       .write(zeros, values)
       .unflatten(-1, sizes);
 }
@@ -167,7 +202,19 @@ void declare_pooling(Family& ops) {
       "padding=0, int[3] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
       max_pool_with_indices<3>, "t(1, 2, 4, 5, 6), [2, 2, 3]");
   ops.add("max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
-          max_unpool2d, "t(1, 2, 2, 2), places(16, 4).view(2, 2).expand(1, 2, 2, 2), [4, 4]");
+          max_unpool<2>, "t(1, 2, 2, 2), places(16, 4).view(2, 2).expand(1, 2, 2, 2), [4, 4]");
+  ops.add(
+      "max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] "
+      "padding) -> Tensor",
+      max_unpool<3>, "t(1, 1, 2, 2), places(32, 4).view(1, 1, 2, 2), [2, 4, 4], [2] * 3, [0] * 3");
+  ops.add(
+      "fractional_max_pool2d(Tensor self, int[2] kernel_size, int[2] output_size, Tensor "
+      "random_samples) -> (Tensor, Tensor)",
+      fractional_max_pool<2>, "t(2, 3, 7, 9), [2, 3], [4, 3], t(2, 3, 2, low=0, high=0.9)");
+  ops.add(
+      "fractional_max_pool3d(Tensor self, int[3] kernel_size, int[3] output_size, Tensor "
+      "random_samples) -> (Tensor, Tensor)",
+      fractional_max_pool<3>, "t(2, 5, 7, 6), [2, 2, 3], [3, 4, 1], t(1, 2, 3, low=0, high=0.9)");
 
   ops.add(
       "avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=0, bool "

@@ -171,6 +171,15 @@ void declare_rank(Family& ops, std::string_view x, std::string_view pooled) {
                  Rank),
           Widened, adaptive_max_pool_backward<Rank>,
           format("{0}, {1}, index(9, *{0}.shape)", pooled, x));
+  ops.add(
+      format("fractional_max_pool{0}d_backward(Tensor grad_output, Tensor self, int[{0}] "
+             "kernel_size, int[{0}] output_size, Tensor indices) -> Tensor",
+             Rank),
+      Widened,
+      [](Tensor gradient, Tensor input, Ignored, Ignored, Tensor places) {
+        return adaptive_max_pool_backward<Rank>(gradient, input, places);
+      },
+      format("{0}, {1}, [2] * {2}, {0}.shape[2:], index(9, *{0}.shape)", pooled, x, Rank));
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 // Recurrent layers and their cells.
 #include "ops/addressing.h"
+#include "ops/call.h"
 #include "ops/contraction.h"
 #include "ops/families/families.h"
+#include "ops/iteration.h"
 
 namespace wootz::ops {
 namespace {
@@ -35,61 +37,36 @@ Tensors step(Cell cell, Tensor input, const Tensors& state, const Recurrence& re
           memory};
 }
 
-/// Builds a graph whose inputs have the types of `operands`, and whose outputs `body` computes.
-template <class Body>
-Graph subgraph(const Tensors& operands, const Body& body) {
-  int& symbol_count = operands[0].graph().graph().symbol_count;
-  GraphBuilder graph;
-  graph.set_origin(operands[0].value()->origin);
-  graph.graph().symbol_count = symbol_count;
-  Tensors inputs;
-  for (const Tensor x : operands) inputs.emplace_back(graph, graph.input("", x.dtype(), x.shape()));
-  for (const Tensor x : body(inputs)) graph.graph().outputs.push_back({"", x.value()});
-  symbol_count = graph.graph().symbol_count;
-  return graph.finish();
-}
-
 /// Runs a cell along axis 0 of `inputs`. Gives every hidden state, and leaves the last in `state`.
 Tensor run_sequence(Cell cell, Tensor inputs, Tensors& state, const Recurrence& recurrence,
                     bool backwards) {
-  GraphBuilder& graph = inputs.graph();
   const Sym length = inputs.size(0);
   Shape history = state[0].shape();
   history.insert(history.begin(), length);
-  Tensors operands{full(graph, DType::Int64, {}, 0), full(graph, inputs.dtype(), history, 0)};
-  operands.insert(operands.end(), state.begin(), state.end());
-  const auto carried = std::ssize(operands);
-  operands.insert(operands.end(), {inputs, recurrence.weight});
-  if (recurrence.bias) operands.push_back(*recurrence.bias);
-  if (recurrence.projection) operands.push_back(*recurrence.projection);
+  Tensors carried = state;
+  carried.push_back(full(inputs.graph(), inputs.dtype(), history, 0));
+  Tensors given{inputs, recurrence.weight};
+  if (recurrence.bias) given.push_back(*recurrence.bias);
+  if (recurrence.projection) given.push_back(*recurrence.projection);
 
-  Graph test =
-      subgraph(operands, [&](const Tensors& x) { return Tensors{x[0] < x[0].number(length)}; });
-  Graph body = subgraph(operands, [&](const Tensors& x) {
-    const Recurrence inner{x[carried + 1],
-                           recurrence.bias ? MaybeTensor(x[carried + 2]) : std::nullopt,
-                           recurrence.projection ? MaybeTensor(x.back()) : std::nullopt};
-    const Tensor time = backwards ? x[0].number(length - 1) - x[0] : x[0];
-    const Tensors next =
-        step(cell, take_slices(x[carried], 0, time), {x.begin() + 2, x.begin() + carried}, inner);
-    Tensors results{x[0] + 1, Selection::slices(x[1], 0, time).write(x[1], next[0])};
-    for (size_t i = 0; i < next.size(); ++i)
-      results.push_back(next[i].broadcast_to(x[2 + i].shape()));
-    return results;
-  });
-  Values values;
-  for (const Tensor x : operands) values.push_back(x.value());
-  const Values results = graph.while_loop(std::move(test), std::move(body), values);
-  for (size_t i = 0; i < state.size(); ++i) state[i] = inputs.wrap(results[2 + i]);
-  return inputs.wrap(results[1]);
+  const auto advance = [&](Tensor number, const Tensors& last, const Tensors& fixed) {
+    const Recurrence inner{fixed[1], recurrence.bias ? MaybeTensor(fixed[2]) : std::nullopt,
+                           recurrence.projection ? MaybeTensor(fixed.back()) : std::nullopt};
+    const Tensor time = backwards ? number.number(length - 1) - number : number;
+    Tensors next = step(cell, take_slices(fixed[0], 0, time), last, inner);
+    for (size_t i = 0; i < next.size(); ++i) next[i] = next[i].broadcast_to(last[i].shape());
+    next.push_back(Selection::slices(last.back(), 0, time).write(last.back(), next[0]));
+    return next;
+  };
+  carried = iterate(inputs.number(length), carried, given, advance);
+  state.assign(carried.begin(), carried.end() - 1);
+  return carried.back();
 }
 
 template <Cell Kind>
 Tensors layers(Tensor x, const Tensors& initial, const Tensors& parameters, bool has_biases,
                int64_t layer_count, double dropout, bool training, bool bidirectional,
                bool batch_first) {
-  support_only(!training || dropout == 0,
-               "dropout is random in training mode; call model.eval() before exporting");
   require(x.rank() == 3 && initial.size() == (Kind == Cell::Lstm ? 2 : 1),
           "expected a batch of sequences, and their first state");
   const int64_t directions = bidirectional ? 2 : 1;
@@ -103,6 +80,8 @@ Tensors layers(Tensor x, const Tensors& initial, const Tensors& parameters, bool
   std::vector<Tensors> last_states(initial.size());
   Tensors outputs;
   for (int64_t run = 0; run < runs; ++run) {
+    if (run > 0 && run % directions == 0)
+      x = call(x.graph(), "aten.dropout.default", {{x}, {Tensor(dropout)}, {Tensor(training)}})[0];
     const auto own = std::span(parameters).subspan(run * (plain + (projects ? 1 : 0)));
     const auto if_present = [&](bool present, int64_t i) {
       return present ? MaybeTensor(own[i]) : std::nullopt;

@@ -1,5 +1,8 @@
-// Sums, extrema, statistics and norms over axes, and running totals along one.
+// Sums, extrema and statistics over axes, and running totals along one.
+#include "ops/addressing.h"
+#include "ops/call.h"
 #include "ops/families/families.h"
+#include "ops/iteration.h"
 #include "ops/statistics.h"
 
 namespace wootz::ops {
@@ -7,11 +10,6 @@ namespace {
 
 using MaybeDType = std::optional<DType>;
 using MaybeDim = std::optional<int64_t>;
-
-/// No dims means all of them.
-Axes reduced_axes(Tensor x, const Ints& dims) {
-  return dims.empty() ? axis_range(0, x.rank()) : axes_of(x, dims);
-}
 
 Ints listed(MaybeDim dim) { return dim ? Ints{*dim} : Ints(); }
 
@@ -42,6 +40,23 @@ Tensor mean(Tensor x, const Ints& dims, bool keepdim, MaybeDType dtype) {
 
 Tensor nansum(Tensor x, const Ints& dims, bool keepdim, MaybeDType dtype) {
   return total<ReduceOp::Sum>(where(is_nan(x), false, x), dims, keepdim, dtype);
+}
+
+Tensor nanmean(Tensor x, const Ints& dims, bool keepdim, MaybeDType dtype) {
+  const DType result = dtype.value_or(x.dtype());
+  const Tensor count = total<ReduceOp::Sum>(x == x, dims, keepdim, std::nullopt);
+  return (nansum(x.to(result), dims, keepdim, widen(result)) / count).to(result);
+}
+
+Tensor sum_to_size(Tensor x, const Shape& sizes) {
+  const int added = x.rank() - static_cast<int>(sizes.size());
+  require(added >= 0, "there are more sizes than axes");
+  if (sizes == x.shape()) return x;
+  Axes axes = axis_range(0, added);
+  for (int d = added; d < x.rank(); ++d) {
+    if (sizes[d - added] == 1) axes.push_back(d);
+  }
+  return accumulable(x, std::nullopt).sum(axes).reshape(sizes);
 }
 
 Tensor count_nonzero(Tensor x, const Ints& dims) {
@@ -119,19 +134,21 @@ void declare_spread(Family& ops, std::string_view name) {
   ops.add(schema(".correction", kCorrection, true), Widened, WithMean, "dim=[1], correction=0");
 }
 
-Tensor norm(Tensor x, std::optional<double> order, const Ints& dims, bool keepdim,
-            MaybeDType dtype) {
-  x = x.to(dtype.value_or(x.dtype()));
-  return over(x, dims, keepdim, [&](const Axes& axes) {
-    return vector_norm(x.widened(), order.value_or(2), axes).to(x.dtype());
-  });
-}
-
-Tensor linalg_norm(Tensor x, std::optional<double> order, const Ints& dims, bool keepdim,
-                   MaybeDType dtype) {
-  support_only(!order || reduced_axes(x, dims).size() == 1,
-               "the only norm of a matrix is the Frobenius norm");
-  return norm(x, order, dims, keepdim, dtype);
+/// Doubles the span of each element at every step, so that nothing overflows or underflows.
+Tensor logcumsumexp(Tensor x, int64_t dim) {
+  if (x.rank() == 0) return x;
+  const Tensor along = x.move_axis(dim, -1);
+  const Tensor size = x.number(max(x.size(dim), 1)).to(DType::Float64);
+  const Tensor steps = apply(ScalarOp::Ceil, apply(ScalarOp::Log2, size));
+  return iterate(steps, {along}, {},
+                 [](Tensor step, const Tensors& sums, const Tensors&) {
+                   const Tensor source =
+                       arange(step.graph(), sums[0].size(-1)) - apply(ScalarOp::ShiftLeft, 1, step);
+                   const Tensor earlier =
+                       where(source < 0, -kInfinity, take_slices(sums[0], -1, maximum(source, 0)));
+                   return call(step.graph(), "aten.logaddexp.default", {{sums[0]}, {earlier}});
+                 })[0]
+      .move_axis(-1, dim);
 }
 
 template <ReduceOp Op>
@@ -164,6 +181,11 @@ void declare_reductions(Family& ops) {
       "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> "
       "Tensor",
       nansum, "; edges(3, 19), [1]");
+  ops.add(
+      "nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> "
+      "Tensor",
+      nanmean, "; edges(3, 19), [0]");
+  ops.add("sum_to_size(Tensor self, SymInt[] size) -> Tensor", sum_to_size, "t(2, 3, 5), [3, 1]");
   ops.add(
       "prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
       [](Tensor x, MaybeDType dtype) { return total<Product>(x, {}, false, dtype); }, "t(2, 2)");
@@ -227,27 +249,13 @@ void declare_reductions(Family& ops) {
 
   declare_spread<var_mean>(ops, "var");
   declare_spread<std_mean>(ops, "std");
-  ops.add(
-      "linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, "
-      "ScalarType? dtype=None) -> Tensor",
-      norm, "; ord=1, dim=[1]; ord=inf, dim=[0]; ord=-inf; ord=0; ord=3, dim=[0], keepdim=True");
-  ops.add(
-      "linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None, bool keepdim=False, *, "
-      "ScalarType? dtype=None) -> Tensor",
-      linalg_norm, "; ord=1, dim=[1]");
-  ops.add("norm.Scalar(Tensor self, Scalar p=2) -> Tensor",
-          [](Tensor x, double order) { return norm(x, order, {}, false, {}); });
-  ops.add(
-      "norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
-      [](Tensor x, std::optional<double> order, const Ints& dims, bool keepdim) {
-        return norm(x, order, dims, keepdim, std::nullopt);
-      },
-      "p=2, dim=[1]");
 
   ops.add("cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", running<Sum>,
           "; dim=0; t(), 0; dtype=float64");
   ops.add("cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", running<Product>,
           "dim=0");
+  ops.add("logcumsumexp(Tensor self, int dim) -> Tensor", Widened, logcumsumexp,
+          "; edges(3, 19), 0; t(2, 33) * 99");
   ops.add("cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)", running_extremum<Max>,
           "; edges(3, 19), 1");
   ops.add("cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)", running_extremum<Min>,

@@ -1,11 +1,12 @@
-// Resizing, and sampling at the points of a grid. Coordinates are computed in the precision and
-// the order that eager uses, because they decide which pixel is nearest.
+// Resizing. Coordinates are computed in the precision and the order that eager uses, because they
+// decide which pixel is nearest.
 #include <bit>
 #include <cmath>
 
 #include "ops/addressing.h"
 #include "ops/contraction.h"
 #include "ops/families/families.h"
+#include "ops/filters.h"
 
 namespace wootz::ops {
 namespace {
@@ -14,18 +15,6 @@ using MaybeScale = std::optional<double>;
 using Scales = std::vector<MaybeScale>;
 
 enum class Filter : uint8_t { Nearest, NearestExact, Linear, Cubic, SmoothLinear, SmoothCubic };
-
-/// Keys' cubic kernel, at a distance of at most 1 and of 1 to 2.
-Tensor cubic_near(Tensor t, double a) { return ((a + 2) * t - (a + 3)) * t * t + 1; }
-Tensor cubic_far(Tensor t, double a) { return ((a * t - 5 * a) * t + 8 * a) * t - 4 * a; }
-
-/// The weights of the pixels around a point that lies `fraction` past one of them.
-Tensors tap_weights(Filter filter, Tensor fraction) {
-  if (filter == Filter::Linear) return {1 - fraction, fraction};
-  constexpr double kA = -0.75;
-  return {cubic_far(fraction + 1, kA), cubic_near(fraction, kA), cubic_near(1 - fraction, kA),
-          cubic_far(2 - fraction, kA)};
-}
 
 /// One axis of a resize.
 struct Resize {
@@ -36,13 +25,14 @@ struct Resize {
   bool align_corners = false;
 
   Sym extent() const { return x.size(axis); }
-  DType real() const { return widen(floating(x.dtype())); }
+  DType real() const { return is_floating(x.dtype()) ? widen(x.dtype()) : DType::Float64; }
   Tensor places() const { return arange(x.graph(), size).to(real()); }
   /// Input pixels for each output pixel.
-  Tensor step() const {
-    if (align_corners) return x.number(extent() - 1).to(real()) / x.number(max(size - 1, 1));
-    if (scale && *scale > 0) return full(x.graph(), real(), {}, 1 / *scale);
-    return x.number(extent()).to(real()) / x.number(size);
+  Tensor step() const { return step(real()); }
+  Tensor step(DType dtype) const {
+    if (align_corners) return x.number(extent() - 1).to(dtype) / x.number(max(size - 1, 1));
+    if (scale && *scale > 0) return full(x.graph(), dtype, {}, 1 / *scale);
+    return x.number(extent()).to(dtype) / x.number(size);
   }
   Tensor pixels(Tensor index) const {
     return take_slices(x, axis, clamp(index, 0, x.number(extent() - 1)));
@@ -63,7 +53,7 @@ Tensor resize_nearest(const Resize& resize, bool exact) {
     return x.view(shape, position);
   }
   const Tensor places = resize.places().to(DType::Float32) + (exact ? 0.5 : 0);
-  return resize.pixels((places * resize.step()).to(DType::Int64));
+  return resize.pixels((places * resize.step(DType::Float32)).to(DType::Int64));
 }
 
 Tensor resize_by_taps(const Resize& resize, Filter filter) {
@@ -72,7 +62,7 @@ Tensor resize_by_taps(const Resize& resize, Filter filter) {
                                        : (resize.places() + 0.5) * resize.step() - 0.5;
   if (filter == Filter::Linear) source = maximum(source, 0);
   const Tensor whole = floor(source);
-  const Tensors weights = tap_weights(filter, source - whole);
+  const Tensors weights = tap_weights(filter == Filter::Cubic, source - whole);
   const Tensor first = whole.to(DType::Int64) - (std::ssize(weights) / 2 - 1);
   MaybeTensor sum;
   for (int tap = 0; tap < std::ssize(weights); ++tap) {
@@ -83,7 +73,7 @@ Tensor resize_by_taps(const Resize& resize, Filter filter) {
 }
 
 /// Antialiasing widens the kernel by the step, so the weights form a matrix.
-Tensor resize_smoothly(const Resize& resize, Filter filter) {
+Tensor smooth_weights(const Resize& resize, Filter filter) {
   const Tensor step = resize.step();
   const Tensor centers = ((resize.places() + 0.5) * step).unsqueeze(1);
   const Tensor pixels = arange(resize.x.graph(), resize.extent()).to(resize.real());
@@ -92,8 +82,45 @@ Tensor resize_smoothly(const Resize& resize, Filter filter) {
   const Tensor weights = filter == Filter::SmoothLinear
                              ? maximum(1 - t, 0)
                              : where(t < 1, cubic_near(t, kA), where(t < 2, cubic_far(t, kA), 0));
-  return linear(resize.x.move_axis(resize.axis, -1), weights / weights.sum({1}), std::nullopt)
-      .move_axis(-1, resize.axis);
+  return weights / weights.sum({1});
+}
+
+bool is_smooth(Filter filter) {
+  return filter == Filter::SmoothLinear || filter == Filter::SmoothCubic;
+}
+
+/// [outputs, inputs]: the weight of each pixel of the axis in each of the result's.
+Tensor weight_matrix(Resize resize, Filter filter) {
+  if (is_smooth(filter)) return smooth_weights(resize, filter);
+  const Tensor pixel = arange(resize.x.graph(), resize.extent());
+  resize.x = (pixel.unsqueeze(1) == pixel).to(resize.real());
+  resize.axis = 0;
+  return resize_by_taps(resize, filter);
+}
+
+Tensor mix_pixels(Tensor x, int axis, Tensor weights) {
+  return linear(x.move_axis(axis, -1), weights, std::nullopt).move_axis(-1, axis);
+}
+
+/// Eager rounds the weights for bytes to as many places as leave the largest an int16. The sums of
+/// such integers are exact in float64.
+Tensor resize_bytes(const Resize& resize, Filter filter) {
+  constexpr int kMostPlaces = 22;
+  const Tensor weights = weight_matrix(resize, filter);
+  const Tensor largest = weights.reduce(ReduceOp::Max, {0, 1}).reshape({});
+  const Tensor places =
+      apply(ScalarOp::Ceil, apply(ScalarOp::Log2, (INT16_MAX + 0.5) / largest)) - 1;
+  const Tensor unit = apply(ScalarOp::Exp2, minimum(places, kMostPlaces));
+  const Tensor fixed = copy_sign(floor(abs(weights) * unit + 0.5), weights);
+  const Tensor sums = mix_pixels(resize.x.to(DType::Float64), resize.axis, fixed);
+  return clamp(floor(sums / unit + 0.5), 0, UINT8_MAX).to(DType::UInt8);
+}
+
+Tensor resize_by_weights(const Resize& resize, Filter filter) {
+  if (resize.x.dtype() == DType::UInt8) return resize_bytes(resize, filter);
+  require(is_floating(resize.x.dtype()), "only floats and uint8 can be interpolated");
+  return is_smooth(filter) ? mix_pixels(resize.x, resize.axis, smooth_weights(resize, filter))
+                           : resize_by_taps(resize, filter);
 }
 
 Tensor resize(Tensor x, Filter filter, const Shape& sizes, bool align_corners,
@@ -101,7 +128,6 @@ Tensor resize(Tensor x, Filter filter, const Shape& sizes, bool align_corners,
   require(std::ssize(sizes) + 2 == x.rank() && scales.size() == sizes.size(),
           "there must be a size for each spatial axis");
   const bool is_nearest = filter == Filter::Nearest || filter == Filter::NearestExact;
-  support_only(is_nearest || is_floating(x.dtype()), "only floats can be interpolated");
   for (int axis = x.rank() - 1; axis >= 2; --axis) {
     const Resize along{x, axis, sizes[axis - 2], scales[axis - 2], align_corners};
     check(x.graph(), less(0, min(along.size, along.extent())),
@@ -109,8 +135,7 @@ Tensor resize(Tensor x, Filter filter, const Shape& sizes, bool align_corners,
     if (is_nearest) {
       x = resize_nearest(along, filter == Filter::NearestExact);
     } else if (along.size != along.extent() || (filter == Filter::Cubic && along.scale)) {
-      const bool is_smooth = filter == Filter::SmoothLinear || filter == Filter::SmoothCubic;
-      x = is_smooth ? resize_smoothly(along, filter) : resize_by_taps(along, filter);
+      x = resize_by_weights(along, filter);
     }
   }
   return x;
@@ -149,105 +174,28 @@ Tensor interpolate_2d(Tensor x, const Shape& sizes, bool align_corners, MaybeSca
   return resize(x, Kind, sizes, align_corners, {height, width});
 }
 
-/// One axis of `grid_sample`.
-struct GridAxis {
-  // ATen's numbers for the modes.
-  static constexpr int64_t kBilinear = 0;
-  static constexpr int64_t kNearest = 1;
-  static constexpr int64_t kZeros = 0;
-  static constexpr int64_t kReflection = 2;
-
-  struct Tap {
-    Tensor pixel;  // a float, which may lie outside the axis
-    Tensor weight;
-  };
-
-  Tensor size;  // as a float
-  int64_t padding = kZeros;
-  bool align_corners = false;
-
-  Tensor confine(Tensor source) const {
-    if (padding == kZeros) return source;
-    if (padding == kReflection) {
-      const double low = align_corners ? 0 : -0.5;
-      const Tensor period = (align_corners ? size - 1 : size) * 2;
-      const Tensor phase = abs(source - low) % period;
-      source = where(period == 0, 0, minimum(phase, period - phase) + low);
-    }
-    return clamp(where(is_nan(source), 0, source), 0, size - 1);
+/// The transpose of the resize of each axis.
+template <Filter Kind>
+Tensor interpolate_2d_backward(Tensor gradient, const Shape& sizes, const Shape& input_shape,
+                               bool align_corners, MaybeScale height, MaybeScale width) {
+  require(gradient.rank() == 4 && sizes.size() == 2 && input_shape.size() == 4,
+          "expected a batch of images");
+  const Tensor input = full(gradient.graph(), gradient.dtype(), input_shape, 0);
+  for (const int axis : {2, 3}) {
+    const Resize along{input, axis, sizes[axis - 2], axis == 2 ? height : width, align_corners};
+    gradient = mix_pixels(gradient, axis, weight_matrix(along, Kind).transpose(0, 1));
   }
-
-  std::vector<Tap> taps(Tensor coordinate, int64_t mode) const {
-    Tensor source =
-        align_corners ? (coordinate + 1) * ((size - 1) / 2) : (coordinate + 1) * (size / 2) - 0.5;
-    if (mode == kNearest) return {{apply(ScalarOp::Round, confine(source)), 1}};
-    if (mode == kBilinear) source = confine(source);
-    const Tensor whole = floor(source);
-    const Tensors weights =
-        tap_weights(mode == kBilinear ? Filter::Linear : Filter::Cubic, source - whole);
-    std::vector<Tap> result;
-    for (int tap = 0; tap < std::ssize(weights); ++tap) {
-      result.push_back(
-          {mode == kBilinear ? whole + tap : confine(whole + (tap - 1)), weights[tap]});
-    }
-    return result;
-  }
-};
-
-Tensor grid_sample(Tensor x, Tensor grid, int64_t mode, int64_t padding, bool align_corners) {
-  const int rank = x.rank() - 2;
-  require((rank == 2 || rank == 3) && grid.rank() == x.rank() && grid.size(-1) == rank,
-          "the grid must hold a point for each place of the output");
-  check(x.graph(), equal(x.size(0), grid.size(0)), "the input and the grid differ in batch size");
-  struct Corner {
-    Tensors indices;
-    Tensor weight = 1.0;
-    Tensor is_inside = true;
-  };
-  std::vector<Corner> corners(1);
-  for (int d = 0; d < rank; ++d) {
-    const GridAxis axis{x.number(x.size(d + 2)).to(x.dtype()), padding, align_corners};
-    std::vector<Corner> extended;
-    for (const auto& [pixel, weight] :
-         axis.taps(grid.select(-1, rank - 1 - d).unsqueeze(1), mode)) {
-      const Tensor is_inside = (pixel >= 0) & (pixel < axis.size);
-      for (Corner corner : corners) {
-        corner.indices.push_back(where(is_inside, pixel, 0).to(DType::Int64));
-        extended.push_back(
-            {corner.indices, corner.weight * weight.in(x.graph()), corner.is_inside & is_inside});
-      }
-    }
-    corners = std::move(extended);
-  }
-  Shape shape{x.size(0), x.size(1)};
-  shape.insert(shape.end(), grid.shape().begin() + 1, grid.shape().end() - 1);
-  Tensor sum = 0;
-  for (const Corner& corner : corners) {
-    Selection selection{shape, {}, {coordinates(shape), axis_range(2, x.rank())}};
-    for (const Tensor index : corner.indices)
-      selection.indices.push_back(index.broadcast_to(shape));
-    sum = sum + where(corner.is_inside, selection.read(x), 0) * corner.weight;
-  }
-  return sum;
+  return gradient;
 }
 
-Tensor affine_grid(Tensor theta, const Shape& sizes, bool align_corners) {
-  const int rank = static_cast<int>(sizes.size()) - 2;
-  require((rank == 2 || rank == 3) && theta.rank() == 3 && theta.size(1) == rank &&
-              theta.size(2) == rank + 1,
-          "theta must hold a matrix of [{}, {}] for each image", rank, rank + 1);
-  for (int d = 0; d < rank; ++d) theta = theta.unsqueeze(1);
-  Tensor grid = theta.select(-1, rank);
-  for (int d = 0; d < rank; ++d) {
-    const Sym& size = sizes[d + 2];
-    check(theta.graph(), less(0, size), "the sizes must be positive");
-    const Tensor twice_from_center =
-        iota(theta.graph(), {size}, 2 * Sym::variable(0, size) + 1 - size);
-    const Tensor coordinate =
-        twice_from_center.to(theta.dtype()) / theta.number(align_corners ? max(size - 1, 1) : size);
-    grid = grid + coordinate.along(d, rank + 1) * theta.select(-1, rank - 1 - d);
-  }
-  return grid;
+template <Filter Kind>
+void declare_backward(Family& ops, std::string_view name) {
+  ops.add(
+      format("{}_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] input_size, bool "
+             "align_corners, float? scales_h=None, float? scales_w=None) -> Tensor",
+             name),
+      Compute::Widened, interpolate_2d_backward<Kind>,
+      "t(1, 2, 3, 7), [3, 7], [1, 2, 8, 4], False");
 }
 
 }  // namespace
@@ -328,23 +276,10 @@ void declare_resampling(Family& ops) {
       "_upsample_bicubic2d_aa(Tensor self, SymInt[2] output_size, bool align_corners, float? "
       "scales_h=None, float? scales_w=None) -> Tensor",
       Widened, interpolate_2d<SmoothCubic>, "t(1, 2, 9, 8), [3, 5], False");
-
-  const char* image = "t(2, 3, 4, 5), t(2, 3, 6, 2, low=-1.5, high=1.5)";
-  ops.add(
-      "grid_sampler(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool "
-      "align_corners) -> Tensor",
-      Widened, grid_sample, format("{0}, 0, 0, False; {0}, 1, 1, True; {0}, 2, 2, False", image));
-  ops.add(
-      "grid_sampler_2d(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool "
-      "align_corners) -> Tensor",
-      Widened, grid_sample, format("{0}, 0, 2, True; {0}, 2, 0, True", image));
-  ops.add(
-      "grid_sampler_3d(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool "
-      "align_corners) -> Tensor",
-      Widened, grid_sample, "t(1, 2, 3, 4, 5), t(1, 2, 2, 3, 3, low=-1.5, high=1.5), 0, 1, False");
-  ops.add("affine_grid_generator(Tensor theta, SymInt[] size, bool align_corners) -> Tensor",
-          Widened, affine_grid,
-          "t(2, 2, 3), [2, 1, 4, 5], False; t(1, 3, 4), [1, 1, 2, 3, 4], True");
+  declare_backward<Linear>(ops, "upsample_bilinear2d");
+  declare_backward<Cubic>(ops, "upsample_bicubic2d");
+  declare_backward<SmoothLinear>(ops, "_upsample_bilinear2d_aa");
+  declare_backward<SmoothCubic>(ops, "_upsample_bicubic2d_aa");
 }
 
 }  // namespace wootz::ops

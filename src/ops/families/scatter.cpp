@@ -116,6 +116,10 @@ Tensor diagonal_scatter(Tensor x, Tensor source, int64_t offset, int64_t row_dim
       x, [&](Tensor base) { return diagonal(base, offset, row_dim, column_dim); }, source);
 }
 
+Tensor put(Tensor x, Tensor index, Tensor source, bool accumulate) {
+  return index_put(x.flatten(), {index.flatten()}, source.flatten(), accumulate).reshape(x.shape());
+}
+
 }  // namespace
 
 void declare_scatter(Family& ops) {
@@ -185,6 +189,9 @@ void declare_scatter(Family& ops) {
   ops.add(
       "diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor",
       diagonal_scatter, "src=t(3), offset=2");
+  ops.add(
+      "put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor", put,
+      "index=places(57, 4) - 9, source=t(2, 2); index=index(5, 9), source=t(9), accumulate=True");
 }
 
 }  // namespace wootz::ops

@@ -1,8 +1,9 @@
-// Sorting, order statistics, searching and counting.
+// Sorting, order statistics and searching.
 #include <algorithm>
 #include <bit>
 
 #include "ops/addressing.h"
+#include "ops/call.h"
 #include "ops/families/families.h"
 
 namespace wootz::ops {
@@ -65,36 +66,58 @@ Tensor searchsorted(Tensor sorted, Tensor values, bool out_int32, bool right,
   return search(sorted, values, out_int32, right || side == "right");
 }
 
-Tensor count_into(const Sym& bins, Tensor index, Tensor weights) {
-  const Tensor zeros = full(index.graph(), weights.dtype(), {bins}, 0);
-  return Selection::elements(zeros, 0, index).write(zeros, weights, ScalarOp::Add);
+/// NaNs sort last, so the others are the first so many.
+Tensor count_numbers(Tensor x, int axis) { return (x == x).to(DType::Int64).sum({axis}); }
+
+Tensors nan_median(Tensor x, int64_t dim, bool keepdim) {
+  if (x.rank() == 0) return median(x, dim, keepdim);
+  const int axis = x.axis(dim);
+  const Tensors sorted = sort(x, axis, false);
+  const Tensor count = count_numbers(x, axis);
+  const Tensor middle = (where(count == 0, x.number(x.size(axis)), count) - 1) / 2;
+  const Axes dropped = keepdim ? Axes() : Axes{axis};
+  return {take_elements(sorted[0], axis, middle).squeeze(dropped),
+          take_elements(sorted[1], axis, middle).squeeze(dropped)};
 }
 
-Tensor histc(Tensor x, int64_t bins, double low, double high) {
-  require(bins > 0 && low <= high, "bins must be positive, and min at most max");
-  x = x.flatten();
-  Tensor first = full(x.graph(), x.dtype(), {}, low);
-  Tensor last = full_like(first, high);
-  if (low == high) {
-    first = x.reduce(ReduceOp::Min, {0});
-    last = x.reduce(ReduceOp::Max, {0});
-    const Tensor margin = (first == last).to(x.dtype());
-    first = first - margin;
-    last = last + margin;
+/// That of an empty tensor is NaN.
+template <auto Median>
+Tensor median_of_all(Tensor x) {
+  if (x.numel() == 0 && is_floating(x.dtype())) return full(x.graph(), x.dtype(), {}, kNaN);
+  return Median(x.flatten(), 0, false)[0];
+}
+
+template <bool SkipsNaN>
+Tensor quantile(Tensor x, Tensor q, std::optional<int64_t> dim, bool keepdim,
+                std::string_view interpolation) {
+  require(is_floating(x.dtype()) && q.rank() <= 1, "expected floats, and a number or vector for q");
+  const Axes axes = dim ? axes_of(x, {*dim}) : axis_range(0, x.rank());
+  Shape shape = x.reduce(ReduceOp::Max, axes).squeeze(keepdim ? Axes() : axes).shape();
+  shape.insert(shape.begin(), q.shape().begin(), q.shape().end());
+  q = q.to(x.dtype()).flatten();
+  check_everywhere((q >= 0) & (q <= 1), "q must lie between 0 and 1");
+
+  const Tensor rows = dim && x.rank() > 0 ? x.move_axis(*dim, -1) : x.flatten();
+  const Tensor sorted = sort(rows, -1, false)[0];
+  const Tensor count = count_numbers(rows, rows.rank() - 1);
+  const Tensor last = x.number(rows.size(-1) - 1);
+  const Tensor rank = SkipsNaN ? maximum(q * (count - 1), 0) : where(count <= last, last, q * last);
+  const auto at = [&](ScalarOp rounding) {
+    return take_elements(sorted, -1, apply(rounding, rank).to(DType::Int64));
+  };
+  Tensor result;
+  if (interpolation == "linear" || interpolation == "midpoint") {
+    const Tensor weight = interpolation == "linear" ? rank - floor(rank) : full_like(rank, 0.5);
+    result = call(x.graph(), "aten.lerp.Tensor",
+                  {{at(ScalarOp::Floor)}, {at(ScalarOp::Ceil)}, {weight}})[0];
+  } else if (interpolation == "nearest") {
+    result = at(ScalarOp::Round);
+  } else {
+    require(interpolation == "lower" || interpolation == "higher", "'{}' is no way to interpolate",
+            interpolation);
+    result = at(interpolation == "lower" ? ScalarOp::Floor : ScalarOp::Ceil);
   }
-  const Tensor is_inside = (x >= first) & (x <= last);
-  const Tensor bin = where(is_inside, (x - first) * bins / (last - first), 0).to(DType::Int64);
-  return count_into(bins, clamp(bin, 0, bins - 1), is_inside.to(x.dtype()));
-}
-
-Tensor bincount(Tensor x, MaybeTensor weights, const Sym& least) {
-  require(x.rank() == 1, "the input must be a vector");
-  const Tensor needed =
-      maximum(x.to(DType::Int64).reduce(ReduceOp::Max, {0}) + 1, x.number(max(least, 0)));
-  const Sym bins = read_size(needed, {0, INT64_MAX}, std::max<int64_t>(least.hint(), 2));
-  if (!weights) return count_into(bins, x, 1);
-  return count_into(bins, x,
-                    weights->dtype() == DType::Float32 ? *weights : weights->to(DType::Float64));
+  return result.move_axis(-1, 0).reshape(shape);
 }
 
 }  // namespace
@@ -126,9 +149,23 @@ void declare_sorting(Family& ops) {
       "kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor "
       "indices)",
       kth_value, "distinct(3, 19), 4");
+  ops.add("msort(Tensor self) -> Tensor", [](Tensor x) { return sort(x, 0, false)[0]; });
+  ops.add("median(Tensor self) -> Tensor", median_of_all<median>, "; edges(19)");
+  ops.add("nanmedian(Tensor self) -> Tensor", median_of_all<nan_median>, "edges(3, 19)");
   ops.add(
-      "median(Tensor self) -> Tensor", [](Tensor x) { return median(x.flatten(), 0, false)[0]; },
-      "; edges(19)");
+      "nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+      nan_median, "edges(3, 19), 0; distinct(3, 20)");
+  const auto quantiles = [&](std::string_view name, decltype(&quantile<true>) lowering) {
+    constexpr auto kRest =
+        "int? dim=None, bool keepdim=False, *, str interpolation='linear') -> Tensor";
+    ops.add(format("{}(Tensor self, Tensor q, {}", name, kRest), lowering,
+            "q=t(4, low=0, high=1), dim=0; edges(3, 19), t(low=0, high=1), 0, True, "
+            "interpolation='nearest'");
+    ops.add(format("{}.scalar(Tensor self, float q, {}", name, kRest), lowering,
+            "q=0.3, interpolation='midpoint'");
+  };
+  quantiles("quantile", quantile<false>);
+  quantiles("nanquantile", quantile<true>);
   ops.add("median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
           median, "distinct(3, 20)");
   ops.add(
@@ -137,16 +174,19 @@ void declare_sorting(Family& ops) {
       searchsorted,
       "t(11).sort()[0]; t(3, 8).sort()[0], edges(3, 19), right=True; t(0), out_int32=True");
   ops.add(
-      "bucketize.Tensor(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) "
-      "-> Tensor",
-      [](Tensor x, Tensor boundaries, bool out_int32, bool right) {
-        return search(boundaries, x, out_int32, right);
-      },
-      "boundaries=t(7).sort()[0]");
-  ops.add("histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor",
-          Compute::Widened, histc, "bins=4; bins=4, min=-2, max=2");
-  ops.add("bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor", bincount,
-          "index(9, 30); index(4, 30), t(30), 6");
+      "searchsorted.Scalar(Tensor sorted_sequence, Scalar self, *, bool out_int32=False, bool "
+      "right=False, str? side=None, Tensor? sorter=None) -> Tensor",
+      searchsorted, "t(11).sort()[0]");
+  for (const char* type : {"Tensor", "Scalar"}) {
+    ops.add(
+        format("bucketize.{0}({0} self, Tensor boundaries, *, bool out_int32=False, bool "
+               "right=False) -> Tensor",
+               type),
+        [](Tensor x, Tensor boundaries, bool out_int32, bool right) {
+          return search(boundaries, x, out_int32, right);
+        },
+        "boundaries=t(7).sort()[0]");
+  }
 }
 
 }  // namespace wootz::ops
