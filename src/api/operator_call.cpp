@@ -68,10 +68,6 @@ class CallLowering {
     builder_.set_origin(std::make_shared<const Origin>(Origin{op.schema.full_name(), ""}));
     const ops::Arguments before = op.bind(builder_, given_);
     ops::Arguments arguments = before;
-    if (op.aliasing == ops::Aliasing::Storage) {
-      const ops::Tensor& tensor = *arguments[0].as<ops::Tensor>();
-      arguments[0] = {tensor.reshape({tensor.numel()})};
-    }
     Graph& graph = builder_.graph();
     const ops::Tensors results = op.lower(builder_, arguments);
     for (const ops::Tensor& result : results) {

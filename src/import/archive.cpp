@@ -43,6 +43,10 @@ const Buffer& require_zip(const Buffer& bytes, const std::string& name) {
 
 template <class Parse>
 auto Archive::parse_entry(const std::string& entry, const Parse& parse) {
+  if (const uint64_t size = zip_.size(root_ + entry); size > kMaxJsonBytes) {
+    fail(ErrorKind::NotImplemented, "{} cannot be loaded: {} has {} bytes, and the limit is {}",
+         name_, entry, size, kMaxJsonBytes);
+  }
   const Buffer json = zip_.read(root_ + entry);
   try {
     return parse(as_text(json));
@@ -58,7 +62,8 @@ Archive::Archive(const Buffer& bytes, const std::string& name)
     : name_(name), zip_(require_zip(bytes, name), name) {
   if (!zip_.entries().empty()) root_ = zip_.entries()[0].substr(0, zip_.entries()[0].find('/') + 1);
   const std::string model = find_model();
-  if (zip_.contains(root_ + "byteorder") && as_text(zip_.read(root_ + "byteorder")) == "big") {
+  if (zip_.contains(root_ + "byteorder") && zip_.size(root_ + "byteorder") == 3 &&
+      as_text(zip_.read(root_ + "byteorder")) == "big") {
     refuse(name, "from a big-endian machine", "Export the model again on a little-endian one.");
   }
   program_ = parse_entry(format("models/{}.json", model), parse_program);

@@ -28,10 +28,6 @@ int deeper(int depth) {
 void require_within_limits(std::string_view json) {
   // A subgraph or container takes a few levels of JSON for each of its own.
   constexpr int kMaxBrackets = 16 * kMaxNesting;
-  if (json.size() > kMaxJsonBytes) {
-    fail(ErrorKind::NotImplemented, "it is described by {} bytes of JSON, and the limit is {}",
-         json.size(), kMaxJsonBytes);
-  }
   int depth = 0;
   size_t operators = 0;
   for (size_t i = 0; i < json.size(); ++i) {
@@ -148,13 +144,12 @@ Argument parse_value(std::string_view kind, const Json& value, int depth) {
   using enum Reference::Kind;
   depth = deeper(depth);
   if (kind == "as_tensor") return {Reference{Tensor, text(value.at("name"))}};
-  if (kind == "as_int") return {Literal(integer(value))};
+  if (kind == "as_int" || kind == "as_memory_format") return {Literal(integer(value))};
   if (kind == "as_float") return {Literal(real(value))};
   if (kind == "as_complex") return {std::complex(real(value.at("real")), real(value.at("imag")))};
   if (kind == "as_bool") return {Literal(value.get<bool>())};
   if (kind == "as_string") return {Literal(text(value))};
-  if (kind == "as_none" || kind == "as_device" || kind == "as_layout" || kind == "as_memory_format")
-    return {};
+  if (kind == "as_none" || kind == "as_device" || kind == "as_layout") return {};
   if (kind == "as_sym_int") return parse_symbolic(value, Int, depth);
   if (kind == "as_sym_bool") return parse_symbolic(value, Bool, depth);
   if (kind == "as_sym_float") return parse_symbolic(value, Float, depth);

@@ -25,7 +25,7 @@ inline constexpr size_t kMaxJsonBytes = size_t{128} << 20;
 /// In a program and all of its subgraphs.
 inline constexpr size_t kMaxOperators = 100'000;
 /// What those operators are lowered to, with every recurrence unrolled.
-inline constexpr size_t kMaxPrimitives = 2'000'000;
+inline constexpr size_t kMaxPrimitives = 1'000'000;
 
 struct Size {
   /// The size, or what it was in the example inputs. A size that depends on data has none.

@@ -193,6 +193,12 @@ void Scope::lower_operator(const Node& node) {
   const ops::Operator& op = *call->op;
   ops::Arguments arguments =
       op.bind(builder_, std::span(given).first(given.size() - call->out_count));
+  if (op.family == "layouts")
+    arguments.push_back(layout_of(passed(node, op.schema.parameters[0].name)));
+  if (op.aliasing == ops::Aliasing::Storage) {
+    support_only(call->out_count == 0, "it has no out= form here");
+    return bind_results(node, lower_on_storage(node, op, arguments));
+  }
   // A view made in place, as by `squeeze_`, only gets a new name: later nodes use that one.
   if (op.aliasing != ops::Aliasing::Never && op.aliasing != ops::Aliasing::IfUnchanged)
     return bind_results(node, lower_view(node, op, arguments));
@@ -244,13 +250,6 @@ std::vector<Variable> Scope::lower_view(const Node& node, const ops::Operator& o
   const TensorMeta* from = meta(first);
   require(from != nullptr, "{} needs a tensor to view", node.target);
   Variable source = variable(first);
-  if (op.aliasing == ops::Aliasing::Storage) {
-    source = source.storage();
-    arguments[0] = {source.read()};
-    if (arguments.back().is_none())
-      arguments.back() = {
-          Tensor::number(builder_, translation_.symbols.evaluate(from->storage_offset))};
-  }
   const Tensors values = op.lower(builder_, arguments);
   if (op.aliasing == ops::Aliasing::UnlessCopied) {
     const TensorMeta* to = node.outputs.empty() ? nullptr : meta(node.outputs[0]);
@@ -262,6 +261,42 @@ std::vector<Variable> Scope::lower_view(const Node& node, const ops::Operator& o
     arguments[0] = {stand_in};
     return op.lowering(stand_in.graph(), arguments);
   });
+}
+
+std::vector<Variable> Scope::lower_on_storage(const Node& node, const ops::Operator& op,
+                                              ops::Arguments& arguments) {
+  Variable storage = variable(passed(node, op.schema.parameters[0].name)).storage();
+  arguments[0] = {storage.read()};
+  const Tensors values = op.lower(builder_, arguments);
+  const Variable copy(values[0], node.outputs.empty() ? nullptr : meta(node.outputs[0]));
+  if (!op.schema.returns_alias && !op.schema.is_in_place) return {copy};
+  const Variable alias = storage.aliases(values, [&](Tensor stand_in) {
+    arguments[0] = {stand_in};
+    return op.lowering(stand_in.graph(), arguments);
+  })[0];
+  // What outgrows its storage gets a new one.
+  return {alias.shares_memory_with(storage) || op.schema.returns_alias ? alias : copy};
+}
+
+/// See ops/families/layouts.cpp. What the inputs' shapes do not determine is None.
+ops::Argument Scope::layout_of(const Argument& tensor) {
+  const TensorMeta* recorded = meta(tensor);
+  require(recorded != nullptr, "the layout of a tensor is not recorded");
+  require(std::ssize(recorded->strides) == variable(tensor).read().rank(),
+          "a tensor's recorded layout has another rank");
+  const auto evaluated = [&](const std::vector<Size>& sizes) {
+    ops::Arguments numbers;
+    try {
+      for (const Size& size : sizes)
+        numbers.push_back({Tensor::number(builder_, translation_.symbols.evaluate(size))});
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::NotImplemented) throw;
+      return ops::Argument();
+    }
+    return ops::Argument{std::move(numbers)};
+  };
+  return {ops::Arguments{evaluate(tensor), evaluated(recorded->strides),
+                         evaluated({recorded->storage_offset})}};
 }
 
 void Scope::write(const Argument& target, Tensor value, bool may_resize) {

@@ -64,6 +64,9 @@ class Scope {
   ops::Tensors compute(const Node& node, const ops::Operator& op, ops::Arguments& arguments);
   std::vector<Variable> lower_view(const Node& node, const ops::Operator& op,
                                    ops::Arguments& arguments);
+  std::vector<Variable> lower_on_storage(const Node& node, const ops::Operator& op,
+                                         ops::Arguments& arguments);
+  ops::Argument layout_of(const Argument& tensor);
   void write(const Argument& target, ops::Tensor value, bool may_resize);
   /// Compares the results with what the file records, and names them.
   void bind_results(const Node& node, std::vector<Variable> results);

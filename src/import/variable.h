@@ -23,6 +23,7 @@ class Variable {
   ops::Tensor read();
   void write(ops::Tensor value);
   bool was_written() const { return memory_->version > 0; }
+  bool shares_memory_with(const Variable& other) const { return memory_ == other.memory_; }
 
   /// `results` came from `make_views(read())`. Gives them as aliases, by running `make_views` again
   /// on a stand-in. A result that turns out to be no view has memory of its own, and holds

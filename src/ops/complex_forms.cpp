@@ -258,8 +258,8 @@ Form form_of(const Operator& op) {
   }();
   const auto found = kByName.find(op.schema.name);
   if (found != kByName.end()) return found->second;
-  constexpr std::array<std::string_view, 4> kFamilies = {"views", "conversions", "complex",
-                                                         "fourier"};
+  constexpr std::array<std::string_view, 5> kFamilies = {"views", "layouts", "conversions",
+                                                         "complex", "fourier"};
   return op.schema.returns_alias || std::ranges::count(kFamilies, op.family) != 0 ? as_written
                                                                                   : nullptr;
 }

@@ -39,6 +39,7 @@ Registry::Registry() {
   declare("losses", declare_losses);
   declare("losses", declare_margin_losses);
   declare("views", declare_views);
+  declare("layouts", declare_layouts);
   declare("assembly", declare_assembly);
   declare("assembly", declare_padding);
   declare("factories", declare_factories);

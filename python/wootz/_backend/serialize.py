@@ -45,6 +45,12 @@ _DTYPES = {
     torch.uint32: 34,
     torch.uint64: 35,
 }
+_MEMORY_FORMATS = {
+    torch.contiguous_format: 1,
+    torch.channels_last: 2,
+    torch.channels_last_3d: 3,
+    torch.preserve_format: 4,
+}
 _STRIDED = 7
 _NONE: Json = {"as_none": True}
 _LEAF: Json = {"type": None, "context": None, "children_spec": []}
@@ -270,7 +276,9 @@ class _GraphWriter:
             return {"as_string": value}
         if isinstance(value, torch.dtype):
             return {"as_scalar_type": _dtype_number(value)}
-        if value is None or isinstance(value, torch.device | torch.layout | torch.memory_format):
+        if isinstance(value, torch.memory_format):
+            return {"as_memory_format": _MEMORY_FORMATS[value]}
+        if value is None or isinstance(value, torch.device | torch.layout):
             return _NONE  # What they ask for shows in the result's own description.
         raise WootzNotImplementedError(f"it takes a {type(value).__name__}")
 

@@ -24,6 +24,7 @@ void declare_normalization(Family& ops);
 void declare_losses(Family& ops);
 void declare_margin_losses(Family& ops);
 void declare_views(Family& ops);
+void declare_layouts(Family& ops);
 void declare_assembly(Family& ops);
 void declare_padding(Family& ops);
 void declare_factories(Family& ops);

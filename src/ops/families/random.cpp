@@ -136,19 +136,15 @@ Tensor randint_like(Tensor x, Tensor low, Tensor high, MaybeDType dtype) {
   return randint(x.graph(), low, high, x.shape(), dtype.value_or(x.dtype()));
 }
 
-/// Without `high`, up to the last of the consecutive integers that the dtype holds.
-Tensor random_integers(Tensor x, int64_t low, std::optional<int64_t> high) {
+/// From 0 to the last of the consecutive integers that the dtype holds.
+Tensor any_integer(Tensor x) {
   const DType dtype = x.dtype();
-  if (high) return randint_like(x, low, *high, dtype);
-  const int64_t last = is_floating(dtype)     ? int64_t{2} << -std::ilogb(epsilon(dtype))
-                       : dtype == DType::Bool ? 1
-                       : is_signed_integer(dtype) || dtype == DType::UInt64
-                           ? INT64_MAX >> (64 - size_in_bits(dtype))
-                           : (int64_t{1} << size_in_bits(dtype)) - 1;
-  require(low <= last, "from is beyond the range of {}", dtype);
   const Tensor word = draw_words(x.graph(), x.shape()).joined();
-  const uint64_t count = static_cast<uint64_t>(last) - static_cast<uint64_t>(low) + 1;
-  return ((count == 0 ? word : word % count).to(DType::Int64) + low).to(dtype);
+  if (is_floating(dtype))
+    return (word % ((int64_t{2} << -std::ilogb(epsilon(dtype))) + 1)).to(DType::Int64).to(dtype);
+  const int bits =
+      dtype == DType::Bool ? 1 : size_in_bits(dtype) - (is_signed_integer(dtype) ? 1 : 0);
+  return apply(ScalarOp::ShiftRight, word, 64 - bits).to(dtype);
 }
 
 Tensor randperm(GraphBuilder& graph, const Sym& count, MaybeDType dtype) {
@@ -248,15 +244,11 @@ void declare_random(Family& ops) {
       "t(40, 50), 7");
   add("randint_like.low_dtype(Tensor self, SymInt low, SymInt high", alike, randint_like,
       "t(40, 50), 2, 7");
-  add(
-      "random(Tensor self", kGenerator,
-      [](Tensor x) { return random_integers(x, 0, std::nullopt); },
+  add("random(Tensor self", kGenerator, any_integer,
       "t(40, 50); index(9, 40, 50); index(9, 40, 50).byte()");
   add(
       "random.to(Tensor self, int to", kGenerator,
-      [](Tensor x, int64_t to) { return random_integers(x, 0, to); }, "t(40, 50), 7");
-  add("random.from(Tensor self, int from, int? to", kGenerator, random_integers,
-      "t(40, 50), -3, 7; index(9, 40, 50), -2**63, None");
+      [](Tensor x, Tensor to) { return randint_like(x, 0, to, std::nullopt); }, "t(40, 50), 7");
   add("randperm(SymInt n", of_integers, randperm, "2000");
 }
 

@@ -166,23 +166,6 @@ Tensor unfold(Tensor x, int64_t dim, const Sym& size, int64_t step) {
   return x.view(shape, position);
 }
 
-Tensor as_strided(Tensor storage, const Shape& sizes, const Shape& strides,
-                  const MaybeSize& offset) {
-  require(sizes.size() == strides.size(), "there must be a stride for each size");
-  Sym last = offset.value_or(0);
-  Sym lowest = last;
-  for (size_t d = 0; d < sizes.size(); ++d) {
-    last = last + (sizes[d] - 1) * strides[d];
-    lowest = min(lowest, min(sizes[d], strides[d]));
-  }
-  check(storage.graph(),
-        logical_and(less_equal(0, lowest),
-                    logical_or(less(last, storage.numel()), equal(element_count(sizes), 0))),
-        "the view does not lie within its storage");
-  return storage.flatten().view(sizes,
-                                {offset.value_or(0) + linearize(coordinates(sizes), strides)});
-}
-
 Tensors broadcast_tensors(const Tensors& tensors) {
   const Shape shape = broadcast_shapes(tensors);
   Tensors results;
@@ -301,11 +284,6 @@ void declare_views(Family& ops) {
           "; offset=-1; t(4, 2, 5), 2, 2, 0; offset=30");
   ops.add("unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)", unfold,
           "dimension=1, size=4, step=3");
-  ops.add(
-         "as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) "
-         "-> Tensor(a)",
-         as_strided, "size=[4, 3], stride=[2, 7]; size=[5], stride=[3], storage_offset=4")
-      .aliases(Storage);
 
   ops.add("split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]", split,
           "split_size=5, dim=1");
