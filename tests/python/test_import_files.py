@@ -182,7 +182,7 @@ def with_nodes(archive, calls):
     ("calls", "problem"),
     [
         ([("aten.neg.default", {})] * 100_000, "more than 100000 operators"),
-        ([("aten.diff.default", {"n": {"as_int": 2**16}})] * 99, "more than 2000000 primitives"),
+        ([("aten.diff.default", {"n": {"as_int": 2**16}})] * 99, "more than 1000000 primitives"),
         ([("aten.repeat.default", {"repeats": {"as_ints": [1] * 99}})], "99 axes.* limit is 16"),
         ([("aten.repeat.default", {"repeats": {"as_ints": [99, 99]}})] * 9, "than .* elements"),
     ],

@@ -201,15 +201,15 @@ def test_unsupported_operators_are_listed_together():
         def forward(self, x):
             return self.function(x)
 
-    inverses = {f"inverse{i}": Step(torch.linalg.inv) for i in range(5)}
+    solvers = {f"eigen{i}": Step(lambda x: torch.linalg.eigvalsh(x) + x) for i in range(5)}
     layers = {
-        **inverses,
+        **solvers,
         "spectrum": Step(lambda x: torch.fft.fft(x).logcumsumexp(0).abs()),
         "narrow": Step(lambda x: x.to(torch.float8_e5m2).float().exp()),
     }
     with pytest.raises(NotImplementedError) as error:
         wootz.load(archive_of(nn.Sequential(collections.OrderedDict(layers)), random(3, 3)))
-    assert "aten.linalg_inv.default in inverse0, inverse1, inverse2 and 2 more" in str(error.value)
+    assert "aten.linalg_eigvalsh.default in eigen0, eigen1, eigen2 and 2 more" in str(error.value)
     assert "aten.logcumsumexp.default in spectrum" in str(error.value)
     assert "in narrow: it takes float8_e5m2[3, 3]" in str(error.value)
     assert "aten.exp" not in str(error.value)

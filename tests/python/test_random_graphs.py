@@ -1,0 +1,10 @@
+"""A quick share of the random programs. `make conformance` runs many more."""
+
+import pytest
+
+from random_graphs import check_seed
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_agrees_with_eager(seed):
+    check_seed(seed)
