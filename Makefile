@@ -6,14 +6,14 @@ JOBS ?= $(shell nproc)
 BUILD := build/dev
 VENV := .venv/bin
 DEBIAN_PACKAGES := $(shell sed '/^\#/d' requirements/debian.txt)
-CXX_FILES = $(shell find bench python src tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test bench bench-backend bench-runtime sanitize test-install lint format build clean system lint-tools
+.PHONY: help demo test conformance bench bench-backend bench-deploy bench-runtime sanitize test-install lint format build clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 .NOTPARALLEL:
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
 
 demo: build ## Rank sentences with a pretrained model, beside PyTorch
 	PYTHONPATH=$(BUILD)/python $(VENV)/python examples/rank_sentences.py
@@ -23,11 +23,18 @@ test: build ## Run the C++ and Python tests
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 	$(VENV)/python -m pytest -q
 
+conformance: build ## Check PyTorch's operator samples, gradients and random graphs; ARGS=--help
+	PYTHONPATH=$(BUILD)/python $(VENV)/python -m tests.conformance $(ARGS)
+
 bench: build .venv/bench.installed ## Measure against other engines; ARGS=--help lists the flags
 	$(VENV)/python -m bench $(ARGS)
 
 bench-backend: build ## Measure torch.compile(backend="wootz") in training and inference
 	$(VENV)/python -m bench.backend $(ARGS)
+
+bench-deploy: build .venv/bench.installed ## Measure libwootz: size, first answer, calls, serving
+	cmake --build --preset dev --parallel $(JOBS) --target bench_call bench_server
+	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.deploy $(ARGS)
 
 bench-runtime: build ## Measure Buffers' allocation, exchange and copies against PyTorch
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.runtime
