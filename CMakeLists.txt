@@ -75,6 +75,7 @@ endif()
 if(WOOTZ_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  target_link_libraries(test_formats PRIVATE wootz_flatbuffers)
   add_subdirectory(bench)
 endif()
 

@@ -73,7 +73,7 @@ void save(const Model& model, nb::handle path, nb::handle targets) {
   interruptible([&, file = to_path(path)] { model.save(file, parsed); });
 }
 
-nb::object call(Model& model, const nb::args& args, const nb::kwargs& kwargs) {
+nb::object call(const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
   const BoundArguments bound = bind_arguments(model, args, kwargs);
   std::vector<Buffer> outputs(model.outputs().size());
   {
@@ -82,6 +82,22 @@ nb::object call(Model& model, const nb::args& args, const nb::kwargs& kwargs) {
   }
   return build_result(model.signature().result, outputs, bound.result_kind);
 }
+
+/// As a slot, since finding and dispatching a `__call__` method costs as much as a small model.
+PyObject* call_slot(PyObject* self, PyObject* args, PyObject* kwargs) noexcept {
+  try {
+    if (!nb::inst_ready(self)) fail(ErrorKind::Type, "a Model comes from wootz.load or compile");
+    return call(*nb::inst_ptr<Model>(self), nb::borrow<nb::args>(args),
+                kwargs != nullptr ? nb::borrow<nb::kwargs>(kwargs) : nb::kwargs())
+        .release()
+        .ptr();
+  } catch (...) {
+    set_python_error(std::current_exception());
+    return nullptr;
+  }
+}
+
+const PyType_Slot kSlots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}};
 
 Profile profile_call(const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
   const BoundArguments bound = bind_arguments(model, args, kwargs);
@@ -138,11 +154,11 @@ void bind_model(nb::module_& module) {
       .def("__init__", construct_options, nb::arg("values"));
   module.def("option_help", option_help, "The help of each option, by name.");
 
-  nb::class_<Model>(module, "Model", nb::is_weak_referenceable(),
-                    "A compiled model, from `wootz.load` or `wootz.compile`.\n\n"
-                    "Call it as the module was called. Any number of threads may do so at once.")
-      .def("__call__", call,
-           "Runs the model, without the GIL. Results are of the first tensor argument's kind.")
+  nb::class_<Model>(
+      module, "Model", nb::is_weak_referenceable(), nb::type_slots(kSlots),
+      "A compiled model, from `wootz.load` or `wootz.compile`.\n\n"
+      "Call it as the module was called. A call releases the GIL, and any number of "
+      "threads may make one at once. Results are of the first tensor argument's kind.")
       .def_prop_ro(
           "inputs", [](const Model& model) { return interface_of(model).inputs; },
           "The tensors that a call takes, with nested arguments flattened.")

@@ -20,15 +20,15 @@ BorrowedTensor borrowed(Buffer buffer, nb::object owner, TensorKind kind, nb::ha
 }  // namespace
 
 std::optional<BorrowedTensor> borrow_tensor(nb::handle object) {
-  if (nb::isinstance<Buffer>(object)) {
-    return borrowed(to_buffer(object, "a tensor"), nb::borrow(object), TensorKind::Buffer, object);
+  if (const std::optional<nb::object> array = as_usable_array(object)) {
+    return borrowed(view_of_array(*array, nullptr), *array, TensorKind::NumPy, object);
   }
   if (is_torch_tensor(object)) {
     const nb::object tensor = resolve_lazy_bits(object);
     return borrowed(borrow_torch_tensor(tensor), tensor, TensorKind::Torch, object);
   }
-  if (const std::optional<nb::object> array = as_usable_array(object)) {
-    return borrowed(view_of_array(*array, nullptr), *array, TensorKind::NumPy, object);
+  if (nb::isinstance<Buffer>(object)) {
+    return borrowed(to_buffer(object, "a tensor"), nb::borrow(object), TensorKind::Buffer, object);
   }
   if (!speaks_dlpack(object)) return std::nullopt;
   return borrowed(import_dlpack(object), nb::borrow(object), TensorKind::Buffer, object);

@@ -1,10 +1,13 @@
 #include "model/load_compiled.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "runtime/host_info.h"
+#include "runtime/storage.h"
 
 namespace wootz {
 namespace {
@@ -42,6 +45,8 @@ void refuse_compiler_options(const std::string& name, const Options& options) {
 
 Model load_compiled(const Buffer& bytes, const std::string& name, const Options& options) {
   refuse_compiler_options(name, options);
+  // Where the file system can, a cold file then comes in large reads, and onto huge pages.
+  if (bytes.storage()->mirrors_file()) madvise(bytes.data(), bytes.size_in_bytes(), MADV_HUGEPAGE);
   const WootzFile file(bytes, name);
   if (options.verify || file.weight_bytes() <= kAlwaysVerifiedBytes) file.verify_weights();
   const auto methods_for = [file](std::span<const Target> targets) {

@@ -22,7 +22,8 @@ BASE_SYSTEM = re.compile(r"(ld-linux-x86-64|libc|libgcc_s|libm|libstdc\+\+|libz|
 BUILD_SETTINGS = ["--config-settings", "build-dir=build/wheel"]
 USE_FROM_PYTHON = """
 import sys, numpy, wootz
-numpy.save(sys.argv[1], wootz.load("model.pt2")(numpy.load("x.npy")))
+wootz.load("model.pt2").save("model.wootz")
+numpy.save(sys.argv[1], wootz.load("model.wootz")(numpy.load("x.npy")))
 """
 
 

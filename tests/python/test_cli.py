@@ -123,7 +123,8 @@ def test_inspect(cli, folder):
 
 
 def test_inspect_lists_unsupported_operators(cli):
-    assert "test_cli.mystery.default\n      in 1\n" in cli("inspect unsupported.pt2", 1).stdout
+    listed = "test_cli.mystery.default: supply it with register_op before loading\n      in 1\n"
+    assert listed in cli("inspect unsupported.pt2", 1).stdout
     report = json.loads(cli("inspect unsupported.pt2 --json", 1).stdout)
     assert report["inputs"][0]["shape"] == [3]
     assert [(op["operator"], op["module_paths"]) for op in report["unsupported"]] == [

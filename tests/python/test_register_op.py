@@ -1,7 +1,10 @@
 """Models that call operators of their users' own."""
 
 import ctypes
+import os
+import signal
 import subprocess
+import threading
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import wootz
-from harness import ROOT, Function, run_program
+from harness import ROOT, Accumulator, Function, run_program
 
 X = torch.arange(6.0).reshape(2, 3)
 SCALE = "registered::scale(Tensor x, float by=2.0) -> Tensor"
@@ -110,6 +113,37 @@ def test_failures_of_a_kernel_reach_the_caller():
         model(X)
     wootz.register_op(SCALE, lambda x, by: x)
     assert_array_equal(model(X), X.T)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_child_runs_a_model_with_state_that_was_busy_at_the_fork():
+    class Scaling(Accumulator):
+        def forward(self, x):
+            return self.total.add_(torch.ops.registered.scale(x))
+
+    parent, entered, forked = os.getpid(), threading.Event(), threading.Event()
+
+    def hold_the_parent(x, by):
+        if os.getpid() == parent:
+            entered.set()
+            forked.wait()
+        return x * by
+
+    wootz.register_op(SCALE, hold_the_parent)
+    model, one = wootz.compile(Scaling(), (torch.ones(4),)), np.ones(4, np.float32)
+    caller = threading.Thread(target=model, args=(one,))
+    caller.start()
+    entered.wait()
+    if (child := os.fork()) == 0:
+        answer = 0
+        try:
+            signal.alarm(60)
+            answer = int(model(one)[0])
+        finally:
+            os._exit(answer)
+    forked.set()
+    caller.join()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 12
 
 
 @pytest.mark.parametrize(

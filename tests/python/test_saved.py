@@ -173,6 +173,18 @@ def test_nesting_constants_and_control_flow_survive(tmp_path):
         model(batch, scale=1.5, mode="e")
 
 
+def test_complex_tensors_and_random_numbers_survive(tmp_path):
+    z = torch.randn(3, dtype=torch.complex64)
+    compiled = wootz.compile(Function(lambda z: (z * z, torch.rand(5))), (z,))
+    draws = []
+    for model in (compiled, reloaded(compiled, tmp_path)):
+        wootz.manual_seed(7)
+        assert_allclose(model(z)[0], z * z, rtol=1e-6)
+        draws += [model(z)[1].tolist(), model(z)[1].tolist()]
+    assert draws[0] != draws[1]
+    assert draws[:2] == draws[2:]
+
+
 def test_file_has_the_exported_state_and_a_pickle_the_present(tmp_path):
     one = np.ones(4, np.float32)
     model = wootz.compile(Accumulator(), (torch.ones(4),))
