@@ -26,7 +26,7 @@ class AttentionCache(torch.nn.Module):
         self.register_buffer("values", torch.zeros(1, heads, length, width // heads))
 
     def _by_head(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(-1, (self.keys.shape[1], -1)).transpose(1, 2)
+        return torch.unflatten(rows, -1, (self.keys.shape[1], -1)).transpose(1, 2)
 
     def write(self, positions: Tensor, keys: Tensor, values: Tensor) -> None:
         self.keys.index_copy_(2, positions, self._by_head(keys))

@@ -28,7 +28,7 @@ def register_op(schema: str, kernel: Callable[..., Any] | None) -> None:
     parsed = OperatorSchema(schema)
     if kernel is None:
         parsed.register_c_function(0, None)
-    elif isinstance(kernel, ctypes._CFuncPtr):
+    elif isinstance(kernel, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         address = ctypes.cast(kernel, ctypes.c_void_p).value
         if not address:
             raise WootzValueError("the kernel is a null pointer")

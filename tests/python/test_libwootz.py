@@ -132,6 +132,8 @@ def test_examples_build_with_cmake(prefix, models, tmp_path):
     assert (
         "wootz" not in run("readelf", "--dynamic", tmp_path / "predict_static").split("RUNPATH")[0]
     )
+    refused = run_program(tmp_path / "predict_static", models / "scores.pt2", 1)
+    assert (refused.returncode, "libwootz has no compiler" in refused.stderr) == (1, True)
     for name in ("scores.pt2", "scores.wootz"):
         check_scores(tmp_path / "predict_pt2", models / name)
     assert run(tmp_path / "sessions", models / "sum.wootz").split() == ["26", "32", "38", "44"]
