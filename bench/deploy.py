@@ -90,7 +90,7 @@ def check_server(settings: Settings, scratch: Path) -> Iterator[Goal]:
     done = subprocess.run([settings.build / "bench/server", path], stdout=subprocess.PIPE)
     figures = json.loads(done.stdout)
     rows = [
-        [str(load["callers"]), str(load["threads"]), f"{load['calls_per_second']:.0f}"]
+        [str(load["callers"]), str(load["threads"] or "default"), f"{load['calls_per_second']:.0f}"]
         for load in figures["loads"]
     ]
     report.print_table("A server", [["callers", "threads", "calls a second"], *rows])
