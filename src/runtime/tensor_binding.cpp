@@ -78,10 +78,12 @@ const TensorSpec& TensorBinding::spec_of(Region region) const {
 void TensorBinding::bind_inputs() {
   workspace_.footprints.clear();
   for (int i = 0; i < std::ssize(inputs_); ++i) {
-    locate(inputs_[i], {Input, i}, program_.inputs[i].mutated);
+    const int64_t bytes = locate(inputs_[i], {Input, i}, program_.inputs[i].mutated);
+    workspace_.region({Input, i}) = {inputs_[i].data, static_cast<size_t>(bytes)};
   }
   for (int i = 0; i < std::ssize(outputs_); ++i) {
-    if (workspace_.outputs[i].provided) locate(outputs_[i], {Output, i}, /*written=*/true);
+    Workspace::OutputState& state = workspace_.outputs[i];
+    if (state.provided) state.bytes = locate(outputs_[i], {Output, i}, /*written=*/true);
   }
   check_sharing();
 
@@ -100,7 +102,7 @@ void TensorBinding::bind_inputs() {
   }
 }
 
-void TensorBinding::locate(const TensorView& tensor, Region region, bool written) {
+int64_t TensorBinding::locate(const TensorView& tensor, Region region, bool written) {
   const std::string& name = spec_of(region).name;
   if (tensor.shape.size() > kMaxRank) {
     fail(ErrorKind::Value, "{} '{}' has {} axes, and the most is {}", role_of(region), name,
@@ -122,14 +124,14 @@ void TensorBinding::locate(const TensorView& tensor, Region region, bool written
          "the model writes to {} '{}', whose elements share memory (strides {}); pass a copy",
          role_of(region), name, shape_to_string(strides));
   }
-  workspace_.region(region) = {tensor.data, static_cast<size_t>(extent.end)};
-  if (extent.size() == 0) return;
+  if (extent.size() == 0) return 0;
   if (tensor.data == nullptr) {
     fail(ErrorKind::Value, "{} '{}' has shape {} and a null data pointer", role_of(region), name,
          shape_to_string(tensor.shape));
   }
   const auto address = reinterpret_cast<uintptr_t>(tensor.data);
   workspace_.footprints.push_back({address + extent.begin, address + extent.end, region});
+  return extent.end;
 }
 
 // In the order of their addresses, a tensor overlaps an earlier one of some kind exactly if it
@@ -169,24 +171,28 @@ void TensorBinding::bind_output(int index, int64_t bytes) {
   const TensorSpec& spec = program_.outputs[index];
   const Values shape(spec.shape, workspace_.symbols);
   const Values strides(spec.strides, workspace_.symbols);
-  const int64_t own_bytes = bytes_needed(spec.dtype, shape, strides);
-  bytes = std::max(bytes, own_bytes);
   Workspace::OutputState& state = workspace_.outputs[index];
   Workspace::Staging& staging = workspace_.staged_outputs[index];
   std::span<std::byte>& region = workspace_.region({Output, index});
+  state.allocated = true;
   staging.copy_back = false;
   if (state.provided) {
     check_provided(index, shape);
-    staging.copy_back =
-        bytes != own_bytes || state.overlaps_input || !kernels_can_use(outputs_[index], strides);
-    region =
-        staging.copy_back ? staging.block.reserve(bytes) : std::span(outputs_[index].data, bytes);
+    const TensorView& output = outputs_[index];
+    if (bytes <= state.bytes && !state.overlaps_input && kernels_can_use(output, strides)) {
+      region = {output.data, static_cast<size_t>(state.bytes)};
+      return;
+    }
+  }
+  bytes = std::max(bytes, bytes_needed(spec.dtype, shape, strides));
+  if (state.provided) {
+    staging.copy_back = true;
+    region = staging.block.reserve(bytes);
   } else {
     results_[index] = Buffer(std::make_shared<Storage>(Device::cpu(), bytes, /*pinned=*/false), 0,
                              spec.dtype, shape.to_sizes(), strides.to_sizes());
     region = span_from_first_element(results_[index]);
   }
-  state.allocated = true;
 }
 
 void TensorBinding::check_provided(int index, SizeSpan shape) const {

@@ -24,8 +24,9 @@ class TensorBinding {
   void abandon() noexcept;
 
  private:
-  /// Checks a tensor's description, and notes the memory that it covers.
-  void locate(const TensorView& tensor, Region region, bool written);
+  /// Checks a tensor's description, and notes the memory that it covers. Gives the bytes from its
+  /// first element to its end.
+  int64_t locate(const TensorView& tensor, Region region, bool written);
   void check_sharing();
   void check_provided(int index, SizeSpan shape) const;
   void copy_back(Region region, const TensorView& destination) const;

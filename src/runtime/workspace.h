@@ -27,6 +27,7 @@ struct Workspace {
     bool provided = false;
     bool overlaps_input = false;
     bool allocated = false;
+    int64_t bytes = 0;  // of a provided one, from its first element on
   };
   /// The addresses from the lowest element of a caller's tensor to the end of the highest.
   struct Footprint {
