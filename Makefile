@@ -8,7 +8,7 @@ VENV := .venv/bin
 DEBIAN_PACKAGES := $(shell sed '/^\#/d' requirements/debian.txt)
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-backend bench-deploy bench-runtime sanitize test-install lint format build clean system lint-tools
+.PHONY: help demo test conformance bench bench-backend bench-deploy bench-runtime sanitize fuzz test-install test-emulated lint format build clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 .NOTPARALLEL:
 
@@ -52,6 +52,19 @@ sanitize: system ## Run the C++ tests under ASan, UBSan and TSan; SANITIZED="run
 	    build/$$preset/tests/cpp/test_$$layer --gtest_brief=1; \
 	  done; \
 	done
+
+fuzz: build ## Fuzz each parser for ten minutes; ARGS="--only npy --seconds 30" is quicker
+	@scripts/install_packages.sh libclang-rt-19-dev
+	cmake --preset fuzz
+	cmake --build build/fuzz --parallel $(JOBS) --target fuzzers
+	PYTHONPATH=$(BUILD)/python $(VENV)/python tests/fuzz/run.py $(ARGS)
+
+test-emulated: build ## Run saved models on emulated ARM and older x86 CPUs
+	@scripts/install_packages.sh qemu-user libstdc++-12-dev-arm64-cross
+	cmake --build --preset dev --parallel $(JOBS) --target wootz_runtime_shared
+	cmake --preset aarch64
+	cmake --build build/aarch64 --parallel $(JOBS)
+	$(VENV)/python -m pytest -q tests/emulated
 
 test-install: system .venv/test.installed ## Install in each way, and run a model from each
 	$(VENV)/python -m pytest -q tests/install

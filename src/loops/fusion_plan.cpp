@@ -15,6 +15,8 @@ namespace {
 // These bound a kernel's size, and so the time to compile it.
 constexpr size_t kMaxGroupUses = 400;
 constexpr int kMaxGroupVariables = kMaxNestVariables / 2;
+// Each reshape in a chain may double the size of a position.
+constexpr int kMostLeavesInPosition = 96;
 // Fewer rows than this, if they are long, would leave threads idle while they are rewritten.
 constexpr double kFewRows = 4;
 constexpr double kLongRow = 1 << 15;
@@ -22,6 +24,12 @@ constexpr double kLongRow = 1 << 15;
 double typical_count(std::span<const Sym> shape) {
   double count = 1;
   for (const Sym& size : shape) count *= static_cast<double>(std::max<int64_t>(size.hint(), 1));
+  return count;
+}
+
+int count_leaves(const Index& position) {
+  int count = 0;
+  for (const Sym& at : position) at.for_each_leaf([&](const AtomPtr&) { ++count; });
   return count;
 }
 
@@ -185,7 +193,8 @@ class Planner {
     const Group& group = plan_.groups[use.group];
     Value value = use.value;
     if (!options_.fuse || group.uses.size() > kMaxGroupUses ||
-        group.next_variable + value->rank() > kMaxGroupVariables) {
+        group.next_variable + value->rank() > kMaxGroupVariables ||
+        count_leaves(use.position) > kMostLeavesInPosition) {
       return false;
     }
     if (value->is<prim::Pad>()) return true;

@@ -213,3 +213,12 @@ def test_indices_stay_wide_in_a_tensor_of_more_than_two_billion_elements():
     program = torch.export.export(Function(far_reads), (x, places))
     program.example_inputs = None
     torch.testing.assert_close(wootz.compile(program)(x, places), far_reads(x, places))
+
+
+def test_a_long_chain_of_reshapes_does_not_blow_up():
+    def shuffle(x):
+        for rows in [3, 5, 7] * 20:
+            x = x.reshape(rows, -1).T + 1
+        return x
+
+    check(shuffle, torch.randn(210))

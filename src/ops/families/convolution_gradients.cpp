@@ -103,7 +103,8 @@ Tensor image_gradient(Tensor gradient, Tensor weight, const Geometry& geometry,
   const Window& window = geometry.window;
   const Shape phases(window.stride.begin(), window.stride.end());
   const int64_t count = element_count(phases).offset();
-  if (count > kMostPhases) return crop(convolve(gradient, weight, geometry, true), image);
+  if (count > kMostPhases || !is_floating(gradient.dtype()))
+    return crop(convolve(gradient, weight, geometry, true), image);
 
   Shape shape = image;
   Index source = coordinates(image);
@@ -172,7 +173,6 @@ Tensor weight_gradient(Tensor gradient, Tensor image, const Geometry& geometry,
 Tensors convolution_backward(Tensor gradient, Tensor x, Tensor weight, Ignored /*bias_sizes*/,
                              const Ints& stride, const Ints& padding, const Ints& dilation,
                              bool transposed, Ignored /*output_padding*/, int64_t groups) {
-  support_only(is_floating(x.dtype()), "convolutions take floats, not {}", x.dtype());
   support_only(is_static(weight.shape()), "the weight's shape must be fixed");
   require(weight.rank() >= 3 && x.rank() == weight.rank() && gradient.rank() == x.rank(),
           "the input, the weight and the gradient must have one rank, of at least 3");
