@@ -55,6 +55,7 @@ def test_operators_agree_with_eager(family, dtype, arm, tmp_path, monkeypatch):
 
     monkeypatch.setattr(wootz, "load", load_on_arm)
     cases = list(filter(gives_tensors, operators.family_cases(family, dtype)))
+    assert cases
     operators.assert_no_failures(failures_of(cases, must_export=False))
 
 
