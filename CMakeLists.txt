@@ -47,6 +47,8 @@ if(WOOTZ_BUILD_COMPILER)
   target_link_libraries(wootz_formats PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
   wootz_layer(graph)
   wootz_layer(ops)
+  # A lowering runs once for each node. Optimising it further doubles its build, and gains nothing.
+  target_compile_options(wootz_ops PRIVATE -O1)
   wootz_layer(import nlohmann_json::nlohmann_json)
   wootz_layer(passes)
   wootz_layer(loops)

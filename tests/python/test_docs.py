@@ -20,6 +20,8 @@ def blocks(page, language):
         "docs/cli.md",
         "docs/buffers.md",
         "docs/devices.md",
+        "docs/serving.md",
+        "docs/signals-and-control-flow.md",
         "docs/testing.md",
         "docs/torch-compile.md",
     ],
