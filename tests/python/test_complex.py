@@ -79,7 +79,7 @@ def test_arithmetic(families, expected):
 
 @pytest.mark.slow
 def test_every_other_operator():
-    done = {"arithmetic", "math", "logic", "reductions", "linear algebra", "lists"}
+    done = {"arithmetic", "math", "logic", "reductions", "linear algebra", "lists", "numbers"}
     supported = check_operators(x for x in OPERATORS if x.family not in done)
     assert supported >= {"view", "as_strided", "cat", "pad", "index", "index_put", "conv2d"}
 

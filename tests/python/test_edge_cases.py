@@ -284,7 +284,7 @@ def test_large_arguments_to_transcendental_functions(dtype):
             | {name: getattr(functional, name)(x * 2) for name in activations.split()}
             | {name: functional.gelu(finite, approximate=name) for name in ("none", "tanh")}
             | {
-                "power": x.abs() ** 1.3,
+                "power": x.abs() ** 1.25,
                 "exponent": 1.001**x,
                 "logaddexp": torch.logaddexp(x, x.flip(0)),
                 "hypot": torch.hypot(x, x.flip(0)),
