@@ -55,6 +55,7 @@ def repeats_elements(x: torch.Tensor) -> bool:
 class Program:
     source: str
     inputs: list[torch.Tensor]
+    dynamic_shapes: list[Any]
 
     def function(self) -> Callable[..., Any]:
         names = dict(VOCABULARY)
@@ -71,6 +72,7 @@ class Writer:
         self.inputs: dict[str, torch.Tensor] = {}
         self.values: dict[str, torch.Tensor] = {}
         self.lines: list[str] = []
+        self.filters: set[str] = set()  # A convolution's must have a fixed shape.
 
     def program(self) -> Program:
         self.new_input([self.random.choice(SIZES) for _ in range(2)])
@@ -94,7 +96,10 @@ class Writer:
         results = sorted({*unused, *self.random.choices(list(self.values), k=2)})
         lines = [f"def program({', '.join(self.inputs)}):", *self.lines]
         source = "\n    ".join([*lines, f"return [{', '.join(results)}]"])
-        return Program(source, list(self.inputs.values()))
+        shapes = [
+            None if x in self.filters else [Dim.AUTO] * self.values[x].ndim for x in self.inputs
+        ]
+        return Program(source, list(self.inputs.values()), shapes)
 
     def evaluate(self, expression: str) -> torch.Tensor:
         return eval(expression, VOCABULARY | self.values)
@@ -258,6 +263,7 @@ class Writer:
             return f"{left} @ coarse({self.pick()[0]}).mT"
         if kind == 1 and x.ndim > 1 and x.shape[-2] < 20:
             weight = self.new_input([size, x.shape[-2], self.random.randint(1, 3)], torch.float32)
+            self.filters.add(weight)
             return f"F.conv1d({left}, coarse({weight}), padding={self.random.randrange(2)})"
         batch = x.shape[:-2] if kind == 2 else ()
         return (
@@ -322,11 +328,12 @@ class Writer:
         )
 
 
-def compile_for(route: str, function: Callable[..., Any], inputs: list[torch.Tensor]) -> Any:
+def compile_for(route: str, program: Program) -> Any:
+    function, inputs = program.function(), program.inputs
     if route == "backend":
         torch.compiler.reset()
         return compiled(function)
-    shapes = [[Dim.AUTO] * x.ndim for x in inputs] if route == "dynamic shapes" else None
+    shapes = program.dynamic_shapes if route == "dynamic shapes" else None
     decompose = route == "decomposed"
     return wootz.load(archive_of(function, *inputs, dynamic_shapes=shapes, decompose=decompose))
 
@@ -334,11 +341,10 @@ def compile_for(route: str, function: Callable[..., Any], inputs: list[torch.Ten
 def check_seed(seed: int) -> None:
     """Raises an AssertionError that shows the program, if Wootz and eager disagree on it."""
     program, route = Writer(seed).program(), ROUTES[seed % len(ROUTES)]
-    function = program.function()
     ours, eagers = copy.deepcopy(program.inputs), copy.deepcopy(program.inputs)
-    expected = function(*eagers)
+    expected = program.function()(*eagers)
     try:
-        actual = compile_for(route, function, program.inputs)(*ours)
+        actual = compile_for(route, program)(*ours)
         torch.testing.assert_close(
             [actual, ours], [expected, eagers], rtol=0, atol=0, equal_nan=True
         )

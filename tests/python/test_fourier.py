@@ -32,7 +32,7 @@ def test_accuracy(length, dtype):
     assert_accurate(wootz.load(archive_of(transforms, x))(x), x)
 
 
-@pytest.mark.parametrize("most", [100, None])
+@pytest.mark.parametrize("most", [100, pytest.param(None, marks=pytest.mark.slow)])
 def test_a_length_that_varies(most):
     shapes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC(max=most) if most else Dim.DYNAMIC},)
     model = wootz.load(archive_of(transforms, random(2, 12), dynamic_shapes=shapes))

@@ -150,6 +150,7 @@ def test_as_strided_sees_the_storage():
 
 def test_dropout_in_eval_mode_aliases_its_input():
     check(lambda x: nn.functional.dropout(x, training=False).neg_() + x, random(4))
+    check(lambda x: nn.functional.dropout(x, training=False, inplace=True).neg_(), random(4))
 
 
 def test_swapped_inputs_are_written_at_once():

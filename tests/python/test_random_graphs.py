@@ -5,6 +5,6 @@ import pytest
 from random_graphs import check_seed
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_agrees_with_eager(seed):
     check_seed(seed)

@@ -1,4 +1,5 @@
 // Random tensors. They follow eager's distributions, but not its stream of numbers.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -207,6 +208,10 @@ void declare_random(Family& ops) {
   const auto add_dropout = [&](std::string_view name, Tensor (*lowering)(Tensor, double, bool)) {
     ops.add(format("{}(Tensor input, float p, bool train) -> Tensor", name), lowering,
             "t(40, 50), 0.5, False; torch.ones(40, 50, 2), 0.25, True; t(40, 50), 1.0, True")
+        .aliases(Aliasing::IfUnchanged);
+    // ATen names the first parameter of these differently, so they cannot be derived.
+    ops.add(format("{}_(Tensor(a!) self, float p, bool train) -> Tensor(a!)", name), lowering,
+            "torch.ones(40, 50, 2), 0.25, True")
         .aliases(Aliasing::IfUnchanged);
   };
   add_dropout("dropout", dropout<false, false>);
