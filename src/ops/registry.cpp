@@ -68,7 +68,7 @@ Registry::Registry() {
   declare("gradients", declare_attention_gradients);
   declare("numbers", declare_numbers);
   declare("synonyms", declare_synonyms);
-  Family copies("view copies", operators);
+  Family copies("views", operators);
   declare_view_copies(copies, operators);
   for (const Operator& op : operators) {
     const bool is_new = by_full_name.emplace(op.schema.full_name(), &op).second;

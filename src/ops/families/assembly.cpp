@@ -183,6 +183,22 @@ Tensor cartesian_product(const Tensors& vectors) {
   return stack(laid, 1);
 }
 
+Tensor combinations(Tensor x, int64_t length, bool with_replacement) {
+  require(x.rank() == 1 && length >= 0, "expected a vector, and a length that is not negative");
+  if (length == 0) return x.slice(0, 0, 0);
+  support_only(length <= 8, "a combination has at most 8 elements");
+  const int rank = static_cast<int>(length);
+  const Tensor place = arange(x.graph(), x.size(0));
+  Tensor is_ordered = full_like(truth(place.along(0, rank)), true);
+  Sym count = x.size(0);
+  for (int d = 1; d < rank; ++d) {
+    const Tensor gap = place.along(d, rank) - place.along(d - 1, rank);
+    is_ordered = is_ordered & (with_replacement ? gap >= 0 : gap > 0);
+    count = floor_div(count * (x.size(0) + (with_replacement ? d : -d)), d + 1);
+  }
+  return take_slices(x, 0, stack(nonzero_coordinates(is_ordered, count), 1));
+}
+
 /// Each tensor is padded and cut into `chunks` along `dim`, and the chunks become rows.
 Tensor chunk_cat(Tensors parts, int64_t dim, int64_t chunks) {
   require(chunks > 0 && !parts.empty(), "at least one chunk and one tensor are needed");
@@ -280,6 +296,8 @@ void declare_assembly(Family& ops) {
       "t(2, 2), -1");
   ops.add("block_diag(Tensor[] tensors) -> Tensor", block_diag, "[t(2, 3), t(), t(4)]");
   ops.add("cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_product, "[t(2), t(3), t(2)]");
+  ops.add("combinations(Tensor self, int r=2, bool with_replacement=False) -> Tensor", combinations,
+          "t(4), 1");
   ops.add("_chunk_cat(Tensor[] tensors, int dim, int num_chunks) -> Tensor", chunk_cat,
           "[t(2, 5), t(2, 3, 2)], 1, 2");
   ops.add("pixel_shuffle(Tensor self, int upscale_factor) -> Tensor", pixel_shuffle,

@@ -29,20 +29,21 @@ Tensor fold_rows(const Sym& count, Tensor into, Tensor rows, Tensor first, Scala
   return Selection::slices(start, 0, into).write(start, rows, op).slice(0, 0, count);
 }
 
-/// The results after the first serve the backward pass, and are laid out as eager's CPU kernel has
-/// them: each index's bag, each bag's size, and the row of each maximum.
+/// The results after the first serve the backward pass, and are laid out as PyTorch traces them for
+/// the CPU: each index's bag, each bag's size, and the row of each maximum.
 Tensors embedding_bag(Tensor table, Tensor indices, Tensor offsets, Ignored /*scale_grad_by_freq*/,
                       int64_t mode, Ignored /*sparse*/, MaybeTensor weights,
                       bool include_last_offset, const Sym& padding) {
   require(table.rank() == 2, "the table must be a matrix");
   GraphBuilder& graph = table.graph();
+  const DType dtype = table.dtype();
   const Sym bags = offsets.size(0) - (include_last_offset ? 1 : 0);
   check(graph, less_equal(0, bags), "the offsets are empty");
   const Tensor owner = owners(indices, offsets);
   const Tensor bag = bags_of(indices, owner, bags, padding);
   const Tensor sizes = tally(bags + 1, bag).slice(0, 0, bags);
-  Tensor rows = take_slices(table, 0, indices);
-  if (weights) rows = rows * weights->unsqueeze(1);
+  Tensor rows = take_slices(table, 0, indices).widened();
+  if (weights) rows = rows * weights->widened().unsqueeze(1);
 
   Tensors results;
   if (mode == kMax) {
@@ -56,10 +57,12 @@ Tensors embedding_bag(Tensor table, Tensor indices, Tensor offsets, Ignored /*sc
   } else if (const Tensor sums = fold_rows(bags, bag, rows, 0, ScalarOp::Add); mode == kMean) {
     results = {sums / maximum(sizes, 1).unsqueeze(1), owner, sizes, sizes};
   } else {
-    const bool omits_owners = table.dtype() == DType::Float32 && padding.hint() < 0;
+    const bool omits_owners =
+        (dtype == DType::Float32 || dtype == DType::Float16) && padding.hint() < 0;
     results = {sums, omits_owners ? owner.slice(0, 0, 0) : owner, full_like(sizes, 0),
                full_like(sizes, 0)};
   }
+  results[0] = results[0].to(dtype);
   for (size_t i = 1; i < results.size(); ++i)
     results[i] = results[i].to(promote(indices.dtype(), offsets.dtype()));
   return results;
@@ -112,21 +115,22 @@ void declare_embedding_bags(Family& ops) {
   using enum Compute;
   constexpr auto kBags = "t(7, 19), index(7, 9), torch.tensor([0, 2, 2, 5]), False";
   const std::string modes = format(
-      "{0}, 0, False, t(9), False, {1}; {0}, 1, False, None, False, 3; {0}, 2, False, None, "
-      "False, {1}",
-      kBags, "-1");
+      "{0}, 0, False, t(9), False, 2; {0}, 1, False, None, False, 3; {0}, 2, False, None, "
+      "False, -1; t(7, 3).float(), index(7, 4), torch.tensor([0, 1, 4]), False, 0, False, None, "
+      "False, -1",
+      kBags);
   ops.add(
       "embedding_bag.padding_idx(Tensor weight, Tensor indices, Tensor offsets, bool "
       "scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, bool "
       "include_last_offset, int? padding_idx) -> (Tensor, Tensor, Tensor, Tensor)",
-      Widened, embedding_bag_from_end, modes);
+      embedding_bag_from_end, modes);
   for (const char* name : {"_embedding_bag", "_embedding_bag_forward_only"}) {
     ops.add(format("{}(Tensor weight, Tensor indices, Tensor offsets, bool "
                    "scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? "
                    "per_sample_weights=None, bool include_last_offset=False, int padding_idx=-1) "
                    "-> (Tensor, Tensor, Tensor, Tensor)",
                    name),
-            Widened, embedding_bag, modes);
+            embedding_bag, modes);
   }
   constexpr auto kSaved = "index(7, 4), torch.tensor([0, 1]), torch.tensor([0, 1, 1, 1])";
   ops.add(

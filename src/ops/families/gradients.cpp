@@ -62,12 +62,11 @@ Tensor embedding_backward(Tensor gradient, Tensor indices, const Sym& rows, cons
   indices = indices.flatten().to(DType::Int64);
   gradient = gradient.reshape({indices.numel(), gradient.size(-1)});
   if (scale_by_frequency) {
-    const Tensor none = full(graph, gradient.dtype(), {rows}, 0);
-    const Selection named = Selection::slices(none, 0, indices);
-    gradient = gradient / named.read(named.write(none, 1, ScalarOp::Add)).unsqueeze(1);
+    const Tensor count = take_slices(tally(rows, indices), 0, indices);
+    gradient = gradient * (1 / count.to(DType::Float64)).to(gradient.dtype()).unsqueeze(1);
   }
   if (padding != -1)
-    gradient = where((indices == indices.number(padding)).unsqueeze(1), 0, gradient);
+    gradient = where((indices == indices.number(padding)).unsqueeze(1), false, gradient);
   const Tensor zeros = full(graph, gradient.dtype(), {rows, gradient.size(1)}, 0);
   return Selection::slices(zeros, 0, indices).write(zeros, gradient, ScalarOp::Add);
 }

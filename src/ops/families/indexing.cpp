@@ -17,6 +17,8 @@ Tensor index_select(Tensor x, int64_t dim, Tensor index) {
 }
 
 Tensor gather(Tensor x, int64_t dim, Tensor index) {
+  // Eager asks nothing of an empty index.
+  if (index.numel() == 0) return full(x.graph(), x.dtype(), index.shape(), 0);
   if (x.rank() > 0 && index.rank() > 0) return take_elements(x, dim, index);
   return take_elements(x.flatten(), dim, index.flatten()).reshape(index.shape());
 }
@@ -107,7 +109,8 @@ void declare_indexing(Family& ops) {
   ops.add("index_select(Tensor self, int dim, Tensor index) -> Tensor", index_select,
           "index=index(19, 5); dim=0, index=index(3)");
   ops.add("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", gather,
-          "index=index(19, 2, 7); dim=0, index=index(3, 5, 19); t(4), 0, index(4)");
+          "index=index(19, 2, 7); dim=0, index=index(3, 5, 19); t(4), 0, index(4); t(4), 0, "
+          "index(4, 2, 0)");
   ops.add("take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", take_along_dim,
           "indices=index(57, 4); indices=index(19, 1, 4), dim=1");
   ops.add(

@@ -47,6 +47,11 @@ Tensor trilinear(Tensor a, Tensor b, Tensor c, const Ints& a_lacks, const Ints& 
 
 Tensor tensordot(Tensor a, Tensor b, const Ints& a_dims, const Ints& b_dims) {
   require(a_dims.size() == b_dims.size(), "both tensors must have as many dims contracted");
+  // A size of 1 broadcasts, so the other side is summed by itself.
+  for (size_t i = 0; i < a_dims.size(); ++i) {
+    if (a.size(a_dims[i]) == 1) b = b.sum(axes_of(b, {b_dims[i]}));
+    if (b.size(b_dims[i]) == 1) a = a.sum(axes_of(a, {a_dims[i]}));
+  }
   Shape shape;
   const auto as_matrix = [&](Tensor x, const Ints& dims) {
     const Axes inner = axes_of(x, dims);
@@ -172,7 +177,8 @@ void declare_linear_algebra(Family& ops) {
       "int[] sumdim, int unroll_dim=1) -> Tensor",
       Widened, trilinear, "t(2, 3), t(5, 3, 4), t(2, 4), [1, 3], [0], [1, 2], [2, 3]");
   ops.add("tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
-          Contraction, tensordot, "t(2, 3, 4), t(4, 5, 2), [2, 0], [0, 2]");
+          Contraction, tensordot,
+          "t(2, 3, 4), t(4, 5, 2), [2, 0], [0, 2]; t(1, 3), t(3, 4), [0, 1], [1, 0]");
   ops.add(
       "einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", Contraction, einsum,
       "'bhqd,bhkd->bhqk', [t(2, 2, 3, 5), t(2, 2, 4, 5)]; 'ii', [t(4, 4)]; 'i,j->ji', [t(3), "

@@ -1,6 +1,7 @@
 // Inverses, determinants and linear systems, by elimination in float64. Each column is a pass over
 // the whole matrix, which suits batches of small matrices and not large ones.
 #include <algorithm>
+#include <span>
 
 #include "ops/addressing.h"
 #include "ops/contraction.h"
@@ -117,6 +118,14 @@ Tensor cholesky(Tensor x, bool upper) {
   return lower.to(x.dtype());
 }
 
+Tensor tensor_inverse(Tensor x, int64_t leading) {
+  require(leading > 0 && leading <= x.rank(), "ind must lie between 1 and the rank");
+  Shape shape = x.shape();
+  const Sym rows = element_count(std::span(shape).first(leading));
+  std::ranges::rotate(shape, shape.begin() + leading);
+  return inverse(x.reshape({rows, rows})).reshape(shape);
+}
+
 Tensor matrix_power(Tensor x, int64_t exponent) {
   require(x.rank() >= 2, "expected matrices");
   MaybeTensor result;
@@ -155,6 +164,7 @@ void declare_linear_systems(Family& ops) {
           "t(2, 4, 4), t(4, 3); t(4, 4), t(4); t(4, 4), t(2, 3, 4), left=False");
   ops.add("linalg_inv(Tensor A) -> Tensor", inverse, kSquare);
   ops.add("inverse(Tensor self) -> Tensor", inverse, kSquare);
+  ops.add("linalg_tensorinv(Tensor self, int ind=2) -> Tensor", tensor_inverse, "t(2, 2, 4)");
   const auto determinant = [](Tensor x) {
     return fold_last(ReduceOp::Product, pivots_of(x), x.dtype());
   };

@@ -80,7 +80,7 @@ void declare_margin_losses(Family& ops) {
   ops.add(
       "hinge_embedding_loss(Tensor self, Tensor target, float margin=1.0, int reduction=Mean) -> "
       "Tensor",
-      Widened, hinge_embedding, format("t(19, 3), {}, 0.5, 0", kSigns));
+      Widened, hinge_embedding, format("t(19, 3) / 1, {}, 0.5, 0", kSigns));
   ops.add(
       "margin_ranking_loss(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int "
       "reduction=Mean) -> Tensor",

@@ -211,9 +211,11 @@ void declare_normalization(Family& ops) {
       Widened,
       [](Tensor x, MaybeTensor weight, MaybeTensor bias, Writable mean, Writable variance,
          bool training, double momentum, double eps) {
+        if (x.numel() == 0) return x;
         return native_batch_norm(x, weight, bias, mean, variance, training, momentum, eps)[0];
       },
-      running("False, 0.1, 1e-5; ") + running("True, 0.1, 1e-5"));
+      running("False, 0.1, 1e-5; ") +
+          running("True, 0.1, 1e-5; t(0, 3), None, None, t(3), t(3), True, 0.1, 1e-5"));
   ops.add(
       "native_batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? "
       "running_var, bool training, float momentum, float eps) -> (Tensor, Tensor, Tensor)",

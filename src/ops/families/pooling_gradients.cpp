@@ -85,7 +85,8 @@ Tensor avg_pool_backward(Tensor gradient, Tensor x, const Ints& size, const Ints
                          MaybeTensor divisor) {
   GraphBuilder& graph = x.graph();
   const Covering covering(Window(Rank, size, stride, padding, {1}, ceil_mode), x);
-  const Tensor ones = full(graph, x.dtype(), Shape(x.shape().end() - Rank, x.shape().end()), 1);
+  const Tensor ones =
+      full(graph, floating(x.dtype()), Shape(x.shape().end() - Rank, x.shape().end()), 1);
   const auto pool_ones = [&](const MaybeTensor& by) {
     return call(graph, format("aten.avg_pool{}d.default", Rank),
                 {{ones},
@@ -99,7 +100,8 @@ Tensor avg_pool_backward(Tensor gradient, Tensor x, const Ints& size, const Ints
   // A window's sum over its mean is what the forward pass divides it by.
   const Tensor counts =
       divisor ? *divisor : apply(ScalarOp::Round, pool_ones(Tensor(1)) / pool_ones(std::nullopt));
-  return covering.sum(where(covering.reaches(graph), covering.values(gradient / counts, 0), 0));
+  return covering.sum(where(covering.reaches(graph),
+                            covering.values(gradient / counts.to(gradient.dtype()), 0), 0));
 }
 
 /// Undoes adaptive averaging along one axis, which had `extent` elements.

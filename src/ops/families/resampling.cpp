@@ -128,8 +128,13 @@ Tensor resize(Tensor x, Filter filter, const Shape& sizes, bool align_corners,
   require(std::ssize(sizes) + 2 == x.rank() && scales.size() == sizes.size(),
           "there must be a size for each spatial axis");
   const bool is_nearest = filter == Filter::Nearest || filter == Filter::NearestExact;
+  // Eager's kernel for small images ignores the scale of an axis that stays or exactly doubles.
+  const bool is_small_image =
+      filter == Filter::Nearest && sizes.size() == 2 && (sizes[0] + sizes[1]).hint() <= 128;
   for (int axis = x.rank() - 1; axis >= 2; --axis) {
-    const Resize along{x, axis, sizes[axis - 2], scales[axis - 2], align_corners};
+    Resize along{x, axis, sizes[axis - 2], scales[axis - 2], align_corners};
+    if (is_small_image && (along.size == along.extent() || along.size == 2 * along.extent()))
+      along.scale.reset();
     check(x.graph(), less(0, min(along.size, along.extent())),
           "the input and the output must not be empty");
     if (is_nearest) {
@@ -210,7 +215,9 @@ void declare_resampling(Family& ops) {
   ops.add(
       "upsample_nearest2d.vec(Tensor input, SymInt[]? output_size, float[]? scale_factors) -> "
       "Tensor",
-      pick_nearest<Nearest>, "t(1, 2, 4, 5), None, [2.0, 3.0]; t(1, 2, 4, 5), [7, 3], None");
+      pick_nearest<Nearest>,
+      "t(1, 2, 7, 19), None, [2.1, 1.01]; t(1, 2, 4, 5), None, [2.0, 3.0]; t(1, 2, 4, 5), [7, 3], "
+      "None");
   ops.add(
       "upsample_nearest3d.vec(Tensor input, SymInt[]? output_size, float[]? scale_factors) -> "
       "Tensor",

@@ -63,12 +63,15 @@ Tensor combine(Tensor x, const Selection& selection, Tensor source, std::string_
   return is_floating(x.dtype()) ? result / counts : floor_divide(result, counts);
 }
 
+/// Eager asks nothing of an empty index.
 Tensor scatter(Tensor x, int64_t dim, Tensor index, Tensor source) {
+  if (index.numel() == 0) return x;
   return Selection::elements(x, dim, index).write(x, covered_by(source, index));
 }
 
 Tensor scatter_reduce(Tensor x, int64_t dim, Tensor index, Tensor source, std::string_view how,
                       bool include_self) {
+  if (index.numel() == 0) return x;
   return combine(x, Selection::elements(x, dim, index), covered_by(source, index), how,
                  include_self);
 }
@@ -88,13 +91,27 @@ Tensor index_add(Tensor x, int64_t dim, Tensor index, Tensor source, Tensor alph
   return Selection::slices(x, dim, index.flatten()).write(x, source, ScalarOp::Add);
 }
 
+/// Numbers the true elements from 1, in a vector. The others get 0, which is a spare place.
+Tensor places_of(Tensor mask, const Shape& shape) {
+  const Tensor is_true = truth(mask).broadcast_to(shape).flatten();
+  return where(is_true, scan(ReduceOp::Sum, is_true.to(DType::Int64), 0), 0);
+}
+
 Tensor masked_scatter(Tensor x, Tensor mask, Tensor source) {
   const Shape shape = broadcast_shapes({x, mask});
-  const Tensor is_replaced = truth(mask).broadcast_to(shape).flatten();
-  // Place 0 is a spare, read where the mask is false.
-  const Tensor place = where(is_replaced, scan(ReduceOp::Sum, is_replaced.to(DType::Int64), 0), 0);
-  const Tensor values = take_slices(pad_last(source.flatten(), {1}, {0}, 0), 0, place);
+  const Tensor values =
+      take_slices(pad_last(source.flatten(), {1}, {0}, 0), 0, places_of(mask, shape));
   return where(mask, values.reshape(shape), x);
+}
+
+/// The gradient of the source, whose first elements went where the mask is true.
+Tensor masked_scatter_backward(Tensor gradient, Tensor mask, const Shape& shape) {
+  const Sym count = element_count(shape);
+  const Tensor zeros = full(gradient.graph(), gradient.dtype(), {count + 1}, 0);
+  return Selection::elements(zeros, 0, places_of(mask, gradient.shape()))
+      .write(zeros, gradient.flatten())
+      .slice(0, 1, count)
+      .reshape(shape);
 }
 
 Tensor slice_scatter(Tensor x, Tensor source, int64_t dim, const std::optional<Sym>& start,
@@ -180,6 +197,8 @@ void declare_scatter(Family& ops) {
           index_fill, "index=index(19, 4), value=t()");
   ops.add("masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor", masked_scatter,
           "mask=mask(19)");
+  ops.add("masked_scatter_backward(Tensor grad_output, Tensor mask, SymInt[] sizes) -> Tensor",
+          masked_scatter_backward, "mask=mask(19), sizes=[6, 10]");
   ops.add(
       "slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, "
       "SymInt step=1) -> Tensor",
