@@ -42,7 +42,10 @@ def opinfo_tasks(flags: argparse.Namespace) -> Iterator[Task]:
 def gradient_tasks(flags: argparse.Namespace) -> Iterator[Task]:
     from tests.conformance.gradients import check_gradients, differentiable_core
 
-    for name, cases in differentiable_core().items():
+    every = differentiable_core()
+    # The first compilation imports much of PyTorch, which each worker would otherwise do again.
+    check_gradients(every["aten.neg.default"])
+    for name, cases in every.items():
         yield name, partial(check_gradients, cases)
 
 

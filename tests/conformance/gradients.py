@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from backend_oracle import compiled
 from operator_cases import Case, cases_of, has_overloads, overload_of
@@ -38,8 +39,6 @@ def _is_differentiable(case: Case) -> bool:
 
 def _forward(cases: Sequence[Case]) -> Callable[..., list[Any]]:
     # Dynamo is given the calls alone, and none of the code that puts their arguments together.
-    from torch.fx.experimental.proxy_tensor import make_fx
-
     def run(*tensors: torch.Tensor) -> list[Any]:
         remaining = iter(tensors)
         return [x for case in cases for x in case(remaining) if isinstance(x, torch.Tensor)]

@@ -36,6 +36,10 @@ UNINITIALIZED = {
     "resize_as_",
 }
 
+# Its samples take the softmax of scores in the thousands. Rounding an input the other way moves the
+# exact result by more than the tolerance, so that is what an error is measured against.
+ILL_CONDITIONED = {"nn.functional.multi_head_attention_forward"}
+
 _EXPORT_DIFFERS = Outcome("not exportable", "PyTorch's export differs from eager", unexported=1)
 
 
@@ -57,7 +61,7 @@ def _check_batch(name: str, samples: Sequence[Sample], folder: Path) -> Iterator
     except Exception as error:
         if len(samples) > 1 and not _lacks_operator(error):
             parts = [x for sample in samples for x in _check_batch(name, [sample], folder)]
-            if isinstance(error, wootz.Error) and worst_of(parts).verdict == "right":
+            if isinstance(error, wootz.Error) and all(x.verdict == "right" for x in parts):
                 parts.append(Outcome("wrong", f"only together: {one_line(error)}", 0))
             yield from parts
         elif isinstance(error, NotExportableError):
@@ -67,8 +71,9 @@ def _check_batch(name: str, samples: Sequence[Sample], folder: Path) -> Iterator
         else:
             yield Outcome(verdict_on(error), f"{samples[0]}: {one_line(error)}", len(samples))
         return
+    draws = cache(lambda: [run() for _ in range(33)])
     for i, sample in enumerate(samples):
-        fault = _fault_in(name, sample, results[i], lambda i=i: run()[i])
+        fault = _fault_in(name, sample, results[i], lambda i=i: [x[i] for x in draws()])
         if fault is None:
             yield Outcome("right")
         elif _export_differs(name, samples, i, folder):
@@ -78,7 +83,7 @@ def _check_batch(name: str, samples: Sequence[Sample], folder: Path) -> Iterator
 
 
 def _export_differs(name: str, samples: Sequence[Sample], i: int, folder: Path) -> bool:
-    """Whether PyTorch itself, given the file, fails or does not get eager's answer for sample `i`."""
+    """Whether PyTorch itself, given the file, fails to get eager's answer for sample `i`."""
     module = torch.export.load(io.BytesIO(archive_of(samples, folder))).module()
     try:
         return _fault_in(name, samples[i], _run(module, samples)[i], None) is not None
@@ -111,38 +116,55 @@ def _widened(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float64)) if x.is_floating_point() else x
 
 
+def _noise(sample: Sample, i: int) -> float:
+    """How far the float64 result moves when the inputs move by at most half their last place."""
+
+    def nudged(x: torch.Tensor) -> torch.Tensor:
+        if not x.is_floating_point():
+            return x
+        return x.double() * (1 + (torch.rand(x.shape).double() - 0.5) * torch.finfo(x.dtype).eps)
+
+    exact = _in_eager(sample, widen=True)[i]
+    moved = [sample(map(nudged, sample.tensors()))[i] for _ in range(128)]
+    return float((torch.stack(moved) - exact).abs().max())
+
+
 def _fault_in(
-    name: str, sample: Sample, actual: list[Any], again: Callable[[], list[Any]] | None
+    name: str, sample: Sample, actual: list[Any], draws: Callable[[], list[Any]] | None
 ) -> str | None:
     state = torch.get_rng_state()
     expected = _in_eager(sample)
     is_random = not torch.equal(state, torch.get_rng_state())
     exact = cache(partial(_in_eager, sample, widen=True))
-    i = 0
+    place = "the results"
     try:
         assert len(actual) == len(expected), f"{len(actual)} results for {len(expected)}"
         for i, (ours, eagers) in enumerate(zip(actual, expected, strict=True)):
+            place = f"result {i}"
             if name in UNINITIALIZED or is_random:
                 assert_same_type(ours, eagers)
             elif isinstance(eagers, str | None):
                 assert ours == eagers
+            elif name in ILL_CONDITIONED:
+                assert_agrees(ours, eagers, lambda i=i: exact()[i], partial(_noise, sample, i))
             else:
                 assert_agrees(ours, eagers, lambda i=i: exact()[i])
-        if is_random and again is not None:
-            _assert_same_range(again, partial(_in_eager, sample))
+        if is_random and draws is not None:
+            place = "the range of the draws"
+            _assert_same_range(draws(), [_in_eager(sample) for _ in range(128)])
     except (AssertionError, RuntimeError, TypeError) as error:
-        return f"result {i}: {one_line(error)}"
+        return f"{place}: {one_line(error)}"
     return None
 
 
-def _assert_same_range(ours: Callable[[], list[Any]], eagers: Callable[[], list[Any]]) -> None:
+def _assert_same_range(ours: list[list[Any]], eagers: list[list[Any]]) -> None:
     """Of each result, the least, mean and greatest element of a typical draw is one that eager has
     drawn on both sides of. Equal distributions fail by chance less than once in 10^9."""
 
-    def summaries(draw: Callable[[], list[Any]], count: int) -> torch.Tensor:
-        draws = [[x.double() for x in draw() if x.numel()] for _ in range(count)]
+    def summaries(draws: list[list[Any]]) -> torch.Tensor:
+        draws = [[x.double() for x in draw if x.numel()] for draw in draws]
         return torch.tensor([[(x.min(), x.mean(), x.max()) for x in xs] for xs in draws])
 
-    typical, seen = summaries(ours, 33).median(0).values, summaries(eagers, 128)
+    typical, seen = summaries(ours).median(0).values, summaries(eagers)
     nearest = typical.clamp(seen.amin(0), seen.amax(0))
     torch.testing.assert_close(typical.float(), nearest.float(), equal_nan=True)

@@ -24,9 +24,6 @@ PYTHON = [info for info in list_operators() if not has_overloads(info)]
 # Random numbers differ from eager's, so they are tested by their distributions instead.
 FAMILIES = sorted({info.family for info in ATEN} - {"random"})
 
-# Eager convolves and interpolates some integers. Wootz refuses to, by name.
-FLOATS_ONLY = {"convolution", "resampling", "gradients"}
-
 
 def family_cases(family: str, dtype: torch.dtype) -> list[Case]:
     return [case for info in ATEN if info.family == family for case in cases_of(info, dtype)]
@@ -43,6 +40,23 @@ def test_schemas_are_atens() -> None:
             (info.schema if "::" in info.schema else f"aten::{info.schema}").replace("'", '"')
         )
         assert declared == overload_of(info.name)._schema
+
+
+def is_core(name: str) -> bool:
+    return torch.Tag.core in overload_of(name).tags
+
+
+def test_all_of_core_aten_is_declared() -> None:
+    names = {
+        f"{schema.name.replace('::', '.')}.{schema.overload_name or 'default'}"
+        for schema in torch._C._jit_get_all_schemas()
+        if schema.name.startswith("aten::") and schema.name != "aten::__doc__"
+    }
+    core = set(filter(is_core, names))
+    assert len(core) > 150
+    declared = {info.name for info in ATEN}
+    declared |= {x.name.replace(".default", ".out") for x in ATEN if "out" in x.derived_forms}
+    assert core - declared == set()
 
 
 def test_every_sample_runs_in_eager() -> None:
@@ -67,11 +81,17 @@ def test_every_sample_runs_in_eager() -> None:
     ids=lambda dtype: str(dtype).removeprefix("torch."),
 )
 def test_agrees_with_eager(family: str, dtype: torch.dtype) -> None:
-    if family in FLOATS_ONLY and not dtype.is_floating_point:
-        pytest.skip("this family takes floats")
     # Eager runs a few calls that PyTorch cannot export: in the rarer dtypes, and on lists.
     must_export = dtype in (torch.float32, torch.int64) and family != "lists"
     assert_no_failures(failures_of(family_cases(family, dtype), must_export=must_export))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["int16", "uint16", "uint32", "uint64"])
+def test_core_agrees_in_the_other_integers(dtype: str) -> None:
+    core = [info for info in ATEN if info.family in FAMILIES and is_core(info.name)]
+    cases = [case for info in core for case in cases_of(info, getattr(torch, dtype))]
+    assert_no_failures(failures_of(cases, must_export=False))
 
 
 @pytest.mark.slow
