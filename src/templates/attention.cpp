@@ -5,6 +5,7 @@
 // across lanes, and K is read as scalars, wherever it lies. A task is one group of queries; a run
 // of them shares each block of keys and values while it is in cache.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "loops/expr_emitter.h"
@@ -101,6 +102,12 @@ class Attention {
   }
   Reg constant(double value) { return b_.constant(dtype_, value); }
 
+  /// Scaling the queries is less work than scaling the scores, but exact only by a power of two.
+  bool scales_queries() const {
+    int exponent = 0;
+    return std::frexp(attributes_.scale, &exponent) == 0.5;
+  }
+
   /// The keys in a tile of scores. The last tile repeats a key, so a divisor wastes least.
   int key_tile() const {
     const int most = std::min((b_.target().vector_registers() - 4) / vectors_, 8);
@@ -133,7 +140,7 @@ class Attention {
         for (int i = 0; i < side; ++i) {
           square[i] = b_.load(memory_of(query_),
                               query_.offset_at(extended(batch_, {queries[i], d})), lanes) *
-                      constant(attributes_.scale);
+                      constant(scales_queries() ? attributes_.scale : 1);
         }
         square = b_.transpose(square);
         for (int i = 0; i < side; ++i) {
@@ -200,7 +207,8 @@ class Attention {
             return b_.load(transposed_, query_slot(group, d, v), lanes_);
           });
       tile.for_each([&](int row, int v, const Local& sum) {
-        b_.store(weights_, (t * height + row) * group_ + lanes_at(v), sum.get(), lanes_);
+        const Reg score = scales_queries() ? sum.get() : sum.get() * constant(attributes_.scale);
+        b_.store(weights_, (t * height + row) * group_ + lanes_at(v), score, lanes_);
       });
     });
   }
@@ -344,7 +352,7 @@ class Attention {
   Index batch_;
 
   // In scratch, for each query of a run:
-  Memory transposed_;  // the scaled queries, as [group][depth][query]
+  Memory transposed_;  // the queries, as [group][depth][query]
   Memory results_;
   Memory maxima_;
   Memory totals_;

@@ -36,10 +36,6 @@ UNINITIALIZED = {
     "resize_as_",
 }
 
-# Its samples take the softmax of scores in the thousands. Rounding an input the other way moves the
-# exact result by more than the tolerance, so that is what an error is measured against.
-ILL_CONDITIONED = {"nn.functional.multi_head_attention_forward"}
-
 _EXPORT_DIFFERS = Outcome("not exportable", "PyTorch's export differs from eager", unexported=1)
 
 
@@ -116,19 +112,6 @@ def _widened(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float64)) if x.is_floating_point() else x
 
 
-def _noise(sample: Sample, i: int) -> float:
-    """How far the float64 result moves when the inputs move by at most half their last place."""
-
-    def nudged(x: torch.Tensor) -> torch.Tensor:
-        if not x.is_floating_point():
-            return x
-        return x.double() * (1 + (torch.rand(x.shape).double() - 0.5) * torch.finfo(x.dtype).eps)
-
-    exact = _in_eager(sample, widen=True)[i]
-    moved = [sample(map(nudged, sample.tensors()))[i] for _ in range(128)]
-    return float((torch.stack(moved) - exact).abs().max())
-
-
 def _fault_in(
     name: str, sample: Sample, actual: list[Any], draws: Callable[[], list[Any]] | None
 ) -> str | None:
@@ -145,8 +128,6 @@ def _fault_in(
                 assert_same_type(ours, eagers)
             elif isinstance(eagers, str | None):
                 assert ours == eagers
-            elif name in ILL_CONDITIONED:
-                assert_agrees(ours, eagers, lambda i=i: exact()[i], partial(_noise, sample, i))
             else:
                 assert_agrees(ours, eagers, lambda i=i: exact()[i])
         if is_random and draws is not None:

@@ -43,13 +43,11 @@ def verdict_on(error: Exception) -> str:
     return "refused" if is_refusal else "wrong"
 
 
-def assert_agrees(
-    actual: Any, expected: Any, exact: Callable[[], Any], noise: Callable[[], float] = float
-) -> None:
+def assert_agrees(actual: Any, expected: Any, exact: Callable[[], Any]) -> None:
     """Within PyTorch's default tolerance of eager's result.
 
     Eager rounds too, so an element also passes if it is that near to the float64 result, `exact()`,
-    or at most twice as far from it as eager's own worst element is, or within `noise()` of it.
+    or at most twice as far from it as eager's own worst element is.
     """
     if isinstance(expected, torch.Tensor) and expected.is_floating_point():
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
@@ -60,7 +58,7 @@ def assert_agrees(
             better = exact().double()
             eagers_error = (expected - better).abs().nan_to_num(0, 0).max()
             passes = torch.isclose(actual, better.to(actual.dtype), rtol, atol, equal_nan=True)
-            passes |= (actual - better).abs() <= max(2 * eagers_error, noise())
+            passes |= (actual - better).abs() <= 2 * eagers_error
             expected = torch.where(passes, actual, expected)
     torch.testing.assert_close(actual, expected, equal_nan=True)
 
