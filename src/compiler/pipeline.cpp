@@ -18,6 +18,7 @@
 #include "passes/split_reductions.h"
 #include "passes/sum_matmuls.h"
 #include "passes/tile_chains.h"
+#include "passes/unroll_matmuls.h"
 #include "passes/winograd.h"
 
 namespace wootz {
@@ -36,6 +37,7 @@ constexpr std::array kPasses = {
     Pass{"fold_into_convolutions", fold_into_convolutions},
     Pass{"fold_into_matmuls", fold_into_matmuls},
     Pass{"batch_siblings", batch_siblings},
+    Pass{"unroll_matmuls", unroll_matmuls},
     Pass{"merge_matmuls", merge_matmuls},
     Pass{"tile_chains", tile_chains},
     Pass{"split_reductions", split_reductions},

@@ -8,6 +8,7 @@
 #include "passes/substitute.h"
 #include "passes/sum_matmuls.h"
 #include "passes/tile_chains.h"
+#include "passes/unroll_matmuls.h"
 
 namespace wootz {
 namespace {
@@ -51,6 +52,12 @@ TEST_F(Regrouping, AFiniteScaleFoldsIntoALinearLayer) {
   EXPECT_FALSE(folded({times(y, std::numeric_limits<double>::infinity())}));
   EXPECT_FALSE(folded({pointwise(Mul, {y, broadcast(x({16}), y->shape)})}));
   EXPECT_FALSE(folded({times(y, 0.5), y}));
+}
+
+TEST_F(Regrouping, OnlySmallShallowMatMulsAreUnrolled) {
+  EXPECT_EQ(after(unroll_matmuls, {matmul(x({5, 2}), x({2, 3}))}), "mul add mul add");
+  EXPECT_EQ(after(unroll_matmuls, {matmul(x({5, 5}), x({5, 3}))}), "matmul");
+  EXPECT_EQ(after(unroll_matmuls, {matmul(x({500, 2}), x({2, 3}))}), "matmul");
 }
 
 TEST_F(Regrouping, LayersThatShareTheirInputMerge) {
