@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from backend_oracle import compiled
 from operator_cases import Case, cases_of, has_overloads, overload_of
-from tests.conformance.verdicts import Outcome, assert_agrees, one_line, verdict_on
+from tests.conformance.verdicts import Outcome, assert_agrees, one_line, verdict_on, worst_of
 from wootz._core import list_operators
 
 
@@ -66,11 +66,25 @@ def _gradients(
 
 
 def check_gradients(cases: Sequence[Case]) -> Outcome:
+    outcome = _compare(cases, compiled)
+    if outcome.verdict != "wrong":
+        return outcome
+    if len(cases) > 1:
+        parts = [check_gradients([case]) for case in cases]
+        return worst_of(parts) if any(x.verdict != "right" for x in parts) else outcome
+    # AOTAutograd rewrites some operators before any backend sees them.
+    if _compare(cases, partial(torch.compile, backend="aot_eager")).verdict == "wrong":
+        return Outcome("not exportable", "PyTorch's own tracing differs from eager", unexported=1)
+    return outcome
+
+
+def _compare(cases: Sequence[Case], compiler: Callable[..., Any]) -> Outcome:
+    torch.compiler.reset()
     forward = _forward(cases)
     expected = _gradients(forward, cases, torch.float32)
     exact = cache(lambda: _gradients(forward, cases, torch.float64))
     try:
-        actual = _gradients(compiled(forward), cases, torch.float32)
+        actual = _gradients(compiler(forward), cases, torch.float32)
         for i, pair in enumerate(zip(actual, expected, strict=True)):
             assert_agrees(*pair, exact=lambda i=i: exact()[i])
     except Exception as error:

@@ -207,7 +207,8 @@ def test_unsupported_operators_run_in_pytorch_with_one_warning(compilations: lis
             x = torch.randn(shape, dtype=torch.float64)
             torch.testing.assert_close(fast(x), function(x))
     (message,) = [str(x.message) for x in caught if "Wootz" in str(x.message)]
-    assert "wootz_test.triple.default, aten._linalg_eigh.default;" in message
+    assert "wootz_test.triple.default (supply it with register_op" in message
+    assert ", aten._linalg_eigh.default;" in message
     assert len(compilations) == 4
 
 

@@ -31,7 +31,7 @@ def test_a_refusal_names_the_operator(tmp_path: Path) -> None:
 def test_a_wrong_answer_is_found(
     name: str, factor: float, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    assert check_entry(name, torch.float32, tmp_path, most=2).verdict == "right"
+    assert check_entry(name, torch.float32, tmp_path).verdict == "right"
     load = wootz.load
 
     def load_wrongly(archive):
@@ -39,7 +39,7 @@ def test_a_wrong_answer_is_found(
         return lambda inputs: [[x * factor for x in results] for results in model(inputs)]
 
     monkeypatch.setattr(wootz, "load", load_wrongly)
-    assert check_entry(name, torch.float32, tmp_path, most=2).verdict == "wrong"
+    assert check_entry(name, torch.float32, tmp_path).verdict == "wrong"
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
