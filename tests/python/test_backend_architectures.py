@@ -37,7 +37,7 @@ def test_gradients(name):
         "mixtral",
         "qwen3_moe",
     ):  # Their backward pass has an operator of the library's own.
-        with pytest.warns(UserWarning, match=r"support transformers.grouped_mm_\w+.default;"):
+        with pytest.warns(UserWarning, match=r"support transformers.grouped_mm_\w+.default "):
             actual = all_gradients(compiled(model, fallback=True))
     else:
         actual = all_gradients(compiled(model))

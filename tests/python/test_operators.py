@@ -4,9 +4,12 @@ import importlib
 import operator
 from typing import Any
 
+import mpmath
 import pytest
 import torch
 
+import wootz
+from harness import Function
 from operator_cases import (
     Case,
     cases_of,
@@ -26,7 +29,17 @@ FAMILIES = sorted({info.family for info in ATEN} - {"random"})
 
 
 def family_cases(family: str, dtype: torch.dtype) -> list[Case]:
-    return [case for info in ATEN if info.family == family for case in cases_of(info, dtype)]
+    cases = [case for info in ATEN if info.family == family for case in cases_of(info, dtype)]
+    if dtype == torch.float64:  # Eager's has only seven digits. See the test of Airy's function.
+        return [case for case in cases if "airy_ai" not in case.operator]
+    if dtype == torch.float16:  # Wootz refuses complex32.
+        return [case for case in cases if not uses_complex32(case)]
+    return cases
+
+
+def uses_complex32(case: Case) -> bool:
+    values = [*case.tensors(), *case.in_eager()]
+    return any(getattr(x, "dtype", None) == torch.complex32 for x in values)
 
 
 def assert_no_failures(failures: list[str]) -> None:
@@ -144,3 +157,11 @@ def test_functions_of_numbers() -> None:
             operands = [torch.tensor(x) for x in values[: info.schema.count("Scalar ")]]
             cases.append(Case(info.name, f"{info.name}{values}", call, {"operands": operands}))
     assert_no_failures(failures_of(cases))
+
+
+def test_airys_function_in_float64() -> None:
+    x = torch.linspace(-30, 30, 121, dtype=torch.float64)
+    exact = torch.tensor([float(mpmath.airyai(value)) for value in x.tolist()], dtype=x.dtype)
+    torch.testing.assert_close(
+        wootz.compile(Function(lambda x: torch.special.airy_ai(x)), (x,))(x), exact
+    )
