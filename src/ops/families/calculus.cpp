@@ -92,7 +92,7 @@ void declare_calculus(Family& ops) {
       diff, "; n=2, prepend=t(3, 1)");
   const auto integral = [&](std::string_view name, std::string_view step_type,
                             Tensor (*lowering)(Tensor, Tensor, int64_t)) {
-    ops.add(format("{}.x(Tensor y, Tensor x, *, int dim=-1) -> Tensor", name), Floating, lowering,
+    ops.add(format("{}.x(Tensor y, Tensor x, *, int dim=-1) -> Tensor", name), Promoted, lowering,
             "; x=t(3), dim=0");
     ops.add(format("{}.dx(Tensor y, *, {} dx=1, int dim=-1) -> Tensor", name, step_type), Floating,
             lowering, "dx=0.5");

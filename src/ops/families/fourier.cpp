@@ -256,6 +256,7 @@ Tensor istft(Tensor spectra, int64_t n_fft, MaybeInt hop, MaybeInt win_length, M
              bool return_complex) {
   require(is_complex(spectra.dtype()) && (spectra.rank() == 2 || spectra.rank() == 3),
           "the input must be complex, with two axes or three");
+  support_only(!window || window->dtype() != DType::Bool, "the window is of bools");
   GraphBuilder& graph = spectra.graph();
   const Framing framing(spectra, n_fft, hop, win_length, window);
   const bool is_half = onesided.value_or(spectra.size(-2).hint() != n_fft);

@@ -125,6 +125,8 @@ Tensors grid_sample_backward(Tensor gradient, Tensor x, Tensor grid, int64_t mod
 }
 
 Tensor affine_grid(Tensor theta, const Shape& sizes, bool align_corners) {
+  support_only(is_floating(theta.dtype()) || is_signed_integer(theta.dtype()),
+               "{} cannot hold a grid's negative coordinates", theta.dtype());
   const int rank = static_cast<int>(sizes.size()) - 2;
   require((rank == 2 || rank == 3) && theta.rank() == 3 && theta.size(1) == rank &&
               theta.size(2) == rank + 1,

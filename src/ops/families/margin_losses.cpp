@@ -84,7 +84,7 @@ void declare_margin_losses(Family& ops) {
   ops.add(
       "margin_ranking_loss(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int "
       "reduction=Mean) -> Tensor",
-      Floating, margin_ranking, "margin=0.5");
+      Promoted, margin_ranking, "margin=0.5");
   ops.add("soft_margin_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor", Widened,
           soft_margin, format("t(19, 3), t(19, 3).sign(); t(3), {}, 0", kSigns));
   ops.add(
@@ -99,7 +99,7 @@ void declare_margin_losses(Family& ops) {
   ops.add(
       "triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, "
       "float p=2, float eps=1e-06, bool swap=False, int reduction=Mean) -> Tensor",
-      Floating, triplet_margin, "; p=1.0, swap=True, reduction=0");
+      Promoted, triplet_margin, "; p=1.0, swap=True, reduction=0");
   ops.add(
       "multi_margin_loss(Tensor self, Tensor target, Scalar p=1, Scalar margin=1, Tensor? "
       "weight=None, int reduction=Mean) -> Tensor",

@@ -139,7 +139,8 @@ Tensor resize(Tensor x, Filter filter, const Shape& sizes, bool align_corners,
           "the input and the output must not be empty");
     if (is_nearest) {
       x = resize_nearest(along, filter == Filter::NearestExact);
-    } else if (along.size != along.extent() || (filter == Filter::Cubic && along.scale)) {
+    } else if (along.size != along.extent() ||
+               (filter == Filter::Cubic && along.scale && is_floating(x.dtype()))) {
       x = resize_by_weights(along, filter);
     }
   }
