@@ -12,6 +12,7 @@ import torch
 import wootz
 from harness import Function
 from operator_cases import (
+    Batch,
     Case,
     cases_of,
     cases_of_sample,
@@ -117,7 +118,25 @@ def test_core_agrees_in_the_other_integers(dtype: str) -> None:
 @pytest.mark.parametrize("family", FAMILIES)
 def test_agrees_after_decomposition(family: str) -> None:
     cases = [case for case in family_cases(family, torch.float32) if "edges" not in case.label]
-    assert_no_failures(failures_of(cases, decompose=True, must_export=family != "lists"))
+    failures = failures_of(cases, decompose=True, must_export=family != "lists")
+    for case in cases:
+        own = [x for x in failures if x.startswith((f"{case.label}:", f"{case.label}, result"))]
+        # What is not core may decompose into PyTorch's internal operators, which may be refused.
+        refused = not is_core(case.operator) and all("WootzNotImplementedError" in x for x in own)
+        if own and (refused or not decomposes_faithfully(case)):
+            failures = [x for x in failures if x not in own]
+    assert_no_failures(failures)
+
+
+def decomposes_faithfully(case: Case) -> bool:
+    """Whether PyTorch itself gets eager's answer from the decomposed program."""
+    tensors = [x.clone() for x in case.tensors()]
+    try:
+        program = torch.export.export(Batch([case]), (tensors,)).run_decompositions()
+        torch.testing.assert_close(program.module()(tensors)[0], case.in_eager(), equal_nan=True)
+    except (AssertionError, TypeError):
+        return False
+    return True
 
 
 @pytest.mark.parametrize("family", FAMILIES)
