@@ -1,11 +1,13 @@
 /* The C API of Wootz. It is C99, and its ABI only ever grows.
  *
- * Errors.    A function that can fail returns a wootz_status, and wootz_last_error() says why. It
- *            then leaves its results as they were, and every handle still works.
+ * Errors. A function that can fail returns a wootz_status, and wootz_last_error() says why. It then
+ * leaves its results as they were, and every handle still works.
+ *
  * Ownership. A handle that a function gives through `result` is the caller's to free. Handles do
  * not depend on each other, so they may be freed in any order. Freeing NULL does nothing. Text and
- * arrays that a handle gives last as long as it does. Threads.   Any number of threads may use one
- * handle at once, until it is freed.
+ * arrays that a handle gives last as long as it does.
+ *
+ * Threads. Any number of threads may use one handle at once, until it is freed.
  */
 #ifndef WOOTZ_WOOTZ_H
 #define WOOTZ_WOOTZ_H
