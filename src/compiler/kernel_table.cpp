@@ -23,6 +23,12 @@ std::string kind_of(const Nest& nest) {
 
 }  // namespace
 
+KernelTable::KernelTable(const Target& target, std::string prefix, const CompileOptions& options)
+    : target_(target),
+      prefix_(std::move(prefix)),
+      options_(options),
+      narrow_indices_(Pipeline(options.disabled).enabled("narrow_indices")) {}
+
 void KernelTable::tune(const std::vector<const BoundNest*>& nests) {
   if (!options_.autotune || !target_.runs_on_host()) return;
   std::vector<std::pair<const BoundNest*, Tuning*>> pending;
@@ -45,7 +51,7 @@ step::Launch KernelTable::launch_for(const Nest& nest) {
       numbers_.try_emplace(to_string(nest), static_cast<int>(entries_.size()));
   if (is_new) {
     KernelCode code = cpu_kernel(nest, target_, tunings_[found->first]);
-    code.narrow_indices = Pipeline(options_.disabled).enabled("narrow_indices");
+    code.narrow_indices = narrow_indices_;
     const step::Launch launch{.kernel = found->second,
                               .scalars = code.symbols,
                               .tasks = code.tasks,

@@ -16,8 +16,7 @@ namespace wootz {
 class KernelTable {
  public:
   /// `prefix` starts each kernel's name.
-  KernelTable(const Target& target, std::string prefix, const CompileOptions& options)
-      : target_(target), prefix_(std::move(prefix)), options_(options) {}
+  KernelTable(const Target& target, std::string prefix, const CompileOptions& options);
 
   /// With `autotune`, and if this CPU runs the target, picks the settings of these nests' kernels.
   void tune(const std::vector<const BoundNest*>& nests);
@@ -39,6 +38,7 @@ class KernelTable {
   Target target_;
   std::string prefix_;
   const CompileOptions& options_;
+  bool narrow_indices_;
   std::vector<Entry> entries_;
   std::unordered_map<std::string, int> numbers_;     // by the text of the nest
   std::unordered_map<std::string, Tuning> tunings_;  // likewise
