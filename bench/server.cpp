@@ -31,6 +31,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Model = std::unique_ptr<wootz_model, decltype(&wootz_model_free)>;
 
+/// The loads take turns, since a shared host's speed drifts.
+constexpr int kRounds = 10;
 constexpr int kManyCallers = 16;
 constexpr int kRequestKinds = 32;
 constexpr int64_t kLargestSize = 32;
@@ -175,11 +177,13 @@ int64_t resident_bytes() {
 struct Load {
   int callers = 0;
   int64_t threads = 0;  // for one call; 0 is the default
-  double calls_per_second = 0;
+  int64_t calls = 0;
+  double seconds = 0;
   int64_t wrong = 0;
-  /// After a fifth of the calls, and at the last.
-  int64_t early_bytes = 0;
-  int64_t late_bytes = 0;
+  /// At the last call of each round.
+  std::vector<int64_t> resident_bytes;
+
+  double calls_per_second() const { return static_cast<double>(calls) / seconds; }
 };
 
 void serve(const wootz_model* model, std::vector<Request>& requests, int64_t calls, Load& load) {
@@ -192,8 +196,7 @@ void serve(const wootz_model* model, std::vector<Request>& requests, int64_t cal
       Caller caller(model, requests);
       ready.arrive_and_wait();
       for (int64_t number = next++; number < calls; number = next++) {
-        if (number == calls / 5) load.early_bytes = resident_bytes();
-        if (number == calls - 1) load.late_bytes = resident_bytes();
+        if (number == calls - 1) load.resident_bytes.push_back(resident_bytes());
         if (!caller.call(number)) ++wrong;
       }
     });
@@ -202,8 +205,9 @@ void serve(const wootz_model* model, std::vector<Request>& requests, int64_t cal
   ready.arrive_and_wait();
   threads.clear();
   const std::chrono::duration<double> elapsed = Clock::now() - start;
-  load.calls_per_second = static_cast<double>(calls) / elapsed.count();
-  load.wrong = wrong;
+  load.calls += calls;
+  load.seconds += elapsed.count();
+  load.wrong += wrong;
 }
 
 /// From the moment that the last call returned.
@@ -230,14 +234,19 @@ bool measure(const char* path, int64_t calls, double idle_seconds) {
   for (const int callers : std::set<int, std::greater<>>{8, 4, 2, 1, core_count()}) {
     if (callers != kManyCallers) loads.push_back({callers, 0});
   }
+  for (int round = 0; round < kRounds; ++round) {
+    for (Load& load : loads) {
+      serve(load.threads == 1 ? single.get() : usual.get(), requests,
+            std::max<int64_t>(calls / kRounds, 1), load);
+    }
+  }
   int64_t wrong = 0;
-  std::printf("{\"calls\": %ld, \"loads\": [", calls);
-  for (Load& load : loads) {
-    serve(load.threads == 1 ? single.get() : usual.get(), requests, calls, load);
+  std::printf("{\"calls\": %ld, \"loads\": [", loads.front().calls);
+  for (const Load& load : loads) {
     wrong += load.wrong;
     std::printf("%s\n  {\"callers\": %d, \"threads\": %ld, \"calls_per_second\": %.1f}",
                 &load == loads.data() ? "" : ",", load.callers, load.threads,
-                load.calls_per_second);
+                load.calls_per_second());
   }
   const double idle = idle_share_of_a_core(idle_seconds);
   const Load& many = loads.front();
@@ -245,8 +254,9 @@ bool measure(const char* path, int64_t calls, double idle_seconds) {
   std::printf(
       "],\n \"callers\": %d, \"share_of_best\": %.3f, \"wrong\": %ld,\n \"resident_bytes\": %ld, "
       "\"growth_bytes\": %ld, \"idle_core_percent\": %.3f}\n",
-      many.callers, many.calls_per_second / best.calls_per_second, wrong, many.late_bytes,
-      many.late_bytes - many.early_bytes, 100 * idle);
+      many.callers, many.calls_per_second() / best.calls_per_second(), wrong,
+      many.resident_bytes.back(), many.resident_bytes.back() - many.resident_bytes[kRounds / 5],
+      100 * idle);
   return wrong == 0;
 }
 
