@@ -5,7 +5,6 @@ With no flags it measures everything. Run nothing else meanwhile.
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from dataclasses import asdict
@@ -14,7 +13,14 @@ from pathlib import Path
 from bench import breadth, gains, goals, report
 from bench.engines import ENGINES, READ_ONNX
 from bench.files import ModelFiles
-from bench.measure import ROOT, Contender, Settings, compare, measure_machine
+from bench.measure import (
+    ROOT,
+    Contender,
+    add_settings,
+    compare,
+    measure_machine,
+    settings_from,
+)
 
 MODELS = goals.SMALL_MODELS + goals.NETWORKS
 MODELS_OF_CHECK = {
@@ -48,11 +54,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="C",
         help="further goals, of %(choices)s (default: all, unless models or engines are chosen)",
     )
-    add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every engine")
-    add("--rounds", type=int, default=7, help="turns that each engine gets (default: %(default)s)")
-    add("--seconds", type=float, default=0.25, help="length of a turn (default: %(default)s)")
-    add("--files", type=Path, default=ROOT / "build/models", help="keep exported models here")
-    add("--build", type=Path, default=ROOT / "build/dev", help="the build of Wootz to measure")
+    add_settings(parser, rounds=7)
     add(
         "--chart",
         type=Path,
@@ -82,13 +84,7 @@ def export_missing(models: list[str], folder: Path, *, onnx: bool) -> None:
 def main() -> int:
     arguments = parse_arguments()
     models, engines, checks = arguments.models, arguments.engines, arguments.checks
-    settings = Settings(
-        folder=arguments.files.resolve(),
-        build=arguments.build.resolve(),
-        threads=arguments.threads,
-        rounds=arguments.rounds,
-        seconds=arguments.seconds,
-    )
+    settings = settings_from(arguments)
     export_missing(models, settings.folder, onnx=not READ_ONNX.isdisjoint(engines))
     for name in checks:
         export_missing(MODELS_OF_CHECK[name], settings.folder, onnx=name in CHECKS_WITH_PEERS)

@@ -4,23 +4,22 @@ Run nothing else meanwhile.
 """
 
 import argparse
-import os
 import statistics
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
 
 from bench import goals, report
 from bench.__main__ import export_missing
 from bench.goals import Goal
 from bench.measure import (
-    ROOT,
     Contender,
     Result,
     Settings,
+    add_settings,
     compare,
     measure_machine,
+    settings_from,
     start_process,
 )
 
@@ -88,18 +87,9 @@ def main() -> int:
         ("--models", LARGER_NETWORKS, "what to freeze"),
     ]:
         add(flag, nargs="+", choices=choices, default=choices, help=f"{meaning} (default: all)")
-    add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every engine")
-    add("--rounds", type=int, default=5, help="turns that each engine gets (default: %(default)s)")
-    add("--files", type=Path, default=ROOT / "build/models", help="keep exported models here")
-    add("--build", type=Path, default=ROOT / "build/dev", help="the build of Wootz to measure")
+    add_settings(parser, rounds=5)
     arguments = parser.parse_args()
-    settings = Settings(
-        arguments.files.resolve(),
-        arguments.build.resolve(),
-        arguments.threads,
-        arguments.rounds,
-        seconds=0.25,
-    )
+    settings = settings_from(arguments)
 
     report.print_machine(measure_machine(settings), settings)
     outcomes: list[Goal] = []

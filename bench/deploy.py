@@ -5,7 +5,6 @@ Run it with `make bench-deploy`, and nothing else meanwhile.
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -25,7 +24,7 @@ from bench import report
 from bench.__main__ import export_missing
 from bench.files import ModelFiles
 from bench.goals import TOLERANCE, Goal, at_least, at_most
-from bench.measure import ROOT, Contender, Settings, compare
+from bench.measure import Contender, Settings, add_settings, compare, settings_from
 
 FIRST_ANSWER_MODEL = "bert"
 
@@ -114,14 +113,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.deploy", description=__doc__)
     add = parser.add_argument
     add("--checks", nargs="+", choices=CHECKS, default=list(CHECKS), help="default: all")
-    add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for the first answer")
-    add("--rounds", type=int, default=7, help="first answers of each engine (default: %(default)s)")
-    add("--files", type=Path, default=ROOT / "build/models", help="keep exported models here")
-    add("--build", type=Path, default=ROOT / "build/dev", help="the build of Wootz to measure")
+    add_settings(parser, rounds=7)
     given = parser.parse_args()
-    settings = Settings(
-        given.files.resolve(), given.build.resolve(), given.threads, given.rounds, 0
-    )
+    settings = settings_from(given)
     goals: list[Goal] = []
     with tempfile.TemporaryDirectory(prefix="wootz-bench-") as scratch:
         for name in given.checks:

@@ -1,5 +1,6 @@
 """Runs engines against each other: a process each, one awake at a time, in interleaved rounds."""
 
+import argparse
 import json
 import os
 import signal
@@ -28,6 +29,22 @@ class Settings:
     rounds: int
     seconds: float
     """How long an engine runs in each round."""
+
+
+def add_settings(parser: argparse.ArgumentParser, *, rounds: int) -> None:
+    """The flags that `settings_from` reads."""
+    add = parser.add_argument
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every engine")
+    add("--rounds", type=int, default=rounds, help="turns for each engine (default: %(default)s)")
+    add("--seconds", type=float, default=0.25, help="length of a turn (default: %(default)s)")
+    add("--files", type=Path, default=ROOT / "build/models", help="keep exported models here")
+    add("--build", type=Path, default=ROOT / "build/dev", help="the build of Wootz to measure")
+
+
+def settings_from(flags: argparse.Namespace) -> Settings:
+    return Settings(
+        flags.files.resolve(), flags.build.resolve(), flags.threads, flags.rounds, flags.seconds
+    )
 
 
 @dataclass(frozen=True)
