@@ -87,8 +87,9 @@ nb::object call(const Model& model, const nb::args& args, const nb::kwargs& kwar
 PyObject* call_slot(PyObject* self, PyObject* args, PyObject* kwargs) noexcept {
   try {
     if (!nb::inst_ready(self)) fail(ErrorKind::Type, "a Model comes from wootz.load or compile");
+    static const nb::handle no_keywords = nb::dict().release();
     return call(*nb::inst_ptr<Model>(self), nb::borrow<nb::args>(args),
-                kwargs != nullptr ? nb::borrow<nb::kwargs>(kwargs) : nb::kwargs())
+                nb::borrow<nb::kwargs>(kwargs != nullptr ? kwargs : no_keywords))
         .release()
         .ptr();
   } catch (...) {
