@@ -242,7 +242,7 @@ class Assembler {
     launch.faults = bound.faults;
     launch.origins = bound.origins;
     launch.bytes_moved = bound.bytes_moved;
-    if (!context_.options.fusion.join_launches) return add(std::move(launch));
+    if (!context_.options.join_launches) return add(std::move(launch));
     batch_.add(std::move(launch), bound);
   }
 

@@ -10,6 +10,8 @@ namespace wootz {
 
 struct AssembleOptions {
   FusionOptions fusion;
+  /// False runs each nest by itself.
+  bool join_launches = true;
   /// The values of the graph's last inputs. They become the Program's weights.
   std::span<const Buffer> weights;
   /// Whether to give up each input's pages after its last use.

@@ -38,7 +38,9 @@ Program build_program(std::string_view name, const Graph& graph, AssembleOptions
                       const Target& target, const CompileOptions& options, Dump& dump) {
   verify(graph);
   dump.stage(name, [&] { return to_string(graph); });
-  assembly.fusion = Pipeline(options.disabled).fusion_options();
+  const Pipeline pipeline(options.disabled);
+  assembly.fusion = pipeline.fusion_options();
+  assembly.join_launches = pipeline.enabled("join_launches");
   KernelTable kernels(target, name == "main" ? "" : format("{}_", name), options);
   Program program = assemble(graph, assembly, kernels);
   program.target = target;

@@ -83,8 +83,8 @@ SplitGraph Pipeline::optimize(Graph graph, Dump& dump) const {
 }
 
 FusionOptions Pipeline::fusion_options() const {
-  return {enabled("fusion"),   enabled("epilogues"),   enabled("layouts"),
-          enabled("in_place"), enabled("side_stores"), enabled("join_launches")};
+  return {enabled("fusion"), enabled("epilogues"), enabled("layouts"), enabled("in_place"),
+          enabled("side_stores")};
 }
 
 bool Pipeline::enabled(std::string_view name) const {

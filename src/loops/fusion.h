@@ -39,12 +39,11 @@ struct BoundNest {
 };
 
 struct FusionOptions {
-  bool fuse = true;           // false stores everything but views and generated values
-  bool epilogues = true;      // false gives each template a nest of its own
-  bool layouts = true;        // false stores everything in row-major order
-  bool in_place = true;       // false gives each result memory of its own
-  bool side_stores = true;    // false gives each stored value a nest of its own
-  bool join_launches = true;  // false runs each nest by itself
+  bool fuse = true;         // false stores everything but views and generated values
+  bool epilogues = true;    // false gives each template a nest of its own
+  bool layouts = true;      // false stores everything in row-major order
+  bool in_place = true;     // false gives each result memory of its own
+  bool side_stores = true;  // false gives each stored value a nest of its own
 };
 
 /// For each node, the nests that fill its memory, to be run in order. A node that is computed

@@ -74,8 +74,8 @@ Axes axes_of(const Shape& domain) {
 }
 
 /// For each node, whether it only finishes, element by element, a node for which `is_start` holds.
-std::vector<bool> find_followers(const Graph& graph, bool (*is_start)(Value)) {
-  const std::vector<int> users = count_users(graph);
+std::vector<bool> find_followers(const Graph& graph, const std::vector<int>& users,
+                                 bool (*is_start)(Value)) {
   std::vector<bool> follows(graph.nodes.size());
   for (const auto& node : graph.nodes) {
     follows[node->id] = is_start(node.get()) ||
@@ -95,9 +95,10 @@ class Planner {
         options_(options),
         uses_of_(graph.nodes.size()),
         stored_(graph.nodes.size()),
-        first_load_(graph.nodes.size(), INT32_MAX),
-        in_epilogue_(find_followers(graph, has_template)),
-        is_statistic_(find_followers(graph, [](Value x) { return x->is<prim::Reduce>(); })) {
+        first_load_(graph.nodes.size(), INT32_MAX) {
+    const std::vector<int> users = count_users(graph);
+    in_epilogue_ = find_followers(graph, users, has_template);
+    is_statistic_ = find_followers(graph, users, [](Value x) { return x->is<prim::Reduce>(); });
     plan_.strides = choose_strides(graph, options.layouts);
     for (const NamedValue& output : graph.outputs) stored_[output.value->id] = true;
     for (const Mutation& mutation : graph.mutations) stored_[mutation.value->id] = true;
