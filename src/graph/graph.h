@@ -175,6 +175,21 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+enum class SparseSide : uint8_t { Left, Right, Result };
+
+/// A MatMul of which one matrix is only some of its blocks, [batch..., blocks, height, width].
+/// Two more operands say where those lie: see sparse.h. The factors may be of a half type.
+struct SparseMatMul {
+  SparseSide side = SparseSide::Left;
+  bool operator==(const SparseMatMul&) const = default;
+};
+
+/// A MatMul whose right matrix has two of each four elements down a column. Operands: the left
+/// matrix, those elements, which may be of a half type, and their positions: see sparse.h.
+struct SemiStructuredMatMul {
+  bool operator==(const SemiStructuredMatMul&) const = default;
+};
+
 /// The operand, stored in row-major order. Passes use it to fix a layout.
 struct Materialize {
   bool operator==(const Materialize&) const = default;
@@ -233,9 +248,9 @@ using Primitive =
     std::variant<prim::Input, prim::Weight, prim::Full, prim::Iota, prim::Pointwise, prim::Cast,
                  prim::Bitcast, prim::View, prim::Pad, prim::Concat, prim::Gather, prim::Scatter,
                  prim::Reduce, prim::Scan, prim::ArgSort, prim::MatMul, prim::Convolution,
-                 prim::WinogradInput, prim::WinogradOutput, prim::Attention, prim::Materialize,
-                 prim::BindSymbol, prim::Check, prim::Cond, prim::While, prim::HostCall,
-                 prim::Result>;
+                 prim::WinogradInput, prim::WinogradOutput, prim::Attention, prim::SparseMatMul,
+                 prim::SemiStructuredMatMul, prim::Materialize, prim::BindSymbol, prim::Check,
+                 prim::Cond, prim::While, prim::HostCall, prim::Result>;
 
 struct Node;
 /// A tensor is known by the node that computes it.

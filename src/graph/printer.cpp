@@ -62,6 +62,10 @@ std::string print_attributes(const Primitive& primitive) {
             return format(" scale {}{}{}", p.scale, p.causal ? " causal" : "",
                           p.nan_if_masked ? " nan_if_masked" : "");
           },
+          [](const prim::SparseMatMul& p) {
+            return format(" {}",
+                          std::array{"left", "right", "result"}[static_cast<size_t>(p.side)]);
+          },
           [](const prim::BindSymbol& p) { return format(" s{}", p.symbol); },
           [](const prim::Check& p) { return format(" {} \"{}\"", p.condition, p.message); },
           [](const prim::Cond& p) {
@@ -80,12 +84,35 @@ std::string print_attributes(const Primitive& primitive) {
 }  // namespace
 
 std::string name_of(const Primitive& primitive) {
-  static constexpr std::array kNames = {
-      "input",           "weight",    "full",        "iota",        "pointwise",   "cast",
-      "bitcast",         "view",      "pad",         "concat",      "gather",      "scatter",
-      "reduce",          "scan",      "argsort",     "matmul",      "convolution", "winograd_input",
-      "winograd_output", "attention", "materialize", "bind_symbol", "check",       "cond",
-      "while",           "host_call", "result"};
+  static constexpr std::array kNames = {"input",
+                                        "weight",
+                                        "full",
+                                        "iota",
+                                        "pointwise",
+                                        "cast",
+                                        "bitcast",
+                                        "view",
+                                        "pad",
+                                        "concat",
+                                        "gather",
+                                        "scatter",
+                                        "reduce",
+                                        "scan",
+                                        "argsort",
+                                        "matmul",
+                                        "convolution",
+                                        "winograd_input",
+                                        "winograd_output",
+                                        "attention",
+                                        "sparse_matmul",
+                                        "semi_structured_matmul",
+                                        "materialize",
+                                        "bind_symbol",
+                                        "check",
+                                        "cond",
+                                        "while",
+                                        "host_call",
+                                        "result"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* pointwise = std::get_if<prim::Pointwise>(&primitive)) {
     return to_string(pointwise->op);

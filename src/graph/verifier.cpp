@@ -1,5 +1,6 @@
 // The rules of each primitive.
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "graph/graph.h"
@@ -141,6 +142,25 @@ class NodeRules {
                                        may_equal(operand(3)->shape.back(), rows_of(operand(1)))),
         "the bias does not have the shape of the scores");
   }
+  void operator()(const prim::SparseMatMul& product) const {
+    takes(4);
+    Value starts = operand(2);
+    Value places = operand(3);
+    Value blocks = std::array{operand(0), operand(1), &node_}[static_cast<size_t>(product.side)];
+    multiplies_widened();
+    require(is_integer(starts->dtype) && is_integer(places->dtype), "the indices are integers");
+    require(blocks->rank() >= 3 && may_equal(batch_of(blocks), places->shape) &&
+                starts->rank() == places->rank(),
+            "the indices do not fit the blocks");
+  }
+  void operator()(const prim::SemiStructuredMatMul& /*unused*/) const {
+    takes(3);
+    multiplies_widened();
+    require(operand(0)->shape.back().is_constant() &&
+                may_equal(operand(0)->shape.back(), 2 * rows_of(operand(1))),
+            "the depth is fixed, and twice that of the elements");
+    require(operand(2)->dtype == DType::Int32, "the positions are int32");
+  }
   void operator()(const prim::BindSymbol& /*unused*/) const {
     takes(1);
     require(is_scalar(operand(0), DType::Int64), "a symbol takes a rank-0 int64");
@@ -189,6 +209,12 @@ class NodeRules {
     for (Value x : node_.operands) {
       require(x->dtype == node_.dtype && x->rank() == node_.rank(), "dtypes or ranks differ");
     }
+  }
+  void multiplies_widened() const {
+    require(node_.dtype == DType::Float32 || node_.dtype == DType::Float64,
+            "contractions give float32 or float64");
+    require(is_floating(operand(0)->dtype) && is_floating(operand(1)->dtype),
+            "the factors are floats");
   }
   void tiles(Value image, Value transformed, int tile) const {
     require(image->dtype == DType::Float32 && transformed->dtype == DType::Float32, "not float32");

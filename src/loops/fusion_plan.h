@@ -51,7 +51,8 @@ FusionPlan plan_fusion(const Graph& graph, const FusionOptions& options);
 
 inline bool has_template(Value value) {
   return value->is<prim::MatMul, prim::Convolution, prim::WinogradInput, prim::WinogradOutput,
-                   prim::Attention, prim::Scan, prim::ArgSort>();
+                   prim::Attention, prim::SparseMatMul, prim::SemiStructuredMatMul, prim::Scan,
+                   prim::ArgSort>();
 }
 
 bool divides_integers(Value value);
