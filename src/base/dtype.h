@@ -39,6 +39,7 @@ constexpr bool is_integer(DType d) { return is_signed_integer(d) || is_unsigned_
 constexpr bool is_complex(DType d) { return d == DType::Complex64 || d == DType::Complex128; }
 constexpr bool is_floating(DType d) { return d >= DType::Float16 && !is_complex(d); }
 constexpr bool is_half(DType d) { return d == DType::Float16 || d == DType::BFloat16; }
+constexpr bool is_float8(DType d) { return d >= DType::Float8E4M3FN && d <= DType::Float8E8M0FNU; }
 
 int size_in_bits(DType dtype);
 /// Rounded up for types narrower than a byte.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/precision.h"
 #include "compiler/complex_interface.h"
 #include "compiler/dump.h"
 #include "graph/graph.h"
@@ -27,6 +28,7 @@ struct CompileOptions {
   std::vector<std::string> disabled;
   /// Whether to time each template's candidates, where this CPU runs the target.
   bool autotune = false;
+  Precision precision;
 };
 
 /// A graph after the passes, with its own folded and packed copy of the weights. Neither depends on

@@ -130,8 +130,13 @@ struct ArgSort {
   bool operator==(const ArgSort&) const = default;
 };
 
+/// How the right side of a MatMul holds several steps along K in each 32-bit word. See packing.h.
+enum class Packing : uint8_t { None, BFloat16s, Bytes, SmallBytes, Nibbles };
+
 /// [batch..., M, K] times [batch..., K, N], in float32 or float64. The batch axes are equal.
+/// In float32 the right side may be of any narrower type, which converts as it is read.
 struct MatMul {
+  Packing packing = Packing::None;
   bool operator==(const MatMul&) const = default;
 };
 

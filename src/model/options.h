@@ -7,6 +7,7 @@
 #include <span>
 #include <string_view>
 
+#include "base/precision.h"
 #include "runtime/signature.h"
 #include "runtime/target.h"
 
@@ -18,6 +19,7 @@ struct Options {
   std::optional<Target> target;
   bool autotune = false;
   bool verify = false;
+  Precision precision;
 };
 
 struct OptionSpec {

@@ -29,18 +29,30 @@ enum class Word : uint8_t {
   Leaf1Edx,
   Leaf1Ecx,
   Leaf7Ebx,
+  Leaf7Ecx,
+  Leaf7Part1Eax,
   ExtendedEcx,
   SavedState,
   ArmCapabilities
 };
-using Words = std::array<uint32_t, 6>;
+using Words = std::array<uint32_t, 8>;
 
 struct Feature {
   std::string_view name;
   InstructionSet level;  // the first that needs it
   Word word;
   uint32_t mask;
+  /// If set, only targets of exactly that level need it, and only with this extension.
+  bool Target::* extension = nullptr;
 };
+
+struct Extension {
+  std::string_view suffix;
+  bool Target::* flag;
+};
+
+constexpr std::array kExtensions = {Extension{"+vnni", &Target::vnni},
+                                    Extension{"+bf16", &Target::bf16}};
 
 constexpr uint32_t bit(int position) { return uint32_t{1} << position; }
 
@@ -68,6 +80,9 @@ constexpr auto kFeatures = std::to_array<Feature>({
     {"AVX512DQ", X86_64_V4, Word::Leaf7Ebx, bit(17)},
     {"AVX512VL", X86_64_V4, Word::Leaf7Ebx, bit(31)},
     {"OS support for AVX-512", X86_64_V4, Word::SavedState, 0xe0},
+    {"AVX-VNNI", X86_64_V3, Word::Leaf7Part1Eax, bit(4), &Target::vnni},
+    {"AVX512VNNI", X86_64_V4, Word::Leaf7Ecx, bit(11), &Target::vnni},
+    {"AVX512BF16", X86_64_V4, Word::Leaf7Part1Eax, bit(5), &Target::bf16},
     {"aarch64", AArch64, Word::ArmCapabilities, bit(0) | bit(1)},  // floating point and NEON
 });
 
@@ -77,7 +92,9 @@ Words read_feature_words() {
 #if defined(__x86_64__)
   uint32_t unused = 0;
   __get_cpuid(1, &unused, &unused, word(Word::Leaf1Ecx), word(Word::Leaf1Edx));
-  __get_cpuid_count(7, 0, &unused, word(Word::Leaf7Ebx), &unused, &unused);
+  uint32_t last_part = 0;
+  __get_cpuid_count(7, 0, &last_part, word(Word::Leaf7Ebx), word(Word::Leaf7Ecx), &unused);
+  if (last_part >= 1) __get_cpuid_count(7, 1, word(Word::Leaf7Part1Eax), &unused, &unused, &unused);
   __get_cpuid(0x80000001, &unused, &unused, word(Word::ExtendedEcx), &unused);
   if ((*word(Word::Leaf1Ecx) & bit_OSXSAVE) != 0) {
     asm volatile("xgetbv" : "=a"(*word(Word::SavedState)), "=d"(unused) : "c"(0));
@@ -105,10 +122,22 @@ Target plain_target(InstructionSet level) {
   return {.instruction_set = level, .lanes = level == X86_64_V3 ? 8 : 4};
 }
 
+/// Null if the level has no such extension.
+const Feature* feature_of(const Extension& extension, InstructionSet level) {
+  const auto* feature = std::ranges::find_if(kFeatures, [&](const Feature& each) {
+    return each.extension == extension.flag && each.level == level;
+  });
+  return feature != kFeatures.end() ? feature : nullptr;
+}
+
 Target detect_host() {
   Target target;
   for (const InstructionSet level : {X86_64_V2, X86_64_V3, X86_64_V4, AArch64}) {
     if (plain_target(level).runs_on_host()) target = plain_target(level);
+  }
+  for (const Extension& extension : kExtensions) {
+    const Feature* feature = feature_of(extension, target.instruction_set);
+    target.*extension.flag = feature != nullptr && host_has(feature->name);
   }
   if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
   if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
@@ -123,6 +152,24 @@ Target parse_level(std::string_view name) {
   fail(ErrorKind::Value, "unknown target '{}'; the targets are native, {}", name, join(kNames));
 }
 
+Target parse_with_extensions(std::string_view name) {
+  const size_t plus = std::min(name.find('+'), name.size());
+  Target target = parse_level(name.substr(0, plus));
+  std::string_view rest = name.substr(plus);
+  for (const Extension& extension : kExtensions) {
+    if (!rest.starts_with(extension.suffix) ||
+        feature_of(extension, target.instruction_set) == nullptr) {
+      continue;
+    }
+    target.*extension.flag = true;
+    rest.remove_prefix(extension.suffix.size());
+  }
+  if (rest.empty()) return target;
+  fail(ErrorKind::Value,
+       "unknown target '{}'; x86-64-v3 takes +vnni, and x86-64-v4 takes +vnni and then +bf16",
+       name);
+}
+
 }  // namespace
 
 Target Target::host() {
@@ -132,7 +179,7 @@ Target Target::host() {
 
 Target Target::parse(std::string_view name) {
   const size_t colon = name.find(':');
-  Target target = parse_level(name.substr(0, colon));
+  Target target = parse_with_extensions(name.substr(0, colon));
   if (colon == std::string_view::npos) return target;
   for (const int lanes : {4, 8, 16}) {
     target.lanes = lanes;
@@ -153,7 +200,10 @@ int Target::vector_registers() const {
 std::vector<std::string> Target::features() const {
   std::vector<std::string> names;
   for (const Feature& feature : kFeatures) {
-    if (includes(instruction_set, feature.level)) names.emplace_back(feature.name);
+    const bool is_needed = feature.extension == nullptr
+                               ? includes(instruction_set, feature.level)
+                               : this->*feature.extension && instruction_set == feature.level;
+    if (is_needed) names.emplace_back(feature.name);
   }
   return names;
 }
@@ -165,10 +215,12 @@ std::string to_string(InstructionSet instruction_set) {
 }
 
 std::string to_string(const Target& target) {
-  if (target.lanes == plain_target(target.instruction_set).lanes) {
-    return to_string(target.instruction_set);
+  std::string name = to_string(target.instruction_set);
+  for (const Extension& extension : kExtensions) {
+    if (target.*extension.flag) name += extension.suffix;
   }
-  return format("{}:lanes={}", target.instruction_set, target.lanes);
+  if (target.lanes == plain_target(target.instruction_set).lanes) return name;
+  return format("{}:lanes={}", name, target.lanes);
 }
 
 std::vector<std::string> missing_features(const std::vector<std::string>& features) {
@@ -185,7 +237,7 @@ void require_host_support(const Target& target) {
   const std::vector<std::string> missing = missing_features(target.features());
   if (missing.empty()) return;
   fail(ErrorKind::Runtime, "this machine cannot run code for {}: it lacks {}. Compile for {}",
-       target.instruction_set, join(missing), Target::host().instruction_set);
+       target, join(missing), Target::host());
 }
 
 }  // namespace wootz

@@ -19,11 +19,15 @@ struct Target {
   int lanes = 4;
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{512} << 10;
+  /// Dot products of bytes: AVX-VNNI at x86-64-v3, and AVX-512 VNNI at x86-64-v4.
+  bool vnni = false;
+  /// Dot products of bfloat16: AVX-512 BF16, at x86-64-v4.
+  bool bf16 = false;
 
   /// This CPU. Nothing else reads the host.
   static Target host();
   /// "native", "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64", then optionally
-  /// ":lanes=N".
+  /// "+vnni", "+bf16" and ":lanes=N".
   static Target parse(std::string_view name);
 
   bool has_fma() const;
