@@ -44,6 +44,7 @@ def main() -> None:
     fit("(exp(r) - 1 - r) / r^2 in r", r, (np.expm1(r) - r) / r**2, 5)
     r = points(-0.5, 0.5)
     fit("(expm1(r) - r) / r^2 in r", r, (np.expm1(r) - r) / r**2, 6)
+    fit("(2^r - 1) / r in r", r, np.expm1(r * math.log(2)) / r, 5)
     s = points(0.003, 0.1716)
     fit("(2 atanh(s) - 2s) / s^3 in s^2", s**2, 2 * (np.arctanh(s) - s) / s**3, 3)
     x = points(0.003, 0.786)

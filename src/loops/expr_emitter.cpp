@@ -6,6 +6,14 @@
 #include "loops/vector_math.h"
 
 namespace wootz {
+namespace {
+
+bool applies(const Expr& expr, ScalarOp op) {
+  const auto* apply = expr.as<expr::Apply>();
+  return apply != nullptr && apply->op == op;
+}
+
+}  // namespace
 
 Sym ExprEmitter::translate(const Sym& index) {
   return index.substitute([&](const Atom& leaf) -> std::optional<Sym> {
@@ -48,7 +56,28 @@ Reg ExprEmitter::emit(ExprId id) {
              expr.operation);
 }
 
+Reg ExprEmitter::emit_cheaper_exp(const Expr& expr) {
+  const auto at = [&](ExprId id) -> const Expr& { return nest_->exprs[id]; };
+  if (applies(expr, ScalarOp::Exp) && applies(at(expr.operands[0]), ScalarOp::Sub)) {
+    const std::vector<ExprId>& terms = at(expr.operands[0]).operands;
+    const auto* reduce = at(terms[1]).as<expr::Reduce>();
+    if (reduce != nullptr && reduce->op == ReduceOp::Max && at(terms[1]).operands[0] == terms[0]) {
+      return exp_of_nonpositive(emit(expr.operands[0]));
+    }
+  }
+  for (int side = 0; side < 2 && applies(expr, ScalarOp::Add); ++side) {
+    const ExprId other = expr.operands[1 - side];
+    const auto* constant = at(expr.operands[side]).as<expr::Constant>();
+    if (constant != nullptr && constant->value.as_double() == 1 &&
+        applies(at(other), ScalarOp::Exp) && !has_value(other)) {
+      return one_plus_exp(emit(at(other).operands[0]));
+    }
+  }
+  return {};
+}
+
 Reg ExprEmitter::emit_apply(const Expr& expr, const expr::Apply& apply) {
+  if (const Reg cheaper = emit_cheaper_exp(expr)) return cheaper;
   std::vector<Reg> operands;
   operands.reserve(expr.operands.size());
   for (const ExprId operand : expr.operands) operands.push_back(emit(operand));

@@ -34,6 +34,8 @@ class ExprEmitter {
 
  private:
   Reg emit_apply(const Expr& expr, const expr::Apply& apply);
+  /// The exp of a softmax or of a sigmoid, whose range is partly known. Nothing for anything else.
+  Reg emit_cheaper_exp(const Expr& expr);
   Reg emit_lookup(const Expr& expr, const expr::Lookup& lookup);
   /// Reports the fault if an active lane is `bad`, and returns those that are.
   Reg report(int fault, Reg bad, Reg value, const Sym& limit);

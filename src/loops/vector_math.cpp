@@ -1,6 +1,7 @@
 // The coefficients come from tools/fit_approximations.py.
 #include "loops/vector_math.h"
 
+#include <cmath>
 #include <initializer_list>
 #include <limits>
 #include <numbers>
@@ -18,11 +19,11 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kLn2High = 0.693359375;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 
-/// Coefficients go from the constant term up.
-Reg polynomial(Reg x, Coefficients coefficients) {
+/// Coefficients go from the constant term up. `scale` is a power of two, and so costs nothing.
+Reg polynomial(Reg x, Coefficients coefficients, double scale = 1) {
   Reg sum;
   for (const double c : std::views::reverse(coefficients)) {
-    sum = sum ? fma(sum, x, x.like(c)) : x.like(c);
+    sum = sum ? fma(sum, x, x.like(c * scale)) : x.like(c * scale);
   }
   return sum;
 }
@@ -38,28 +39,39 @@ Reg with_sign_of(Reg positive, Reg x) {
   return x.builder->bitcast(bits_of(positive) | (bits_of(x) & bits_of(x.like(-0.0))), x.dtype);
 }
 
+/// Adding it rounds a float32 to an integer, which then lies in the low bits.
+constexpr double kRoundingShift = 0x1.8p23;
+constexpr int kExponentBias = 127;
+/// Past these, exp is 0 or infinite in float32.
+constexpr double kLowestExpArgument = -104.5;
+constexpr double kHighestExpArgument = 89;
+
+/// The power of two whose biased exponent is in the low bits.
+Reg power_of_two(Reg bits) { return as_float32(bits << 23); }
+
 struct ReducedExp {
   Reg fraction;  // exp(x) is fraction * 2^n
-  Reg shifted;   // a float whose low bits hold n
+  Reg exponent;  // its low bits hold n + bias
 };
 
-constexpr double kRoundingShift = 0x1.8p23;
-
-ReducedExp reduce_exp(Reg x) {
-  const Reg shifted = fma(x, x.like(std::numbers::log2e), x.like(kRoundingShift));
-  const Reg n = shifted - x.like(kRoundingShift);
+/// The fraction is about 2^`moved`.
+ReducedExp reduce_exp(Reg x, int moved, int bias = kExponentBias) {
+  const Reg shift = x.like(kRoundingShift + bias - moved);
+  const Reg shifted = fma(x, x.like(std::numbers::log2e), shift);
+  const Reg n = shifted - shift;
   const Reg r = fma(n, x.like(-kLn2Low), fma(n, x.like(-kLn2High), x));
   return {
-      polynomial(r, {1, 1, 0.499999996, 0.166665772, 0.0416668536, 0.00836316214, 0.00139012937}),
-      shifted};
+      polynomial(r, {1, 1, 0.499999996, 0.166665772, 0.0416668536, 0.00836316214, 0.00139012937},
+                 std::ldexp(1, moved)),
+      bits_of(shifted)};
 }
 
 Reg exp32(Reg x) {
-  const auto [fraction, shifted] = reduce_exp(at_least(at_most(x, x.like(89)), x.like(-104.5)));
+  const Reg bounded = at_least(at_most(x, x.like(kHighestExpArgument)), x.like(kLowestExpArgument));
   // Two factors, because 2^n alone may be out of range where the result is not.
-  const Reg biased = bits_of(shifted) - bits_of(x.like(kRoundingShift - 254));
-  const Reg half = biased >> 1;
-  return fraction * as_float32(half << 23) * as_float32((biased - half) << 23);
+  const auto [fraction, exponent] = reduce_exp(bounded, 0, 2 * kExponentBias);
+  const Reg half = exponent >> 1;
+  return fraction * power_of_two(half) * power_of_two(exponent - half);
 }
 
 Reg expm1_32(Reg x) {
@@ -115,22 +127,25 @@ Reg sin_or_cos32(Reg x, MathFunction function) {
   return result.get();
 }
 
-/// An odd function x P(x^2) / Q(x^2) that rounds to 1 from `saturation` on.
+/// An odd function x P(x^2) / Q(x^2) that tends to 1. At `saturation` the quotient is a little
+/// more, with fused multiply-adds and without.
 Reg sigmoidal(Reg x, double saturation, Coefficients numerator, Coefficients denominator) {
-  const Reg a = magnitude(x);
-  const Reg square = x * x;
-  const Reg value = a * polynomial(square, numerator) / polynomial(square, denominator);
-  return with_sign_of(select(a > x.like(saturation), x.like(1), at_most(value, x.like(1))), x);
+  const auto within = [](Reg y, double bound) {
+    return at_least(at_most(y, y.like(bound)), y.like(-bound));
+  };
+  const Reg a = within(x, saturation);
+  const Reg square = a * a;
+  return within(a * polynomial(square, numerator) / polynomial(square, denominator), 1);
 }
 
 Reg tanh32(Reg x) {
-  return sigmoidal(x, 9.01, {1, 0.133797176, 0.0034940341, 2.05834739e-05, 1.33190625e-08},
+  return sigmoidal(x, 9.24, {1, 0.133797176, 0.0034940341, 2.05834739e-05, 1.33190625e-08},
                    {1, 0.467130328, 0.0258710715, 0.000328309209, 7.76201539e-07});
 }
 
 Reg erf32(Reg x) {
   return sigmoidal(
-      x, 3.91, {1.12837915, 0.190405059, 0.0527485561, 0.00376556318, 0.000284882597, 2.050111e-06},
+      x, 4, {1.12837915, 0.190405059, 0.0527485561, 0.00376556318, 0.000284882597, 2.050111e-06},
       {1, 0.502074831, 0.114108548, 0.0149691063, 0.00116252461, 3.80919574e-05});
 }
 
@@ -212,10 +227,29 @@ Reg compute(ScalarOp op, const std::vector<Reg>& operands) {
 
 Reg exp_of_nonpositive(Reg x) {
   if (x.dtype != DType::Float32) return compute(ScalarOp::Exp, {x});
+  const auto [fraction, exponent] = reduce_exp(at_least(x, x.like(kLowestExpArgument)), -63);
+  return fraction * power_of_two(exponent);
+}
+
+Reg one_plus_exp(Reg x) {
+  if (x.dtype != DType::Float32) return x.like(1) + compute(ScalarOp::Exp, {x});
+  // What is lost below the normal range would vanish in the sum.
+  const auto [fraction, exponent] =
+      reduce_exp(at_least(at_most(x, x.like(kHighestExpArgument)), x.like(-87)), 1);
+  return fma(fraction, power_of_two(exponent), x.like(1));
+}
+
+Reg attention_weight(Reg x) {
+  if (x.dtype != DType::Float32) return compute(ScalarOp::Exp, {x});
   // At the bound the biased exponent is 0, which makes the scale, and so the result, 0.
-  const auto [fraction, shifted] = reduce_exp(at_least(x, x.like(-88)));
-  const Reg bits = bits_of(shifted);
-  return fraction * as_float32((bits + bits.like(127)) << 23);
+  const Reg bounded = at_least(x, x.like(-88));
+  const Reg log2e = x.like(std::numbers::log2e);
+  const Reg shift = x.like(kRoundingShift + kExponentBias);
+  const Reg shifted = fma(bounded, log2e, shift);
+  const Reg fraction =
+      polynomial(fma(bounded, log2e, shift - shifted),
+                 {1, 0.693147144, 0.240223513, 0.0555050021, 0.00966624542, 0.00133335382});
+  return fraction * power_of_two(bits_of(shifted));
 }
 
 Reg reduce_lanes(ScalarOp op, Reg x) {

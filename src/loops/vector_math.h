@@ -14,8 +14,12 @@ namespace wootz {
 /// An integer division by zero gives some value and does not trap; reporting it is the caller's.
 Reg compute(ScalarOp op, const std::vector<Reg>& operands);
 
-/// exp for arguments of at most 0 or NaN. Results below the normal range become 0.
+/// These two are as exact as exp, and take fewer instructions. The first needs x <= 0, or NaN.
 Reg exp_of_nonpositive(Reg x);
+Reg one_plus_exp(Reg x);
+
+/// exp for x <= 0 or NaN, to about 2e-7 of the largest result. Below the normal range it gives 0.
+Reg attention_weight(Reg x);
 
 /// Folds the lanes of `x`, in a fixed order.
 Reg reduce_lanes(ScalarOp op, Reg x);

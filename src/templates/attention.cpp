@@ -20,7 +20,6 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kKeyBlock = 96;
 /// One exp is a long chain of dependent instructions, so several run side by side.
 constexpr int kKeysAtOnce = 2;
-constexpr int64_t kLongestRun = 16;
 
 /// Keys that are only a few more than a block are taken all at once.
 int64_t block_of(const Sym& keys, int64_t block) {
@@ -45,7 +44,7 @@ class Attention {
         tiling_(b_, std::min<int64_t>(group_, queries_.bounds().max), value_.shape.back(), dtype_),
         result_width_(tiling_.column_tiles() * tiling_.width()),
         key_block_(block_of(keys_, tuning.scale(Knob::Depth, kKeyBlock))),
-        longest_run_(tuning.scale(Knob::Block, kLongestRun)) {}
+        longest_run_(tuning.scale(Knob::Block, groups_in_cache())) {}
 
   KernelCode run() {
     const Sym& depth = query_.shape.back();
@@ -91,6 +90,12 @@ class Attention {
       });
     });
     for_each_group([&](const Group& group) { finish(group); });
+  }
+
+  /// How many groups' queries and results fill half of the second-level cache.
+  int64_t groups_in_cache() const {
+    const int64_t bytes = group_ * (padded_depth() + result_width_).hint() * size_in_bytes(dtype_);
+    return std::clamp<int64_t>(b_.target().l2_bytes / 2 / std::max<int64_t>(bytes, 1), 8, 32);
   }
 
   /// How many keys the queries below `end` see.
@@ -275,8 +280,7 @@ class Attention {
     const auto weigh = [&](const Sym& first, int keys) {
       b_.interleave(keys * vectors_, [&](int i) {
         const Sym slot = slot_of(first + i / vectors_, i % vectors_);
-        const Reg weight =
-            exp_of_nonpositive(b_.load(weights_, slot, lanes_) - shifts[i % vectors_]);
+        const Reg weight = attention_weight(b_.load(weights_, slot, lanes_) - shifts[i % vectors_]);
         b_.store(weights_, slot, weight, lanes_);
         sums[i].set(sums[i].get() + weight);
       });
@@ -288,7 +292,7 @@ class Attention {
       sums[i % vectors_].set(sums[i % vectors_].get() + sums[i].get());
     }
     for (int v = 0; v < vectors_; ++v) {
-      const Reg rescale = exp_of_nonpositive(before[v] - shifts[v]);
+      const Reg rescale = attention_weight(before[v] - shifts[v]);
       const Sym slot = group.slot + lanes_at(v);
       b_.store(rescale_, lanes_at(v), rescale, lanes_);
       b_.store(totals_, slot, fma(b_.load(totals_, slot, lanes_), rescale, sums[v].get()), lanes_);

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "compiler/run_graph.h"
@@ -16,7 +17,7 @@ std::vector<float> sample_floats() {
   for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 4099) {
     values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
   }
-  for (const float x : {0.F, 0.5F, 1.F, 1.5F, 2.5F, 3.91F, 9.01F, 87.3F, 88.72F, 88.73F, 103.9F,
+  for (const float x : {0.F, 0.5F, 1.F, 1.5F, 2.5F, 4.F, 9.24F, 87.3F, 88.72F, 88.73F, 103.9F,
                         104.F, 1e5F, 1.5707964F, 3.1415927F, 8388607.5F, 1e-45F, 3.4e38F,
                         std::numeric_limits<float>::infinity()}) {
     values.insert(values.end(), {x, -x, std::nextafter(x, 0.F), -std::nextafter(x, 0.F)});
@@ -35,6 +36,52 @@ double error_in_ulps(float actual, double exact) {
   return std::abs(actual - exact) / std::ldexp(1.0, std::max(std::ilogb(rounded), -126) - 23);
 }
 
+void expect_within(double bound, const std::vector<float>& values,
+                   const std::function<Value(GraphBuilder&, Value)>& build,
+                   double (*exact)(double)) {
+  for (const Target& target : test_targets()) {
+    GraphBuilder b;
+    Value x = b.input("x", DType::Float32, {static_cast<int64_t>(values.size())});
+    const Buffer output = run_graph(b, build(b, x), {buffer_of(DType::Float32, values)}, target);
+    const std::span<float> results = elements<float>(output);
+    std::pair<double, float> worst{0, 0};
+    for (size_t i = 0; i < values.size(); ++i) {
+      const double error = error_in_ulps(results[i], exact(values[i]));
+      if (error > worst.first) worst = {error, values[i]};
+    }
+    EXPECT_LE(worst.first, bound) << "at " << worst.second << " on " << to_string(target);
+  }
+}
+
+TEST(CheaperExp, OfASigmoidIsAsExact) {
+  const auto build = [](GraphBuilder& b, Value x) {
+    return b.pointwise(ScalarOp::Add,
+                       {b.full(x->dtype, x->shape, 1.0), b.pointwise(ScalarOp::Exp, {x})});
+  };
+  expect_within(1.5, sample_floats(), build, [](double x) { return 1 + std::exp(x); });
+}
+
+TEST(CheaperExp, OfASoftmaxIsAsExact) {
+  // Few enough to be one row of one kernel, and down through the subnormal results.
+  std::vector<float> values{-std::numeric_limits<float>::infinity(), -3e38F};
+  for (int i = 0; i < 4000; ++i) values.push_back(-0.0271F * static_cast<float>(i));
+  const auto build = [](GraphBuilder& b, Value x) {
+    Value largest = b.broadcast(b.reduce(ReduceOp::Max, x, {0}), x->shape);
+    return b.pointwise(ScalarOp::Exp, {b.pointwise(ScalarOp::Sub, {x, largest})});
+  };
+  expect_within(1.5, values, build, std::exp);
+}
+
+TEST(Saturation, IsExact) {
+  std::vector<float> values = sample_floats();
+  std::erase_if(values, [](float x) { return !(std::abs(x) >= 9.24F); });
+  for (const ScalarOp op : {ScalarOp::Tanh, ScalarOp::Erf}) {
+    expect_within(
+        0, values, [&](GraphBuilder& b, Value x) { return b.pointwise(op, {x}); },
+        [](double x) { return std::copysign(1.0, x); });
+  }
+}
+
 struct Function {
   ScalarOp op;
   double (*exact)(double);
@@ -48,21 +95,8 @@ std::ostream& operator<<(std::ostream& out, const Function& function) {
 class VectorMath : public testing::TestWithParam<Function> {};
 
 TEST_P(VectorMath, StaysWithinItsBound) {
-  const std::vector<float> values = sample_floats();
-  for (const Target& target : test_targets()) {
-    GraphBuilder b;
-    Value x = b.input("x", DType::Float32, {static_cast<int64_t>(values.size())});
-    const Buffer output =
-        run_graph(b, b.pointwise(GetParam().op, {x}), {buffer_of(DType::Float32, values)}, target);
-    const std::span<float> results = elements<float>(output);
-    std::pair<double, float> worst{0, 0};
-    for (size_t i = 0; i < values.size(); ++i) {
-      const double error = error_in_ulps(results[i], GetParam().exact(values[i]));
-      if (error > worst.first) worst = {error, values[i]};
-    }
-    EXPECT_LE(worst.first, GetParam().bound)
-        << "at " << worst.second << " on " << to_string(target);
-  }
+  const auto build = [](GraphBuilder& b, Value x) { return b.pointwise(GetParam().op, {x}); };
+  expect_within(GetParam().bound, sample_floats(), build, GetParam().exact);
 }
 
 INSTANTIATE_TEST_SUITE_P(
