@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <optional>
 
 #include "loops/expr_emitter.h"
 #include "loops/loop_order.h"
@@ -17,6 +18,8 @@ constexpr int64_t kTaskElements = 2048;
 /// A value that several passes need is kept in scratch if it costs this much, and rows are short.
 constexpr int kCostWorthKeeping = 3;
 constexpr int64_t kLongestKeptRow = 1 << 16;
+/// A pass that costs this much for each element leaves memory idle, and fetches the next row.
+constexpr int kCostThatHidesMemory = 16;
 
 class Schedule {
  public:
@@ -81,7 +84,8 @@ class Schedule {
                  (load == nullptr || stride_of(load->offset, axis.variable) == Sym(1));
     }
     const int cost = cost_of(exprs);
-    if (regular && cost <= 100) lanes *= accumulates && cost <= 8 ? 4 : 2;
+    const int most_for_four = divide_exactly(axis.extent, 4 * lanes) ? 40 : 8;
+    if (regular && cost <= 100) lanes *= accumulates && cost <= most_for_four ? 4 : 2;
     const auto longest =
         static_cast<uint64_t>(std::clamp<int64_t>(axis.extent.bounds().max, 1, lanes));
     return static_cast<int>(std::bit_ceil(longest));
@@ -179,8 +183,12 @@ class Schedule {
       const bool vectors =
           !order_.vectors_across_rows && !pass.axes.empty() && !pass.axes.back().ordered;
       const int width = vectors ? vector_width(exprs, pass.axes.back(), pass.reduce >= 0) : 0;
+      if (width > 0 && p > 0 && !prefetching_pass_ && cost_of(exprs) >= kCostThatHidesMemory) {
+        prefetching_pass_ = p;
+      }
       if (pass.reduce < 0) {
         sweep(row, pass.axes, width, [&](ExprEmitter& point) {
+          if (prefetching_pass_ == p) prefetch_next_row(point, pass);
           exchange_kept_values(point, exprs, p);
           point.emit_store(pass.side_stores);
         });
@@ -199,12 +207,34 @@ class Schedule {
     Reduction reduction(b_, reduce.op, nest_.exprs[operand].dtype,
                         width > 0 ? width : row.lanes().width, element_count(steps));
     sweep(row, pass.axes, width, [&](ExprEmitter& point) {
+      if (prefetching_pass_ == p) prefetch_next_row(point, pass);
       exchange_kept_values(point, exprs, p);
       const Reg value = point.emit(operand);
       point.emit_side_stores(pass.side_stores);
       reduction.add(value, point.translate(reduce.position), width > 0 ? point.lanes() : Lanes());
     });
     return width > 0 ? reduction.total() : reduction.lanes();
+  }
+
+  /// What the next row will load and store at this point of the pass.
+  void prefetch_next_row(ExprEmitter& point, const Pass& pass) {
+    if (order_.rows.empty()) return;
+    const VariableSet unknown = ~(variables_of(order_.rows) | variables_of(pass.axes));
+    const auto prefetch = [&](const Memory& memory, const Sym& offset) {
+      const std::optional<Sym> row_stride = stride_of(offset, order_.rows.back().variable);
+      if ((variables_of(offset) & unknown).any() || !row_stride || *row_stride == 0 ||
+          stride_of(offset, pass.axes.back().variable) != Sym(1)) {
+        return;
+      }
+      const Sym start = point.translate(offset + *row_stride) - point.lanes().number();
+      const int64_t line = kKernelAlignment / size_in_bytes(memory.dtype);
+      for (int64_t i = 0; i < point.lanes().width; i += line) b_.prefetch(memory, start + i);
+    };
+    for (const Expr& expr : nest_.exprs) {
+      if (const auto* load = expr.as<expr::Load>())
+        prefetch({load->buffer, expr.dtype}, load->offset);
+    }
+    prefetch({kResultBuffer, nest_.exprs[nest_.store.value].dtype}, nest_.store.offset);
   }
 
   /// Loads what earlier passes kept, and keeps what later ones need.
@@ -248,6 +278,7 @@ class Schedule {
   std::vector<VariableSet> dependencies_;
   KernelBuilder b_;
   std::map<ExprId, Kept> kept_;
+  std::optional<size_t> prefetching_pass_;
 };
 
 }  // namespace
