@@ -55,6 +55,20 @@ int allowed_cpu_count() {
   return CPU_COUNT_S(sizeof(mask), mask.data());
 }
 
+std::optional<int> parse_count(std::string_view text) {
+  int count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  return error == std::errc() && end == text.end() && count >= 1 ? std::optional(count)
+                                                                 : std::nullopt;
+}
+
+/// The processes of a job that share this host, as `torchrun` announces them. The variable is not
+/// Wootz's own, so a value that is no count is not an error.
+int local_rank_count() {
+  const char* setting = std::getenv("LOCAL_WORLD_SIZE");
+  return setting == nullptr ? 1 : parse_count(setting).value_or(1);
+}
+
 }  // namespace
 
 CgroupLimits read_cgroup_limits(const std::string& membership_file,
@@ -85,19 +99,17 @@ int usable_cpu_count() {
   // Rounded down: threads that spin past the quota get the whole group throttled.
   const double quota = std::floor(own_limits().cpus.value_or(kMaxThreads));
   const double count = std::min<double>(allowed_cpu_count(), quota);
-  return std::clamp(static_cast<int>(count), 1, kMaxThreads);
+  return std::clamp(static_cast<int>(count) / local_rank_count(), 1, kMaxThreads);
 }
 
 int default_thread_count() {
   if (const char* setting = std::getenv("WOOTZ_NUM_THREADS"); setting != nullptr && *setting != 0) {
-    const std::string_view text = setting;
-    int count = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-    if (error != std::errc() || end != text.end() || count < 1 || count > kMaxThreads) {
+    const std::optional<int> count = parse_count(setting);
+    if (!count || *count > kMaxThreads) {
       fail(ErrorKind::Value, "WOOTZ_NUM_THREADS must be a whole number from 1 to {}, not '{}'",
-           kMaxThreads, text);
+           kMaxThreads, std::string_view(setting));
     }
-    return count;
+    return *count;
   }
   return usable_cpu_count();
 }

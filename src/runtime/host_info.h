@@ -10,7 +10,8 @@ namespace wootz {
 /// The most threads that one call may ask for.
 inline constexpr int kMaxThreads = 1024;
 
-/// What the calling thread's affinity mask and the CPU quota allow.
+/// What the calling thread's affinity mask and the CPU quota allow, divided among the ranks of a
+/// job on this host.
 int usable_cpu_count();
 /// WOOTZ_NUM_THREADS if it is set, and otherwise the usable CPUs.
 int default_thread_count();

@@ -83,6 +83,20 @@ TEST(DefaultThreadCount, FollowsTheAffinityMaskUnlessItIsSet) {
   }));
 }
 
+TEST(DefaultThreadCount, IsDividedAmongTheRanksOnAHost) {
+  EXPECT_TRUE(holds_in_forked_child([] {
+    unsetenv("WOOTZ_NUM_THREADS");
+    unsetenv("LOCAL_WORLD_SIZE");
+    const int alone = default_thread_count();
+    const auto among = [](const char* ranks) {
+      setenv("LOCAL_WORLD_SIZE", ranks, 1);
+      return default_thread_count();
+    };
+    return among("1") == alone && among("2") == std::max(alone / 2, 1) && among("9999") == 1 &&
+           among("0") == alone && among("two") == alone && among("") == alone;
+  }));
+}
+
 TEST(HostMemory, LargeBlocksStartOnAHugePage) {
   EXPECT_EQ(reinterpret_cast<uintptr_t>(Buffer(DType::UInt8, {3 << 20}).data()) % (2 << 20), 0);
 }
