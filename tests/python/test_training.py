@@ -182,6 +182,13 @@ def test_activation_checkpoint() -> None:
     assert_same_gradients(function, data(3, 5), data(5, 5))
 
 
+def test_attention_within_a_checkpoint_is_no_fallback() -> None:
+    def attend(x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.scaled_dot_product_attention(x.sin(), x, x, is_causal=True) * x
+
+    assert_same_gradients(lambda x: checkpoint(attend, x, use_reentrant=False), data(2, 2, 5, 4))
+
+
 def test_backward_twice_and_after_another_forward() -> None:
     x = data(3, 5).requires_grad_()
     fast = compiled(lambda x: x.exp().sum())

@@ -1,5 +1,7 @@
 """Cuts an ATen graph into Segments and the nodes that stay in PyTorch, and joins them again.
 
+What stays is the collectives, and the operators that Wootz does not support.
+
 Views, arithmetic on sizes and constants are *derived*: they move no data, so each side makes those
 it needs from their sources. Only whole tensors cross, and results alias just as eager's do.
 """
@@ -8,14 +10,15 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 from torch import fx
 from torch._ops import OpOverload
 
-from wootz._backend import layouts
+from wootz._backend import collectives, layouts
+from wootz._backend.results import items_of, path_to, source_of_item
 from wootz._backend.segment import Segment, Subgraph
 from wootz._backend.serialize import is_size, operator_name
 from wootz._backend.settings import Settings
@@ -44,11 +47,14 @@ def compile_graph(
     module: fx.GraphModule,
     settings: Settings,
     *,
-    frozen: Iterable[fx.Node] = (),
+    resident: Collection[fx.Node],
     is_backward: bool = False,
 ) -> Boxed:
+    """`resident` are the inputs that were there before the call: weights, or saved tensors."""
+    collectives.overlap(module.graph, resident)
     partition = _Partition(module)
     written = _written_inputs(module.graph)
+    frozen = resident if settings.freeze else ()
     weights = {x for x in frozen if isinstance(x.meta["val"], torch.Tensor)} - written
 
     def make_segments() -> dict[fx.Node, tuple[Subgraph, Segment]]:
@@ -102,23 +108,11 @@ def _report(unsupported: dict[fx.Node, str], fallback: bool) -> None:
     )
 
 
-def _source_of_item(node: fx.Node) -> fx.Node:
-    while node.target is operator.getitem and isinstance(node.args[0], fx.Node):
-        node = node.args[0]
-    return node
-
-
-def _items_of(node: fx.Node) -> list[fx.Node]:
-    """The nodes that take single results out of `node`; itself, if it has only one."""
-    if not isinstance(node.meta.get("val"), list | tuple):
-        return [node]
-    return [x for user in node.users if user.target is operator.getitem for x in _items_of(user)]
-
-
 class _Partition:
     def __init__(self, module: fx.GraphModule) -> None:
         self.module = module
         self.unsupported: dict[fx.Node, str] = {}
+        self._distributed = set(filter(collectives.is_distributed, module.graph.nodes))
         self._position = {node: i for i, node in enumerate(module.graph.nodes)}
         self._sizes = {
             node.meta["val"].node.expr: node
@@ -127,11 +121,12 @@ class _Partition:
         }
 
     def is_eager(self, node: fx.Node) -> bool:
-        return _source_of_item(node) in self.unsupported
+        node = source_of_item(node)
+        return node in self.unsupported or node in self._distributed
 
     def is_derived(self, node: fx.Node) -> bool:
-        node = _source_of_item(node)
-        if node.op != "call_function" or node in self.unsupported:
+        node = source_of_item(node)
+        if node.op != "call_function" or self.is_eager(node):
             return node.op == "get_attr"
         if isinstance(node.target, OpOverload):
             return node.target.is_view or node.target in _SIZE_OPERATORS
@@ -140,10 +135,10 @@ class _Partition:
     def find_unsupported(self) -> None:
         """Imports each node by itself."""
         for node in self.module.graph.nodes:
-            if node.op != "call_function" or node.target is operator.getitem:
+            if node.op != "call_function" or node.target is operator.getitem or self.is_eager(node):
                 continue
-            items = [x for x in _items_of(node) if x.meta.get("val") is not None]
-            unpacking = [x for item in items for x in self._path_to(item)]
+            items = [x for x in items_of(node) if x.meta.get("val") is not None]
+            unpacking = [x for item in items for x in path_to(item)]
             try:
                 self._subgraph([node, *unpacking], items).imported()
             except Error as error:
@@ -155,15 +150,15 @@ class _Partition:
         runs: list[list[fx.Node]] = [[]]
         *nodes, output = self.module.graph.nodes
         for node in nodes:
-            if node in self.unsupported:
+            if self.is_eager(node) and node.target is not operator.getitem:
                 runs.append([])
             elif node.op == "call_function" and not (self.is_eager(node) or self.is_derived(node)):
-                run_of[node] = run_of.get(_source_of_item(node), len(runs) - 1)
+                run_of[node] = run_of.get(source_of_item(node), len(runs) - 1)
                 runs[run_of[node]].append(node)
 
         parts = [self._subgraph(run, []) for run in runs if run]
         derived_results = [x for x in output.all_input_nodes if self.is_derived(x)]
-        _, in_pytorch = self._close([*self.unsupported, *derived_results])
+        _, in_pytorch = self._close([*self.unsupported, *self._distributed, *derived_results])
         read = {*in_pytorch, *(x for part in parts for x in part.inputs)}
         needed = read | set(output.all_input_nodes)
         for part in parts:
@@ -179,12 +174,6 @@ class _Partition:
             if run
         ]
         return dict(zip(lasts, parts, strict=True)), any_layout
-
-    @staticmethod
-    def _path_to(item: fx.Node) -> Iterable[fx.Node]:
-        while item.target is operator.getitem and isinstance(item.args[0], fx.Node):
-            yield item
-            item = item.args[0]
 
     def _close(self, nodes: Collection[fx.Node]) -> tuple[set[fx.Node], set[fx.Node]]:
         """`nodes` with the derived ones that they need, and what all of these read."""
@@ -231,6 +220,9 @@ class _Joiner:
                 self._copies[node] = self._graph.placeholder(node.name)
             elif self._partition.is_eager(node):
                 self._copy(node)
+                if collectives.is_wait(node):
+                    # Some collectives are traced with their operand's layout, but give row-major.
+                    self._copies[node] = self._as_traced(node)
             elif node in segments:
                 subgraph, segment = segments[node]
                 inputs = tuple(self._copies[x] for x in subgraph.inputs)
@@ -254,10 +246,13 @@ class _Joiner:
         return self._copies.get(node)  # Missing are only the results that an operator leaves out.
 
     def _operand(self, node: fx.Node) -> fx.Node | None:
-        value, traced = self._value(node), node.meta.get("val")
-        if self._is_backward and node.op == "placeholder" and getattr(traced, "ndim", 0) > 1:
+        if self._is_backward and node.op == "placeholder":
             # The forward pass may have saved it in a layout that the traced views do not fit.
-            assert isinstance(traced, torch.Tensor)
-            order = layouts.memory_order(traced)
-            return self._graph.call_function(layouts.in_order, (value, order))
-        return value
+            return self._as_traced(node)
+        return self._value(node)
+
+    def _as_traced(self, node: fx.Node) -> fx.Node:
+        value, traced = self._copies[node], node.meta.get("val")
+        if not isinstance(traced, torch.Tensor) or traced.ndim <= 1:
+            return value
+        return self._graph.call_function(layouts.in_order, (value, layouts.memory_order(traced)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 
 from wootz import _core
-from wootz._errors import WootzTypeError
+from wootz._errors import WootzTypeError, WootzValueError
 
 _OWN_DEFAULTS = {"freeze": False, "fallback": True}
 
@@ -29,15 +30,32 @@ class Settings:
             if name not in known:
                 raise WootzTypeError(f"unknown option '{name}'; the options are {', '.join(known)}")
         given = {name: value for name, value in options.items() if value is not None}
+        # Only constants are quantised, so with live weights these would do nothing.
+        quantises = "weight_dtype" in given or given.get("precision") == "int8"
+        if quantises and given.setdefault("freeze", True) is False:
+            raise WootzValueError(
+                "weight_dtype and precision='int8' quantise frozen weights, so they need "
+                "freeze=True"
+            )
         own = {name: given.pop(name, default) for name, default in _OWN_DEFAULTS.items()}
         for name, value in own.items():
             if not isinstance(value, bool):
                 raise WootzTypeError(f"{name} must be True or False, got {value!r}")
         # Dynamo compiles again when PyTorch's number of threads changes.
-        given.setdefault("threads", torch.get_num_threads())
+        if not _is_held_to_one_thread():
+            given.setdefault("threads", torch.get_num_threads())
         given.setdefault("autotune", mode is not None and mode.startswith("max-autotune"))
         # PyTorch's threads spin long after each of its operators, so they get Wootz's work too.
         # For another number of them, OpenMP would start and stop threads on every call.
-        shares_threads = given["threads"] == torch.get_num_threads()
+        shares_threads = given.get("threads") == torch.get_num_threads()
         call = _core.call_on_torch_threads if shares_threads else _core.Model.__call__
         return Settings(**own, model_options=_core.Options(given), call=call)
+
+
+def _is_held_to_one_thread() -> bool:
+    """`torchrun` gives each of several ranks on a host one thread, however many cores there are.
+
+    Wootz's own default, the rank's share of the cores, then applies.
+    """
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return torch.get_num_threads() == 1 and ranks.isdecimal() and int(ranks) > 1
