@@ -8,12 +8,12 @@ VENV := .venv/bin
 DEBIAN_PACKAGES := $(shell sed '/^\#/d' requirements/debian.txt)
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-backend bench-deploy bench-runtime sanitize fuzz test-install test-emulated lint format build clean system lint-tools
+.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-runtime sanitize fuzz test-install test-emulated test-distributed test-hosts lint format build clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 .NOTPARALLEL:
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 19
 
 demo: build ## Rank sentences with a pretrained model, beside PyTorch
 	PYTHONPATH=$(BUILD)/python $(VENV)/python examples/rank_sentences.py
@@ -31,6 +31,9 @@ bench: build .venv/bench.installed ## Measure against other engines; ARGS=--help
 
 bench-backend: build ## Measure torch.compile(backend="wootz") in training and inference
 	$(VENV)/python -m bench.backend $(ARGS)
+
+bench-distributed: build ## Measure a step of DDP on two ranks against eager PyTorch
+	$(VENV)/python -m bench.distributed $(ARGS)
 
 bench-deploy: build .venv/bench.installed ## Measure libwootz: size, first answer, calls, serving
 	cmake --build --preset dev --parallel $(JOBS) --target bench_call bench_server
@@ -65,6 +68,13 @@ test-emulated: build ## Run saved models on emulated ARM and older x86 CPUs
 	cmake --preset aarch64
 	cmake --build build/aarch64 --parallel $(JOBS)
 	$(VENV)/python -m pytest -q tests/emulated
+
+test-distributed: build ## Run jobs of two ranks: DDP, FSDP2, DTensor, pipelines and faults
+	$(VENV)/python -m pytest -q tests/distributed/test_jobs.py
+
+test-hosts: build ## Run jobs across two network namespaces, as two hosts; needs root
+	@scripts/install_packages.sh iproute2
+	$(VENV)/python -m pytest -q tests/distributed/test_hosts.py
 
 test-install: system .venv/test.installed ## Install in each way, and run a model from each
 	$(VENV)/python -m pytest -q tests/install

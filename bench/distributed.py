@@ -1,0 +1,69 @@
+"""Measures a step of DDP on two ranks of this host, and prints each goal beside its figure.
+
+The ranks divide the batch and the threads. Run nothing else meanwhile.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from bench import goals, report
+from bench.backend import TASKS
+from bench.goals import Goal
+from bench.measure import (
+    Result,
+    Settings,
+    add_settings,
+    measure_machine,
+    settings_from,
+    start_process,
+)
+
+
+def check_step(task: str, settings: Settings) -> Iterator[Goal]:
+    with tempfile.TemporaryDirectory(prefix="wootz-bench-") as folder, ExitStack() as running:
+        jobs = {
+            engine: running.enter_context(
+                start_process(["bench.ranks", engine, task, folder], settings)
+            )
+            for engine in ("eager", "wootz")
+        }
+        for job in jobs.values():
+            job.ask("first_call")
+        medians: dict[str, list[float]] = {engine: [] for engine in jobs}
+        for _ in range(settings.rounds):
+            for engine, job in jobs.items():
+                medians[engine].append(statistics.median(job.ask("time_calls", settings.seconds)))
+        rows = [
+            [engine, *(f"{1e3 * pick(times):.0f}" for pick in (statistics.median, min, max))]
+            for engine, times in medians.items()
+        ]
+        header = ["engine", "ms", "fastest round", "slowest round"]
+        report.print_table(f"A step of {task} on two ranks", [header, *rows])
+        error = jobs["wootz"].ask("error")
+
+    yield goals.agreement(f"{task}: the loss", {task: Result(0, error)})
+    eager, ours = map(statistics.median, medians.values())
+    yield goals.at_least(f"{task}: step of DDP against eager", eager / ours, 1.2)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.distributed", description=__doc__)
+    parser.add_argument(
+        "--tasks", nargs="+", choices=TASKS, default=TASKS, help="what to train (default: all)"
+    )
+    add_settings(parser, rounds=3)
+    arguments = parser.parse_args()
+    settings = settings_from(arguments)
+
+    report.print_machine(measure_machine(settings), settings)
+    outcomes = [goal for task in arguments.tasks for goal in check_step(task, settings)]
+    report.print_goals(outcomes)
+    return 1 if any(goal.required and not goal.met for goal in outcomes) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
