@@ -20,6 +20,7 @@ void set_python_error(const std::exception_ptr& exception) noexcept;
 
 void bind_devices(nb::module_& module);
 void bind_buffer(nb::module_& module);
+void bind_shared_memory(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_shaders(nb::module_& module);
 void bind_profiler(nb::module_& module);

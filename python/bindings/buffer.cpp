@@ -14,6 +14,7 @@
 #include "numpy_arrays.h"
 #include "owners.h"
 #include "runtime/generator.h"
+#include "runtime/shared_memory.h"
 #include "runtime/storage.h"
 #include "runtime/stream.h"
 #include "runtime/transfer.h"
@@ -143,6 +144,15 @@ nb::object move_to_each(nb::handle self, nb::handle targets) {
   return results;
 }
 
+nb::object share(nb::handle self) {
+  const Buffer& buffer = to_buffer(self, "self");
+  // It teaches queues and pipes to send shared Buffers, and is too slow for every `import wootz`.
+  nb::module_::import_("wootz.multiprocessing");
+  without_gil([&] { buffer.synchronize(); });
+  share_memory(buffer);  // with the GIL, so that no view is made or moved meanwhile
+  return nb::borrow(self);
+}
+
 nb::tuple get_state(const Buffer& buffer) {
   const Buffer host = without_gil([&] { return as_host_bytes(buffer); });
   return nb::make_tuple(to_string(buffer.dtype()), as_tuple(buffer.shape()),
@@ -208,6 +218,9 @@ void bind_properties(BufferClass& buffers) {
       .def_prop_ro("pinned", &Buffer::pinned)
       .def_prop_ro("is_host", [](const Buffer& self) { return self.device().is_host(); })
       .def_prop_ro("is_contiguous", &Buffer::is_contiguous)
+      .def_prop_ro(
+          "is_shared", [](const Buffer& self) { return self.storage()->segment() != nullptr; },
+          "Whether it is in memory that other processes can map.")
       .def_prop_ro("is_read_only", &Buffer::read_only);
 }
 
@@ -295,6 +308,9 @@ void bind_exchange(BufferClass& buffers) {
       .def("__dlpack__", export_capsule, nb::kw_only(), optional("stream"), optional("max_version"),
            optional("dl_device"), optional("copy"))
       .def("__dlpack_device__", dlpack_device)
+      .def("share_memory", share,
+           "Moves its storage, with every view of it, to shared memory, and returns this Buffer. "
+           "It then crosses the queues and pipes of multiprocessing without a copy.")
       .def("__getstate__", get_state)
       .def("__setstate__", set_state);
 }

@@ -29,6 +29,12 @@ const char* format_code(DType dtype) {
   }
 }
 
+/// What a view owns. With a Buffer of its own, its memory outlasts `share_memory`.
+struct Export {
+  Buffer buffer;
+  Sizes byte_strides;
+};
+
 void fill_view(const Buffer& buffer, Py_buffer& view, int flags) {
   const auto asks = [&](int request) { return (flags & request) == request; };
   if (!buffer.in_host_memory()) {
@@ -43,8 +49,9 @@ void fill_view(const Buffer& buffer, Py_buffer& view, int flags) {
   without_gil([&] { buffer.synchronize(); });
 
   const int64_t element_size = size_in_bytes(buffer.dtype());
-  auto strides = std::make_unique<Sizes>(buffer.strides());
-  for (int64_t& stride : *strides) stride = buffer.num_elements() == 0 ? 0 : stride * element_size;
+  auto owned = std::make_unique<Export>(Export{buffer, buffer.strides()});
+  for (int64_t& stride : owned->byte_strides)
+    stride = buffer.num_elements() == 0 ? 0 : stride * element_size;
   view = {.buf = buffer.data(),
           .len = buffer.size_in_bytes(),
           .itemsize = element_size,
@@ -52,7 +59,7 @@ void fill_view(const Buffer& buffer, Py_buffer& view, int flags) {
           .ndim = buffer.rank(),
           .format = asks(PyBUF_FORMAT) ? const_cast<char*>(code) : nullptr,
           .shape = const_cast<int64_t*>(buffer.shape().data()),
-          .strides = strides->data()};
+          .strides = owned->byte_strides.data()};
   const auto lacks = [&](bool needed, char order) {
     return needed && PyBuffer_IsContiguous(&view, order) == 0;
   };
@@ -65,7 +72,7 @@ void fill_view(const Buffer& buffer, Py_buffer& view, int flags) {
     view.ndim = 1;
     view.shape = nullptr;
   }
-  view.internal = strides.release();
+  view.internal = owned.release();
 }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
@@ -81,7 +88,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
 }
 
 void release_buffer(PyObject* /*self*/, Py_buffer* view) noexcept {
-  delete static_cast<Sizes*>(view->internal);
+  delete static_cast<Export*>(view->internal);
 }
 
 DType dtype_of(const Py_buffer& view) {

@@ -9,6 +9,7 @@ NB_MODULE(_core, module) {
   translate_errors();
   bind_devices(module);
   bind_buffer(module);
+  bind_shared_memory(module);
   bind_files(module);
   bind_shaders(module);
   bind_profiler(module);

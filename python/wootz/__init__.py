@@ -1,5 +1,8 @@
 """Wootz compiles PyTorch models to native code and runs them, with or without PyTorch."""
 
+import importlib as _importlib
+import typing as _typing
+
 from wootz import ops, profiler, testing
 from wootz._compile import compile
 from wootz._core import (
@@ -71,3 +74,14 @@ __all__ = [
     "synchronize",
     "testing",
 ]
+
+
+if _typing.TYPE_CHECKING:
+    from wootz import multiprocessing as multiprocessing
+else:
+
+    def __getattr__(name: str) -> object:
+        """The standard multiprocessing is slow to import, so Wootz's comes on first use."""
+        if name == "multiprocessing":
+            return _importlib.import_module("wootz.multiprocessing")
+        raise AttributeError(f"module 'wootz' has no attribute '{name}'")

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runtime/profiler.h"
+#include "runtime/shared_memory.h"
 #include "runtime/stream.h"
 #include "runtime/timeline.h"
 
@@ -38,6 +39,18 @@ Storage::Storage(Foreign foreign)
 
 Storage::~Storage() {
   if (block_.capacity > 0) device_.allocator().recycle(block_);
+}
+
+void Storage::move_to(std::shared_ptr<SharedSegment> segment, bool keep_old_memory) {
+  if (block_.capacity > 0) {
+    owner_ = {nullptr,
+              [device = device_, block = block_](void*) { device.allocator().recycle(block); }};
+  }
+  std::byte* data = segment->bytes().data();
+  block_ = {.memory = {data, data}};
+  segment_ = std::move(segment);
+  mirrors_file_ = false;
+  if (!keep_old_memory) owner_.reset();
 }
 
 Stream Storage::stream() const { return timeline_ ? Stream(timeline_) : device_.default_stream(); }

@@ -13,6 +13,7 @@
 
 namespace wootz {
 
+class SharedSegment;
 class Timeline;
 
 /// The numbers of the latest work on one Timeline that uses a Storage, and that writes it.
@@ -50,6 +51,12 @@ class Storage {
   bool pinned() const { return block_.pinned; }
   bool read_only() const { return read_only_; }
   bool mirrors_file() const { return mirrors_file_; }
+  /// Null unless other processes can map it.
+  const SharedSegment* segment() const { return segment_.get(); }
+
+  /// From now on it is `segment`, which holds the same bytes. The old memory is given up now or,
+  /// for the sake of pointers into it, when the Storage ends.
+  void move_to(std::shared_ptr<SharedSegment> segment, bool keep_old_memory);
 
   /// The Stream that was current when it was allocated.
   Stream stream() const;
@@ -71,6 +78,7 @@ class Storage {
   Block block_;  // with no capacity if the memory is foreign
   int64_t bytes_;
   std::shared_ptr<void> owner_;
+  std::shared_ptr<SharedSegment> segment_;
   bool in_host_memory_;
   bool read_only_ = false;
   bool mirrors_file_ = false;
