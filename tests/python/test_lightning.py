@@ -4,6 +4,7 @@ import copy
 import csv
 import pickle
 import random
+from contextlib import ExitStack
 
 import lightning
 import numpy as np
@@ -163,17 +164,62 @@ def test_manual_optimization_does_not_compile_for_each_step(with_closure):
     assert_close(actual, fit("cpu", 3))
 
 
+class Hoarding(Classifier):
+    def __init__(self):
+        super().__init__()
+        self.kept = []
+
+    def predict_step(self, batch):
+        self.kept.append(self(batch))
+        return self.kept[-1]
+
+
+class Restless(Classifier):
+    label = ""
+
+    def predict_step(self, batch):
+        self.label += "."
+        return self.net(batch[0]) * len(self.label)
+
+
+class Looping(Classifier):
+    def predict_step(self, batch):
+        for _ in range(1):
+            torch._dynamo.graph_break()
+        return self.net(batch[0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"),
+    [(Hoarding, "list self.kept"), (Restless, "again and again"), (Looping, "traced none")],
+)
+def test_step_that_defeats_tracing_has_its_modules_compiled(kind, reason):
+    last_step = ExitStack()
+
+    def before(_trainer, _module, _batch, index):
+        if index == 7:
+            last_step.enter_context(only_wootz_multiplies())
+
+    watch = LambdaCallback(on_predict_batch_start=before)
+    message = f"modules that {kind.__name__}.predict_step.*{reason}"
+    with pytest.warns(UserWarning, match=message), last_step:
+        actual = trainer("wootz", callbacks=watch).predict(kind(), loader(4))
+    assert len(actual) == 8
+    assert_close(actual, trainer("cpu").predict(kind(), loader(4)))
+
+
 def test_step_that_is_not_compiled_warns():
     class Opaque(Classifier):
         @torch.compiler.disable
-        def net_of(self, x):
-            return self.net(x)
+        def product(self, x):
+            return x @ x.T
 
         def predict_step(self, batch):
-            return self.net_of(batch[0])
+            return self.product(batch[0])
 
-    with pytest.warns(UserWarning, match="no part of Opaque.predict_step"):
+    with pytest.warns(UserWarning) as caught:
         trainer("wootz").predict(Opaque(), loader())
+    assert sum("no part of Opaque.predict_step" in str(x.message) for x in caught) == 1
 
 
 def test_options_reach_the_backend():
@@ -209,9 +255,12 @@ def test_fabric_trains_and_saves(strategy):
 
     fabric.save("state.ckpt", {"model": module})
     assert_close(torch.load("state.ckpt")["model"], module.module.state_dict())
-    fresh = fabric.setup(network())
+    fresh = fabric.setup(torch.compile(network(), backend="eager"))
     fabric.load("state.ckpt", {"model": fresh})
     assert_close(fresh.state_dict(), module.state_dict())
+    fresh(torch.ones(8, 8))
+    with only_wootz_multiplies():
+        fresh(torch.ones(8, 8))
 
 
 def test_fabric_compiles_the_steps_of_a_lightning_module():

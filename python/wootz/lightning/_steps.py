@@ -5,32 +5,45 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 import torch
 from lightning.pytorch import LightningModule
+from torch import nn
 from torch._dynamo import config as dynamo_config
 from torchmetrics import Metric, MetricCollection
 
 from wootz._backend import backend
 
-# A helper that all steps share is compiled for each stage, each mode and a last, short batch.
-_LEAST_RECOMPILE_LIMIT = 32
+# A step settles once its counters and shapes have become symbols, and its branches have been taken.
+_MOST_COMPILATIONS_IN_A_ROW = 4
+_MOST_COMPILATIONS = 10
+# Dynamo counts for each function, and all steps may share one. Past its limit it runs eagerly.
+_LEAST_RECOMPILE_LIMIT = 4 * _MOST_COMPILATIONS
 _ABSENT = object()
 
 _Override = tuple[object, str, Callable[..., Any]]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def untraced(function: _Function) -> _Function:
+    """`torch.compiler.disable`, with a type."""
+    return cast(_Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
 
 class _CountingBackend:
-    """Wootz's backend, which also counts the calls of its graphs."""
+    """Wootz's backend, which also counts its graphs and their calls."""
 
     __name__ = "wootz"
 
     def __init__(self) -> None:
+        self.graphs = 0
         self.calls = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         graph = backend(*args, **kwargs)
+        self.graphs += 1
 
         def run(*inputs: Any) -> Any:
             self.calls += 1
@@ -66,50 +79,116 @@ class _DeferredLog:
             self._log(name, value, *args, **kwargs)
 
 
+@dataclass
+class _Step:
+    overrides: list[_Override]
+    is_whole: bool = True
+    """Whether the step itself is compiled, or only the modules that it calls."""
+    is_new: bool = True
+    compilations: int = 0
+    compilations_in_a_row: int = 0
+
+
 class CompiledSteps:
     """The module is changed only while a step runs, so hooks can copy or pickle it."""
 
     def __init__(self, module: LightningModule, options: Mapping[str, Any]) -> None:
         self._module = module
         self._options = options
-        self._steps: dict[str, Callable[..., Any]] = {}
-        self._log = _DeferredLog(torch.compiler.disable(module.log))
+        self._steps: dict[str, _Step] = {}
+        self._log = _DeferredLog(untraced(module.log))
         self._bookkeeping: list[_Override] = [(module, "log", self._log)]
         # A metric checks its inputs' values and counts its calls, which tracing would only slow.
         self._bookkeeping += [
-            (metric, name, torch.compiler.disable(getattr(metric, name)))
+            (metric, name, untraced(getattr(metric, name)))
             for metric in module.modules()
             if isinstance(metric, Metric | MetricCollection)
             for name in ("forward", "update", "compute")
         ]
-        # Otherwise each new `global_step` or `current_epoch` would be a constant of a new graph.
         self._dynamo_settings = {
+            # Otherwise each `global_step` would be a constant of a new graph.
             "allow_unspec_int_on_nn_module": True,
             "recompile_limit": max(dynamo_config.recompile_limit, _LEAST_RECOMPILE_LIMIT),
         }
 
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return torch.compile(function, backend=_backend, options=dict(self._options))
+    def compile_closure(self, closure: Callable[[], Any]) -> Callable[[], Any]:
+        """For one that `training_step` gives to its optimiser."""
+        step = self._steps.get("training_step")
+        return self._compile(closure) if step is not None and step.is_whole else closure
 
     @contextmanager
     def installed(self, name: str) -> Iterator[None]:
-        """Within it, the module's step of that name is the compiled one."""
-        is_first = name not in self._steps
-        if is_first:
-            self._steps[name] = self.compile(getattr(self._module, name))
-        calls = _backend.calls
-        overrides = [(self._module, name, self._steps[name]), *self._bookkeeping]
+        """Within it, the module's step of that name runs compiled code."""
+        if name not in self._steps:
+            self._steps[name] = _Step([self._compiled(self._module, name)])
+        step = self._steps[name]
+        graphs, calls = _backend.graphs, _backend.calls
+        lengths = _list_lengths(self._module) if step.is_new else {}
         try:
-            with _overridden(overrides), dynamo_config.patch(self._dynamo_settings):
+            with (
+                _overridden([*step.overrides, *self._bookkeeping]),
+                dynamo_config.patch(self._dynamo_settings),
+            ):
                 yield
         finally:
             self._log.flush()
-        if is_first and _backend.calls == calls:
-            warnings.warn(
-                f"Wootz compiled no part of {type(self._module).__name__}.{name}, so it ran in "
-                "PyTorch. TORCH_LOGS=graph_breaks shows what torch.compile cannot trace.",
-                stacklevel=1,
-            )
+        compiled = _backend.graphs > graphs
+        step.compilations += compiled
+        step.compilations_in_a_row = step.compilations_in_a_row + 1 if compiled else 0
+        obstacle = self._obstacle(step, _backend.calls > calls, lengths)
+        step.is_new = False
+        if obstacle:
+            self._retreat(name, obstacle)
+
+    def _obstacle(self, step: _Step, ran_a_graph: bool, lengths: dict[str, int]) -> str | None:
+        """Why the step cannot stay as it is."""
+        if step.is_new and not ran_a_graph:
+            return "torch.compile traced none of it (TORCH_LOGS=graph_breaks shows why)"
+        if not step.is_whole:
+            return None
+        now = _list_lengths(self._module) if lengths else {}
+        for name, length in lengths.items():
+            if now.get(name, 0) > length:
+                return f"it adds to the list self.{name}, and each length would be a new graph"
+        if (
+            step.compilations_in_a_row >= _MOST_COMPILATIONS_IN_A_ROW
+            or step.compilations >= _MOST_COMPILATIONS
+        ):
+            return "it is compiled again and again (TORCH_LOGS=recompiles shows why)"
+        return None
+
+    def _retreat(self, name: str, obstacle: str) -> None:
+        where = f"{type(self._module).__name__}.{name}"
+        if not self._steps[name].is_whole:
+            warnings.warn(f"Wootz compiled no part of {where}: {obstacle}", stacklevel=1)
+            return
+        networks = [self._module, *_outermost_networks(self._module)]
+        self._steps[name] = _Step([self._compiled(x, "forward") for x in networks], is_whole=False)
+        warnings.warn(
+            f"Wootz compiles the modules that {where} calls, and leaves its own code to PyTorch: "
+            f"{obstacle}",
+            stacklevel=1,
+        )
+
+    def _compiled(self, owner: nn.Module, name: str) -> _Override:
+        return owner, name, self._compile(getattr(owner, name))
+
+    def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return torch.compile(function, backend=_backend, options=dict(self._options))
+
+
+def _list_lengths(module: nn.Module) -> dict[str, int]:
+    return {name: len(value) for name, value in vars(module).items() if isinstance(value, list)}
+
+
+def _outermost_networks(module: nn.Module) -> Iterator[nn.Module]:
+    for child in module.children():
+        if isinstance(child, Metric | MetricCollection):
+            continue
+        if type(child).forward is nn.Module.forward:  # a container, such as a ModuleList
+            yield from _outermost_networks(child)
+        else:
+            yield child
 
 
 @contextmanager
@@ -122,6 +201,6 @@ def _overridden(overrides: list[_Override]) -> Iterator[None]:
     finally:
         for attributes, name, value in before:
             if value is _ABSENT:
-                del attributes[name]
+                attributes.pop(name, None)
             else:
                 attributes[name] = value

@@ -12,7 +12,7 @@ from lightning.pytorch.core.optimizer import do_nothing_closure
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 
 from wootz.lightning._checkpoints import random_states, restore_random_states
-from wootz.lightning._steps import CompiledSteps
+from wootz.lightning._steps import CompiledSteps, untraced
 
 _RANDOM_STATES = "wootz_random_states"
 
@@ -54,17 +54,17 @@ class _Compiling(Strategy):
 
     # With manual optimisation, a compiled step calls these two. Their hooks are not for tracing.
 
-    @torch.compiler.disable
+    @untraced
     def backward(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         return super().backward(*args, **kwargs)
 
-    @torch.compiler.disable
+    @untraced
     def optimizer_step(
         self, optimizer: Any, closure: Callable[[], Any], *args: Any, **kwargs: Any
     ) -> Any:
         assert self._steps is not None and self.lightning_module is not None
         if not self.lightning_module.automatic_optimization and closure is not do_nothing_closure:
-            closure = self._steps.compile(closure)
+            closure = self._steps.compile_closure(closure)
         return super().optimizer_step(optimizer, closure, *args, **kwargs)
 
     def save_checkpoint(
