@@ -1,0 +1,58 @@
+"""Measures an epoch of Lightning's Trainer with Wootz and with eager PyTorch.
+
+Run nothing else meanwhile.
+"""
+
+import argparse
+import statistics
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from bench import goals, report
+from bench.goals import Goal
+from bench.measure import (
+    Result,
+    Settings,
+    add_settings,
+    measure_machine,
+    settings_from,
+    start_process,
+)
+
+TASKS = ["convnet", "transformer"]
+
+
+def check_epoch(task: str, settings: Settings) -> Iterator[Goal]:
+    with ExitStack() as running:
+        workers, first = {}, {}
+        for engine in ["wootz", "eager"]:
+            command = ["bench.lightning_tasks", engine, task]
+            workers[engine] = running.enter_context(start_process(command, settings))
+            first[engine] = workers[engine].ask("first_call")
+        times: dict[str, list[float]] = {engine: [] for engine in workers}
+        for _ in range(settings.rounds):
+            for engine, worker in workers.items():
+                times[engine].append(worker.ask("epoch_seconds"))
+        error = workers["wootz"].ask("error")
+    seconds = {engine: statistics.median(values) for engine, values in times.items()}
+    rows = [[name, f"{seconds[name]:.2f}", f"{first[name]:.1f}"] for name in seconds]
+    report.print_table(f"An epoch of {task}", [["engine", "s", "first epoch, s"], *rows])
+    yield goals.agreement(f"{task}: the validation loss", {task: Result(first["wootz"], error)})
+    yield goals.at_least(f"{task}: epoch against eager", seconds["eager"] / seconds["wootz"], 1.2)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.lightning", description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS, help="what to train")
+    add_settings(parser, rounds=3)
+    arguments = parser.parse_args()
+    settings = settings_from(arguments)
+    report.print_machine(measure_machine(settings), settings)
+    outcomes = [goal for task in arguments.tasks for goal in check_epoch(task, settings)]
+    report.print_goals(outcomes)
+    return 1 if any(goal.required and not goal.met for goal in outcomes) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
