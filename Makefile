@@ -8,7 +8,7 @@ VENV := .venv/bin
 DEBIAN_PACKAGES := $(shell sed '/^\#/d' requirements/debian.txt)
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-runtime sanitize fuzz test-install test-emulated test-distributed test-hosts lint format build clean system lint-tools
+.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-runtime bench-lightning bench-sharing sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks lint format build clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 .NOTPARALLEL:
 
@@ -41,6 +41,12 @@ bench-deploy: build .venv/bench.installed ## Measure libwootz: size, first answe
 
 bench-runtime: build ## Measure Buffers' allocation, exchange and copies against PyTorch
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.runtime
+
+bench-lightning: build ## Measure an epoch of Lightning against eager PyTorch
+	$(VENV)/python -m bench.lightning $(ARGS)
+
+bench-sharing: build ## Measure sending small and large shared Buffers to another process
+	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.sharing
 
 # LLVM's headers poison memory that its uninstrumented libraries never unpoison.
 SANITIZED ?= $(patsubst tests/cpp/%/,%,$(wildcard tests/cpp/*/))
@@ -75,6 +81,9 @@ test-distributed: build ## Run jobs of two ranks: DDP, FSDP2, DTensor, pipelines
 test-hosts: build ## Run jobs across two network namespaces, as two hosts; needs root
 	@scripts/install_packages.sh iproute2
 	$(VENV)/python -m pytest -q tests/distributed/test_hosts.py
+
+test-ranks: build ## Run Lightning and RPC on several processes, with their faults and examples
+	$(VENV)/python -m pytest -q -m "" tests/python/test_ranks.py
 
 test-install: system .venv/test.installed ## Install in each way, and run a model from each
 	$(VENV)/python -m pytest -q tests/install
