@@ -138,7 +138,8 @@ def drive_training():
         assert_close(loss, eager_loss)
     assert rpc.rpc_sync("server", count_kernels, (False,)) > 0
     assert_close([x.to_here() for x in parameters], list(expected.parameters()))
-    # The server's threads make these calls at once.
+    # The server's threads make these calls at once, and each would compile if none had before.
+    remote.forward(x)
     answers = [remote.forward_async(x) for _ in range(8)]
     assert_close([answer.wait() for answer in answers], [expected[1](x)] * 8)
 
