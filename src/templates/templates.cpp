@@ -15,6 +15,10 @@ KernelCode cpu_kernel(const Nest& nest, const Target& target, const Tuning& tuni
           [&](const prim::WinogradInput&) { return winograd_input_kernel(nest, target); },
           [&](const prim::WinogradOutput&) { return winograd_output_kernel(nest, target); },
           [&](const prim::Attention&) { return attention_kernel(nest, target, tuning); },
+          [&](const prim::SparseMatMul&) { return sparse_matmul_kernel(nest, target); },
+          [&](const prim::SemiStructuredMatMul&) {
+            return semi_structured_matmul_kernel(nest, target);
+          },
           [&](const prim::Scan&) { return scan_kernel(nest, target); },
           [&](const prim::ArgSort&) { return argsort_kernel(nest, target); },
           [](const auto& other) -> KernelCode {
@@ -43,6 +47,14 @@ Sym count_flops(const Nest& nest) {
     if (std::holds_alternative<prim::Convolution>(primitive)) {
       return 2 * points * element_count(std::span(operands[1].shape).subspan(1));
     }
+    if (const auto* sparse = std::get_if<prim::SparseMatMul>(&primitive)) {
+      if (sparse->side == prim::SparseSide::Result) return 2 * points * operands[0].shape.back();
+      return sparse->side == prim::SparseSide::Left
+                 ? 2 * element_count(operands[0].shape) * shape.back()
+                 : 2 * element_count(operands[1].shape) * shape.end()[-2];
+    }
+    if (std::holds_alternative<prim::SemiStructuredMatMul>(primitive))
+      return points * operands[0].shape.back();
     if (std::holds_alternative<prim::Attention>(primitive)) {
       const Sym queries = element_count(std::span(shape).first(shape.size() - 1));
       return 2 * queries * operands[1].shape.end()[-2] * (operands[1].shape.back() + shape.back());

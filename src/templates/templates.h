@@ -15,6 +15,8 @@ KernelCode depthwise_kernel(const Nest& nest, const Target& target, const Tuning
 KernelCode winograd_input_kernel(const Nest& nest, const Target& target);
 KernelCode winograd_output_kernel(const Nest& nest, const Target& target);
 KernelCode attention_kernel(const Nest& nest, const Target& target, const Tuning& tuning);
+KernelCode sparse_matmul_kernel(const Nest& nest, const Target& target);
+KernelCode semi_structured_matmul_kernel(const Nest& nest, const Target& target);
 KernelCode scan_kernel(const Nest& nest, const Target& target);
 KernelCode argsort_kernel(const Nest& nest, const Target& target);
 

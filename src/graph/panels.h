@@ -1,0 +1,14 @@
+// Matrices stored as panels of a few columns, so that a kernel reads down a panel in order.
+#pragma once
+
+#include "graph/builder.h"
+
+namespace wootz {
+
+/// Stores [..., rows, columns] as [..., panels, rows, width], padded with zeros.
+Value cut_into_panels(GraphBuilder& b, Value matrices, int64_t width);
+
+/// The view of such panels as matrices again, up to `rows` and `columns`.
+Value join_panels(GraphBuilder& b, Value panels, const Sym& rows, const Sym& columns);
+
+}  // namespace wootz

@@ -1,0 +1,307 @@
+// Products in which one matrix is only some of its blocks (see graph/sparse.h).
+//
+// They use the dense product's register tiles, and a tile's sums stay in registers through a whole
+// line of blocks. A task is one line, by a span of the dense factor that stays in cache while the
+// lines pass it, and its tiles share the work of prefetching what comes next. Where the right
+// factor lies along the depth, as a single column does, vectors run along the depth instead, and
+// their lanes are summed at the end.
+#include <algorithm>
+#include <bit>
+
+#include "loops/conversions.h"
+#include "loops/expr_emitter.h"
+#include "loops/vector_math.h"
+#include "templates/register_tile.h"
+#include "templates/templates.h"
+
+namespace wootz {
+namespace {
+
+using Side = prim::SparseSide;
+
+/// The rows or columns of the dense factor in a span. With far fewer, fetching the blocks anew for
+/// each span would take longer than multiplying them.
+constexpr int64_t kSpan = 64;
+/// More at once would stall the core.
+constexpr int64_t kMostPrefetches = 16;
+/// Rows of a block that share the vectors of a column.
+constexpr int kMostDotRows = 8;
+
+class SparseMatMul {
+ public:
+  SparseMatMul(const Nest& nest, const Target& target)
+      : nest_(nest),
+        side_(std::get<prim::SparseMatMul>(nest.anchor->primitive).side),
+        left_(nest.anchor->operands[0]),
+        right_(nest.anchor->operands[1]),
+        starts_(nest.anchor->operands[2]),
+        places_(nest.anchor->operands[3]),
+        dtype_(is_half(left_.dtype) ? DType::Float32 : left_.dtype),
+        lines_(starts_.shape.back() - 1),
+        blocks_(places_.shape.back()),
+        rows_(side_ == Side::Result ? nest.axes.end()[-2].extent : left_.shape.end()[-2]),
+        columns_(side_ == Side::Result ? nest.axes.back().extent : right_.shape.back()),
+        depth_(side_ == Side::Right ? right_.shape.end()[-2] : left_.shape.back()),
+        b_(target),
+        tiling_(b_, rows_, columns_, dtype_) {}
+
+  KernelCode run() {
+    const int depth_axis = static_cast<int>(right_.shape.size()) - 2;
+    const bool along_depth = side_ != Side::Right && stride_of(right_.offset, depth_axis) == Sym(1);
+    if (!along_depth) sums_ = b_.scratch(dtype_, int64_t{tiling_.height()} * tiling_.width());
+    if (side_ == Side::Result) {
+      for_each_line(1, [&](const Sym& /*span*/) { sample(along_depth); });
+    } else if (along_depth) {
+      for_each_line(1, [&](const Sym& /*span*/) { multiply_along_depth(); });
+    } else {
+      multiply_in_spans();
+    }
+    return b_.finish();
+  }
+
+ private:
+  struct Block {
+    Sym number;
+    Sym place;
+  };
+  using AddBlock = std::function<void(const Block&)>;
+
+  // Where the elements of one block's product lie.
+  Sym left_at(const Block& block, const Sym& row, const Sym& step) const {
+    if (side_ == Side::Left) return left_.offset_at(extended(batch_, {block.number, row, step}));
+    return left_.offset_at(side_ == Side::Right
+                               ? extended(batch_, {row, block.place * depth_ + step})
+                               : extended(batch_, {line_ * rows_ + row, step}));
+  }
+  Sym right_at(const Block& block, const Sym& step, const Sym& column) const {
+    if (side_ == Side::Right)
+      return right_.offset_at(extended(batch_, {block.number, step, column}));
+    return right_.offset_at(side_ == Side::Left
+                                ? extended(batch_, {block.place * depth_ + step, column})
+                                : extended(batch_, {step, block.place * columns_ + column}));
+  }
+  Index result_at(const Sym& block_number, const Sym& row, const Sym& column) const {
+    if (side_ == Side::Result) return extended(batch_, {block_number, row, column});
+    return side_ == Side::Left ? extended(batch_, {line_ * rows_ + row, column})
+                               : extended(batch_, {row, line_ * columns_ + column});
+  }
+  Sym places_in_line() const {
+    if (side_ == Side::Result) return floor_div(right_.shape.back(), columns_);
+    return floor_div(side_ == Side::Left ? right_.shape.end()[-2] : left_.shape.back(), depth_);
+  }
+
+  Reg load(const AnchorOperand& factor, const Sym& offset, const Lanes& lanes = {}) {
+    return cast(b_.load(memory_of(factor), offset, lanes), dtype_);
+  }
+
+  /// It is held below `limit`, so that no pattern can lead outside the buffers.
+  Sym read_index(const AnchorOperand& indices, const Sym& which, const Sym& limit) {
+    const Reg given = b_.load(memory_of(indices), indices.offset_at(extended(batch_, {which})));
+    const Reg held = b_.apply(ScalarOp::Min, {b_.convert(given, DType::UInt64),
+                                              b_.bitcast(b_.index(limit - 1), DType::UInt64)});
+    return b_.bind(b_.bitcast(held, DType::Int64), limit);
+  }
+
+  /// The `i`-th block of the line in hand.
+  Block block_at(const Sym& i) {
+    const Sym number = b_.let(first_ + i, blocks_);
+    return {number, read_index(places_, number, places_in_line())};
+  }
+
+  void for_each_line(const Sym& spans, const std::function<void(const Sym&)>& body) {
+    Shape tasks(starts_.shape.begin(), starts_.shape.end() - 1);
+    tasks.insert(tasks.end(), {spans, lines_});
+    const Sym vectors = ceil_div(rows_ * ceil_div(columns_, tiling_.lanes()), max(spans, 1));
+    const Sym cycles =
+        8 + vectors * (floor_div(blocks_ * (depth_ + 2), 2 * lines_) + total_cost(nest_));
+    b_.for_each_task(element_count(tasks), cycles, [&](const Sym& task) {
+      const Index position = b_.let_position(task, tasks);
+      batch_.assign(position.begin(), position.end() - 2);
+      line_ = position.back();
+      first_ = read_index(starts_, line_, blocks_ + 1);
+      Sym end = read_index(starts_, line_ + 1, blocks_ + 1);
+      // The last line writes the padding too, so that no part of a result is left unset.
+      if (side_ == Side::Result) end = select(equal(line_ + 1, lines_), blocks_, end);
+      count_ = b_.let(max(end - first_, 0), blocks_ + 1);
+      body(position.end()[-2]);
+    });
+  }
+
+  void multiply_in_spans() {
+    const bool spans_rows = side_ == Side::Right;
+    // The outer tiles cut the dense factor, and the inner ones a block.
+    const Sym& outer = spans_rows ? tiling_.row_tiles() : tiling_.column_tiles();
+    const Sym& inner = spans_rows ? tiling_.column_tiles() : tiling_.row_tiles();
+    const Sym spans =
+        ceil_div(outer, ceil_div(kSpan, spans_rows ? tiling_.height() : tiling_.width()));
+    const Sym in_span = ceil_div(outer, max(spans, 1));
+    for_each_line(spans, [&](const Sym& number) {
+      b_.loop(min(outer - number * in_span, in_span), [&](const Sym& i) {
+        const Sym tile = b_.let(number * in_span + i, outer);
+        b_.loop(inner, [&](const Sym& j) {
+          run_tile(spans_rows ? tile : j, spans_rows ? j : tile, 0, [&](const AddBlock& add) {
+            b_.loop(count_, [&](const Sym& k) {
+              const Block block = block_at(k);
+              prefetch_next_line(block, i * inner + j, (in_span * inner).hint());
+              if (!spans_rows) prefetch_right(block, tile + 1, j, inner.hint());
+              add(block);
+            });
+          });
+        });
+      });
+    });
+  }
+
+  /// Fetches one of `shares` parts of the block that lies as far into the next line.
+  void prefetch_next_line(const Block& block, const Sym& share, int64_t shares) {
+    const AnchorOperand& blocks = side_ == Side::Left ? left_ : right_;
+    const int64_t in_cache_line = kKernelAlignment / size_in_bytes(blocks.dtype);
+    const int64_t size = element_count(std::span(blocks.shape).last(2)).hint();
+    const int64_t count = ceil_div(size, in_cache_line * std::max<int64_t>(shares, 1)).offset();
+    if (size < in_cache_line || count > kMostPrefetches) return;
+    const Sym start = blocks.offset_at(extended(batch_, {block.number, 0, 0})) + count_ * size;
+    for (int64_t i = 0; i < count; ++i)
+      b_.prefetch(memory_of(blocks), start + (share * count + i) * in_cache_line);
+  }
+
+  /// Fetches one of `shares` parts of what a left block will meet in `column_tile`. A dense left
+  /// factor is read so much more slowly that it needs no such help.
+  void prefetch_right(const Block& block, const Sym& column_tile, const Sym& share,
+                      int64_t shares) {
+    const int64_t in_cache_line = kKernelAlignment / size_in_bytes(right_.dtype);
+    const int64_t steps = ceil_div(depth_.hint(), shares).offset();
+    if (depth_.hint() < in_cache_line || steps * tiling_.width() > kMostPrefetches * in_cache_line)
+      return;
+    for (int64_t i = 0; i < steps; ++i) {
+      for (int64_t column = 0; column < tiling_.width(); column += in_cache_line) {
+        b_.prefetch(memory_of(right_),
+                    right_at(block, share * steps + i, column_tile * tiling_.width() + column));
+      }
+    }
+  }
+
+  void sample(bool along_depth) {
+    b_.loop(count_, [&](const Sym& i) {
+      const Block block = block_at(i);
+      b_.loop(along_depth ? columns_ : tiling_.column_tiles(), [&](const Sym& column) {
+        b_.loop(along_depth ? rows_ : tiling_.row_tiles(), [&](const Sym& row) {
+          if (!along_depth)
+            return run_tile(row, column, block.number, [&](const AddBlock& add) { add(block); });
+          const RegisterTile sums(b_, dtype_, 1, 1, lanes_along_depth());
+          add_along_depth(sums, 0, block, row, column);
+          emit_epilogue(nest_, result_at(block.number, row, column), {},
+                        reduce_lanes(ScalarOp::Add, sums.sum(0, 0).get()));
+        });
+      });
+    });
+  }
+
+  /// A tile of the sum of the products of the blocks that `for_blocks` adds.
+  void run_tile(const Sym& row_tile, const Sym& column_tile, const Sym& result_block,
+                const std::function<void(const AddBlock&)>& for_blocks) {
+    const Sym first_row = b_.let(tiling_.first_row(row_tile), rows_);
+    const Lanes whole = Lanes::all(tiling_.lanes());
+    const auto sum_at = [&](const Sym& row, int vector) {
+      return row * tiling_.width() + tiling_.columns_of(0, vector);
+    };
+    tiling_.for_width(column_tile, [&](const std::vector<Lanes>& vectors) {
+      const int count = static_cast<int>(vectors.size());
+      tiling_.for_height(row_tile, [&](int height) {
+        const RegisterTile tile(b_, dtype_, height, count, whole.width);
+        for_blocks([&](const Block& block) {
+          tile.accumulate(
+              depth_,
+              [&](int row, const Sym& step) {
+                return load(left_, left_at(block, first_row + row, step));
+              },
+              [&](int v, const Sym& step) {
+                return load(right_, right_at(block, step, tiling_.columns_of(column_tile, v)),
+                            vectors[v]);
+              });
+        });
+        tile.for_each([&](int row, int vector, const Local& sum) {
+          b_.store(sums_, sum_at(row, vector), sum.get(), whole);
+        });
+      });
+      b_.interleaved_loop(tiling_.rows_in(row_tile), count, [&](const Sym& row, int vector) {
+        const Index position = result_at(result_block, b_.let(first_row + row, rows_),
+                                         tiling_.columns_of(column_tile, vector));
+        emit_epilogue(nest_, position, vectors[vector], b_.load(sums_, sum_at(row, vector), whole));
+      });
+    });
+  }
+
+  int lanes_along_depth() const {
+    const int64_t most = std::clamp<int64_t>(depth_.bounds().max, 1, tiling_.lanes());
+    return static_cast<int>(std::bit_floor(static_cast<uint64_t>(most)));
+  }
+
+  /// Adds a block's products with one column, from `first_row` on, to vector `chain` of `sums`.
+  void add_along_depth(const RegisterTile& sums, int chain, const Block& block,
+                       const Sym& first_row, const Sym& column) {
+    b_.vector_loop(depth_, lanes_along_depth(), [&](const Sym& steps, const Lanes& lanes) {
+      const Reg right = load(right_, right_at(block, steps, column), lanes);
+      for (int row = 0; row < sums.rows(); ++row) {
+        const Reg left = load(left_, left_at(block, first_row + row, steps), lanes);
+        sums.sum(row, chain).set(fma(left, right, sums.sum(row, chain).get()));
+      }
+    });
+  }
+
+  void multiply_along_depth() {
+    int height = kMostDotRows;
+    while (!divide_exactly(rows_, height)) --height;
+    // Low blocks take turns, so that their latencies overlap.
+    const int chains = std::max(KernelBuilder::kInterleaved / height, 1);
+    b_.loop(floor_div(rows_, height), [&](const Sym& part) {
+      b_.loop(columns_, [&](const Sym& column) {
+        const RegisterTile sums(b_, dtype_, height, chains, lanes_along_depth());
+        const auto add = [&](int chain, const Sym& i) {
+          add_along_depth(sums, chain, block_at(i), part * height, column);
+        };
+        const Sym rounds = floor_div(count_, chains);
+        b_.loop(rounds, [&](const Sym& round) {
+          for (int chain = 0; chain < chains; ++chain) add(chain, round * chains + chain);
+        });
+        b_.loop(mod(count_, chains), [&](const Sym& i) { add(0, rounds * chains + i); });
+        for (int row = 0; row < height; ++row) {
+          Reg sum = sums.sum(row, 0).get();
+          for (int chain = 1; chain < chains; ++chain) sum = sum + sums.sum(row, chain).get();
+          emit_epilogue(nest_, result_at(0, part * height + row, column), {},
+                        reduce_lanes(ScalarOp::Add, sum));
+        }
+      });
+    });
+  }
+
+  const Nest& nest_;
+  Side side_;
+  const AnchorOperand& left_;
+  const AnchorOperand& right_;
+  const AnchorOperand& starts_;
+  const AnchorOperand& places_;
+  DType dtype_;
+  Sym lines_;
+  Sym blocks_;
+  // The sizes of one block's product.
+  Sym rows_;
+  Sym columns_;
+  Sym depth_;
+  KernelBuilder b_;
+  Tiling tiling_;
+  Memory sums_;
+
+  // The line in hand, and its blocks.
+  Index batch_;
+  Sym line_;
+  Sym first_;
+  Sym count_;
+};
+
+}  // namespace
+
+KernelCode sparse_matmul_kernel(const Nest& nest, const Target& target) {
+  return SparseMatMul(nest, target).run();
+}
+
+}  // namespace wootz
