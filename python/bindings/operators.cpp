@@ -67,11 +67,26 @@ nb::object call(const std::string& name, const nb::tuple& args, const nb::dict& 
   return nb::tuple(nb::cast(std::move(results.values)));
 }
 
+/// `varying_axes` is for the first arguments, which are tensors.
+std::vector<Buffer> call_sparse(const std::string& name, const nb::tuple& args,
+                                const std::vector<int>& varying_axes) {
+  OperatorCall request{.name = "sparse." + name, .is_sparse = true};
+  for (const nb::handle argument : args)
+    request.positional.push_back(to_argument(argument, request.name, true));
+  for (size_t i = 0; i < varying_axes.size(); ++i) {
+    CallArgument& argument = request.positional.at(i);
+    WOOTZ_ASSERT(varying_axes[i] < std::get<Buffer>(argument.value).rank());
+    argument.varying_axis = varying_axes[i];
+  }
+  return without_gil([&] { return call_operator(request); }).values;
+}
+
 }  // namespace
 
 void bind_operators(nb::module_& module) {
   using namespace nb::literals;
   module.def("call_operator", call, "name"_a, "args"_a, "kwargs"_a, "out"_a.none());
+  module.def("call_sparse_operator", call_sparse, "name"_a, "args"_a, "varying_axes"_a);
   module.def("operator_names", operator_names);
 }
 

@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from wootz import ops, profiler, testing
+from wootz import ops, profiler, sparse, testing
 from wootz._compile import compile
 from wootz._core import (
     CPU,
@@ -71,6 +71,7 @@ __all__ = [
     "register_device_kind",
     "register_op",
     "save_tensors",
+    "sparse",
     "synchronize",
     "testing",
 ]

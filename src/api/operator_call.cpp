@@ -11,6 +11,7 @@
 #include "ops/complex.h"
 #include "ops/operator.h"
 #include "ops/registry.h"
+#include "ops/sparse.h"
 #include "runtime/executable.h"
 #include "runtime/fork.h"
 #include "runtime/stream.h"
@@ -27,6 +28,13 @@ struct CompiledCall {
   bool is_list;
 };
 
+/// The least size along `axis` that shares a compilation with the tensor's own.
+int64_t least_size(const CallArgument& argument, int axis) {
+  const int64_t size = std::get<Buffer>(argument.value).shape()[axis];
+  if (axis != argument.varying_axis) return size;
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size)));
+}
+
 /// Appends all that a compilation depends on to `key`, and the tensors to `inputs`.
 void describe(const CallArgument& argument, std::string& key, std::vector<Buffer>& inputs) {
   const auto append = [&](int64_t value) {
@@ -41,7 +49,7 @@ void describe(const CallArgument& argument, std::string& key, std::vector<Buffer
                         },
                         [&](const Buffer& tensor) {
                           append(tensor.rank() * kDTypeCount + static_cast<int>(tensor.dtype()));
-                          for (const int64_t size : tensor.shape()) append(size);
+                          for (int d = 0; d < tensor.rank(); ++d) append(least_size(argument, d));
                           inputs.push_back(tensor);
                         },
                         [&](const CallArgument::List& items) {
@@ -89,14 +97,25 @@ class CallLowering {
   }
 
  private:
+  Shape shape_of(const CallArgument& tensor) {
+    const Sizes& sizes = std::get<Buffer>(tensor.value).shape();
+    Shape shape(sizes.begin(), sizes.end());
+    const int64_t least = tensor.varying_axis < 0 ? 0 : least_size(tensor, tensor.varying_axis);
+    if (least > 1) {
+      shape[tensor.varying_axis] = Sym::symbol(0, {least, 2 * least - 1}, least + least / 2);
+      builder_.graph().symbol_count = 1;
+    }
+    return shape;
+  }
+
   ops::Argument convert(const CallArgument& argument, const std::string& name) {
     return std::visit(
         Overloaded{[](std::monostate) { return ops::Argument(); },
                    [](const std::string& text) { return ops::Argument{text}; },
                    [](DType dtype) { return ops::Argument{dtype}; },
                    [&](const Buffer& tensor) {
-                     const Shape shape(tensor.shape().begin(), tensor.shape().end());
-                     return ops::Argument{ops::add_input(builder_, name, tensor.dtype(), shape)};
+                     return ops::Argument{
+                         ops::add_input(builder_, name, tensor.dtype(), shape_of(argument))};
                    },
                    [&](const CallArgument::List& items) {
                      ops::Arguments list;
@@ -135,6 +154,11 @@ class CallLowering {
   }
 
   const ops::Operator& choose_overload() {
+    if (call_.is_sparse) {
+      const ops::Operator& op = ops::sparse_operator(call_.name);
+      name_positional(op.schema);
+      return op;
+    }
     std::string name = std::string(kNamespace) + call_.name;
     if (is_in_place(name)) name.pop_back();
     const std::span<const ops::Operator* const> overloads = ops::overloads_of(name);

@@ -17,6 +17,9 @@ struct CallArgument {
   using List = std::vector<CallArgument>;
   /// `monostate` is None.
   std::variant<std::monostate, bool, int64_t, double, std::string, DType, Buffer, List> value;
+  /// An axis of a Buffer whose size may double before the call is compiled anew, or -1. All such
+  /// axes of a call have one size.
+  int varying_axis = -1;
 };
 
 struct OperatorCall {
@@ -26,6 +29,8 @@ struct OperatorCall {
   std::vector<std::pair<std::string, CallArgument>> keywords;
   /// Empty, or one Buffer for each result.
   std::vector<Buffer> out;
+  /// Whether the name is instead one of those behind `wootz.sparse`: see ops/sparse.h.
+  bool is_sparse = false;
 };
 
 struct OperatorResults {
