@@ -15,6 +15,7 @@
 #include "passes/rewrite.h"
 #include "passes/share_subexpressions.h"
 #include "passes/simplify.h"
+#include "passes/sparsify_weights.h"
 #include "passes/split_reductions.h"
 #include "passes/sum_matmuls.h"
 #include "passes/tile_chains.h"
@@ -34,6 +35,7 @@ constexpr std::array kPasses = {
     Pass{"simplify", simplify},
     Pass{"share_subexpressions", share_subexpressions},
     Pass{"recognize_attention", recognize_attention},
+    Pass{"sparsify_weights", sparsify_weights},
     Pass{"fold_into_convolutions", fold_into_convolutions},
     Pass{"fold_into_matmuls", fold_into_matmuls},
     Pass{"batch_siblings", batch_siblings},

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace wootz {
+
+/// A float32 matmul whose constant operand is block-sparse or 2:4 becomes a sparse product, where a
+/// cost model says that it wins. The product's origin then tells the choice. It runs before the
+/// passes that fold into weights and merge them, which would hide their zeros.
+Graph sparsify_weights(const Graph& graph);
+
+}  // namespace wootz
