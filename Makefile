@@ -8,7 +8,7 @@ VENV := .venv/bin
 DEBIAN_PACKAGES := $(shell sed '/^\#/d' requirements/debian.txt)
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-runtime bench-lightning bench-sharing sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks lint format build clean system lint-tools
+.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-runtime bench-lightning bench-sharing bench-sparse sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks lint format build clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 .NOTPARALLEL:
 
@@ -47,6 +47,9 @@ bench-lightning: build ## Measure an epoch of Lightning against eager PyTorch
 
 bench-sharing: build ## Measure sending small and large shared Buffers to another process
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.sharing
+
+bench-sparse: build ## Measure sparse products against the dense kernel and PyTorch
+	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.sparse
 
 # LLVM's headers poison memory that its uninstrumented libraries never unpoison.
 SANITIZED ?= $(patsubst tests/cpp/%/,%,$(wildcard tests/cpp/*/))

@@ -22,6 +22,7 @@ def blocks(page, language):
         "docs/devices.md",
         "docs/serving.md",
         "docs/signals-and-control-flow.md",
+        "docs/sparse.md",
         "docs/testing.md",
         "docs/torch-compile.md",
     ],
