@@ -8,7 +8,9 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as collectives
 from torch.utils.checkpoint import checkpoint
 
+import wootz
 from backend_oracle import assert_agrees, compiled
+from harness import Function
 from jobs import RANK_TESTS, run_job
 from wootz._backend.segment import Segment
 
@@ -80,6 +82,16 @@ def test_independent_collectives_fly_together_in_their_order(steps_of):
     ]
 
 
+def test_a_weights_gradient_hides_the_reduction_of_the_inputs(steps_of):
+    def function(x, weight):
+        return torch.nn.functional.linear(total(x), weight)
+
+    leaves = [torch.randn(rows, 4, requires_grad=True) for rows in (2, 3)]
+    results = [compiled(function)(*leaves) for _ in range(2)]
+    expected = ["[2]", "all_reduce", "[3]", "wait_tensor"]
+    assert steps_of(lambda: results.pop().backward(torch.ones(2, 3))) == expected
+
+
 def test_recomputation_is_not_done_early(steps_of):
     def function(x):
         return total(checkpoint(lambda x: x.sin().sin(), x, use_reentrant=False))
@@ -113,6 +125,19 @@ def test_reordering_changes_no_answer(seed, only_rank):
         return [x.contiguous() for x in values[-6:]]
 
     assert_agrees(function, *(torch.randn(4, 4) for _ in range(3)))
+
+
+def test_a_collective_within_control_flow_is_a_fallback(only_rank):
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda x: total(x) + 1, lambda x: x * 2, (x,))
+
+    with pytest.warns(UserWarning, match="higher_order.cond"):
+        assert_agrees(function, torch.ones(3), fallback=True)
+
+
+def test_an_exported_model_may_not_communicate(only_rank):
+    with pytest.raises(wootz.Error, match="all_reduce"):
+        wootz.compile(Function(total), (torch.ones(3),))
 
 
 def test_two_ranks_follow_eager():

@@ -10,7 +10,7 @@ from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
-from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+from torch.distributed.tensor.parallel import ColwiseParallel, loss_parallel, parallelize_module
 
 import wootz
 from backend_oracle import assert_agrees, compiled, gradients
@@ -130,6 +130,22 @@ def test_dtensors_in_and_out(mesh):
         assert rows.placements == (Shard(0),)
         torch.testing.assert_close(rows.full_tensor(), (a @ b).relu())
         torch.testing.assert_close(sums.full_tensor(), (a @ b).relu().sum(1))
+
+
+def test_a_loss_over_sharded_classes(mesh):
+    def function(logits, labels):
+        return nn.functional.cross_entropy(logits * 2, labels)
+
+    torch.manual_seed(0)
+    logits, labels = torch.randn(4, 6, requires_grad=True), torch.randint(6, (4,))
+    shards = distribute_tensor(logits, mesh, [Shard(1)])
+    with loss_parallel():
+        loss = compiled(function)(shards, labels)
+        loss.backward()
+    expected = function(logits, labels)
+    expected.backward()
+    torch.testing.assert_close(loss.full_tensor(), expected)
+    torch.testing.assert_close(shards.grad.full_tensor(), logits.grad)
 
 
 @pytest.mark.parametrize("method", ["fsdp", "tensor"])

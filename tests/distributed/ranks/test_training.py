@@ -73,6 +73,32 @@ def test_ddp_with_a_graph_for_each_bucket():
     assert counts["CompiledFunctionBackward"] > 2 * example.MICRO_BATCHES
 
 
+def test_a_compiled_wrapper_agrees_with_eager_ddp_on_weights_and_buffers():
+    class Layers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.convolution, self.norm = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8)
+
+        def forward(self, x):
+            return self.norm(self.convolution(x)).relu()
+
+    def trained(compile):
+        torch.manual_seed(dist.get_rank())
+        layers = Layers().double()
+        model = compile(DistributedDataParallel(layers))
+        optimizer = torch.optim.SGD(layers.parameters(), lr=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(torch.randn(2, 3, 6, 6).double()).square().mean().backward()
+            optimizer.step()
+        return layers.state_dict()
+
+    with wootz.profiler.profile() as trace:
+        actual = trained(compiled)
+    assert any(record.kind == "kernel" for record in trace.records)
+    torch.testing.assert_close(actual, trained(lambda model: model))
+
+
 def test_ddp_leaves_an_error_its_type():
     class Spectrum(nn.Module):
         def __init__(self):
@@ -89,6 +115,22 @@ def test_ddp_leaves_an_error_its_type():
 
 def test_fsdp_around_a_model_that_is_compiled_whole():
     check(fully_shard(compiled(example.build_model(blocks=1))), blocks=1)
+
+
+def test_a_compiled_optimizer_steps_sharded_weights():
+    def trained(compile):
+        torch.manual_seed(0)
+        model = fully_shard(nn.Linear(4, 5))
+        step = compile(torch.optim.AdamW(model.parameters(), lr=0.1).step)
+        for _ in range(3):
+            model(torch.randn(3, 4) + dist.get_rank()).square().mean().backward()
+            step()
+        return [weight.full_tensor() for weight in model.parameters()]
+
+    with wootz.profiler.profile() as trace:
+        actual = trained(compiled)
+    assert any(record.kind == "kernel" for record in trace.records)
+    torch.testing.assert_close(actual, trained(lambda step: step))
 
 
 def test_sequence_parallel_with_recomputation():
