@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "graph/graph.h"
+#include "graph/packing.h"
 
 namespace wootz {
 namespace {
@@ -107,11 +108,20 @@ class NodeRules {
     has_axis(sort.axis);
     require(accepts(ScalarOp::Less, operand(0)->dtype), "cannot compare this dtype");
   }
-  void operator()(const prim::MatMul& /*unused*/) const {
+  void operator()(const prim::MatMul& matmul) const {
     takes(2);
-    contracts();
+    const PackedStep step = step_of(matmul.packing, operand(0)->dtype);
+    const bool is_packed = matmul.packing != prim::Packing::None;
+    if (is_packed || size_in_bits(operand(1)->dtype) < 32) {
+      require(operand(0)->dtype == step.left && node_.dtype == step.result &&
+                  (!is_packed || operand(1)->dtype == DType::Int32),
+              "the dtypes do not fit the packing");
+    } else {
+      contracts();
+    }
     require(may_equal(batch_of(operand(0)), batch_of(operand(1))), "the batch axes differ");
-    require(may_equal(operand(0)->shape.back(), rows_of(operand(1))), "the inner sizes differ");
+    require(may_equal(operand(0)->shape.back() * step.words, rows_of(operand(1)) * step.depth),
+            "the inner sizes differ");
   }
   void operator()(const prim::Convolution& convolution) const {
     takes(2);
@@ -261,7 +271,8 @@ class NodeRules {
 void verify(const Node& node) {
   WOOTZ_ASSERT(std::ranges::count(node.operands, nullptr) == 0);
   const NodeRules rules(node);
-  rules.require(node.dtype <= DType::Float64, "graphs do not compute in this dtype");
+  rules.require(node.dtype <= DType::Float64 || is_float8(node.dtype),
+                "graphs do not compute in this dtype");
   for (const Sym& size : node.shape) {
     rules.require(!size.has_variables() && size.bounds().max >= 0, "a size is not valid");
   }

@@ -130,7 +130,7 @@ Buffer Archive::tensor(const std::string& qualified_name) {
   support(meta.is_dense, "is sparse");
   support(meta.dtype.has_value(), "has a dtype that Wootz does not know");
   const DType dtype = meta.dtype.value_or(DType::Bool);
-  support(ops::is_computed(dtype),
+  support(ops::is_computed(dtype) || is_float8(dtype),
           format("has the dtype {}, in which Wootz does not compute", dtype));
 
   const auto fixed = [&](const Size& size) {

@@ -1,11 +1,11 @@
-// Conversions between dtypes in a kernel. A half value is held as its 16 bits.
+// Conversions between dtypes in a kernel. A float narrower than float32 is held as its bits.
 #pragma once
 
 #include "loops/kernel_builder.h"
 
 namespace wootz {
 
-/// As `Tensor.to`: half types round to nearest even, by way of float32.
+/// As `Tensor.to`: narrow floats round to nearest even, by way of float32.
 Reg cast(Reg x, DType dtype);
 
 /// A constant of any dtype.

@@ -24,6 +24,7 @@ std::string print_attributes(const Instruction& instruction) {
     case Opcode::Bind: return format(" as i{}", instruction.slot);
     case Opcode::Loop: return format(" i{} < {}", instruction.slot, instruction.index);
     case Opcode::Shuffle: return format(" [{}]", join(instruction.lanes));
+    case Opcode::Dot:
     case Opcode::CallMath:
     case Opcode::Fault: return format(" #{}", instruction.slot);
     default: return {};
@@ -38,11 +39,10 @@ Sym KernelCode::grain() const {
 }
 
 std::string to_string(const KernelCode& kernel) {
-  static constexpr std::array kNames = {"constant", "index", "apply",   "fma",      "convert",
-                                        "bitcast",  "splat", "shuffle", "assemble", "any",
-                                        "call",     "load",  "gather",  "store",    "scatter",
-                                        "prefetch", "local", "get",     "set",      "bind",
-                                        "loop",     "if",    "else",    "end",      "fault"};
+  static constexpr std::array kNames = {
+      "constant", "index", "apply", "fma",  "dot",    "convert", "bitcast", "splat",    "shuffle",
+      "assemble", "any",   "call",  "load", "gather", "store",   "scatter", "prefetch", "local",
+      "get",      "set",   "bind",  "loop", "if",     "else",    "end",     "fault"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::Fault) + 1);
 
   const auto print_symbol = [](const Sym& symbol) {

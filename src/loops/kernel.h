@@ -20,8 +20,9 @@ enum class Opcode : uint8_t {
   Index,     // the value of `index`: int64, or bool for a condition
   Apply,     // `op`, as the hardware has it: no transcendentals, float extrema or guarded limits
   Fma,       // a * b + c, rounded once where the target can
-  Convert,   // between bool, integers, float32 and float64
-  Bitcast,   //
+  Dot,       // DotInstruction `slot`, on one register of 32-bit words for each operand
+  Convert,   // between bool, integers, float32 and float64; from float16 where the target can
+  Bitcast,   // which may regroup the bits into another number of lanes
   Splat,     //
   Shuffle,   // the `lanes` of its operands, numbered through
   Assemble,  // a vector of its scalar operands, then zeros
@@ -41,6 +42,14 @@ enum class Opcode : uint8_t {
   Else,      //
   End,       //
   Fault,     // notes fault `slot`; operands: the bad value and its limit
+};
+
+/// x86's instructions that multiply the parts of two words, and add neighbouring products.
+enum class DotInstruction : uint8_t {
+  BytePairs,     // unsigned by signed bytes, into int16 with saturation
+  ShortPairs,    // int16, into int32
+  AddBytes,      // unsigned by signed bytes; the first of three operands is the int32 sum so far
+  AddBFloat16s,  // likewise, into float32
 };
 
 struct Instruction {

@@ -176,7 +176,7 @@ void KernelBuilder::interleaved_loop(const Sym& count, int parts,
 }
 
 Reg KernelBuilder::constant(DType dtype, Scalar value) {
-  WOOTZ_ASSERT(!is_half(dtype) || value.as_double() == 0);
+  WOOTZ_ASSERT(!(is_half(dtype) || is_float8(dtype)) || value.as_double() == 0);
   return add({.opcode = Opcode::Constant, .dtype = dtype, .constant = value});
 }
 
@@ -242,13 +242,32 @@ Reg KernelBuilder::fma(Reg a, Reg b, Reg c) {
   return add(Opcode::Fma, a.dtype, width, {splat(a, width), splat(b, width), splat(c, width)});
 }
 
+Reg KernelBuilder::dot(DotInstruction instruction, const std::vector<Reg>& operands) {
+  const int width = operands[0].width;
+  const int in_register = target_.instruction_set == InstructionSet::X86_64_V4   ? 16
+                          : target_.instruction_set == InstructionSet::X86_64_V3 ? 8
+                                                                                 : 4;
+  if (width <= in_register) {
+    return add(Opcode::Dot, operands[0].dtype, width, operands, static_cast<int>(instruction));
+  }
+  const auto half = [&](int first) {
+    std::vector<Reg> halves = operands;
+    for (Reg& operand : halves) operand = extract(operand, first, width / 2);
+    return dot(instruction, halves);
+  };
+  std::vector<int> lanes(width);
+  std::iota(lanes.begin(), lanes.end(), 0);
+  return shuffle({half(0), half(width / 2)}, lanes);
+}
+
 Reg KernelBuilder::convert(Reg x, DType dtype) {
   return x.dtype == dtype ? x : add(Opcode::Convert, dtype, x.width, {x});
 }
 
 Reg KernelBuilder::bitcast(Reg x, DType dtype) {
   if (x.dtype == DType::Bool || dtype == DType::Bool) return convert(x, dtype);
-  return x.dtype == dtype ? x : add(Opcode::Bitcast, dtype, x.width, {x});
+  const int width = x.width * size_in_bits(x.dtype) / size_in_bits(dtype);
+  return x.dtype == dtype ? x : add(Opcode::Bitcast, dtype, width, {x});
 }
 
 Reg KernelBuilder::splat(Reg x, int width) {

@@ -104,7 +104,10 @@ class KernelBuilder {
   // Arithmetic. See Opcode for what these can do, and vector_math.h for the rest.
   Reg apply(ScalarOp op, std::vector<Reg> operands);
   Reg fma(Reg a, Reg b, Reg c);
+  /// The target must have the instruction. See dot_product.h for what every target can do.
+  Reg dot(DotInstruction instruction, const std::vector<Reg>& operands);
   Reg convert(Reg x, DType dtype);
+  /// Elements of another size give another number of lanes.
   Reg bitcast(Reg x, DType dtype);
   Reg splat(Reg x, int width);
   Reg extract(Reg x, int first_lane, int width = 1);

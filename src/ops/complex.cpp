@@ -145,8 +145,8 @@ Shape real_shape(DType dtype, Shape shape) {
 }
 
 Tensor add_input(GraphBuilder& graph, std::string name, DType dtype, Shape shape) {
-  support_only(is_computed(dtype), "the input '{}' is {}, in which Wootz does not compute", name,
-               dtype);
+  support_only(is_computed(dtype) || is_float8(dtype),
+               "the input '{}' is {}, in which Wootz does not compute", name, dtype);
   if (is_complex(dtype))
     graph.graph().complex_inputs.push_back(static_cast<int>(graph.graph().inputs.size()));
   Value input =

@@ -1,6 +1,7 @@
 #include "ops/operator.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "ops/complex_forms.h"
@@ -69,6 +70,23 @@ const Argument* find(std::span<const NamedArgument> given, std::string_view name
   return found == given.end() ? nullptr : &found->argument;
 }
 
+/// 8-bit floats can be converted, viewed and looked up, and no more.
+void refuse_float8_arithmetic(const Operator& op, Arguments& arguments) {
+  static constexpr std::array kMovers = {"aten.embedding", "aten.index_select",
+                                         "aten._assert_tensor_metadata"};
+  if (op.family == "conversions" || op.family == "views" ||
+      std::ranges::count(kMovers, op.schema.name) > 0) {
+    return;
+  }
+  const auto refuse = [](DType dtype) {
+    support_only(!is_float8(dtype), "Wootz does not compute in {}; convert it first", dtype);
+  };
+  for (Argument& argument : arguments) {
+    if (const auto* dtype = argument.as<DType>()) refuse(*dtype);
+    for_each_tensor(argument, [&](Tensor& x) { refuse(x.dtype()); });
+  }
+}
+
 /// Converts the tensors as `compute` says. Gives the dtype of the results, if they are to change.
 std::optional<DType> convert_operands(const Operator& op, Arguments& arguments) {
   if (op.compute == Compute::AsGiven) return std::nullopt;
@@ -131,6 +149,7 @@ Arguments Operator::bind(GraphBuilder& graph, std::span<const NamedArgument> giv
 Tensors Operator::lower(GraphBuilder& graph, Arguments& arguments) const {
   auto& nodes = graph.graph().nodes;
   const size_t first_node = nodes.size();
+  refuse_float8_arithmetic(*this, arguments);
   Arguments converted = arguments;
   Tensors results;
   try {

@@ -44,6 +44,7 @@ Registry::Registry() {
   declare("assembly", declare_padding);
   declare("factories", declare_factories);
   declare("conversions", declare_conversions);
+  declare("quantization", declare_quantization);
   declare("indexing", declare_indexing);
   declare("indexing", declare_embedding_bags);
   declare("scatter", declare_scatter);

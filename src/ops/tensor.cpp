@@ -96,7 +96,7 @@ Tensor Tensor::imag() const {
 }
 
 Tensor Tensor::to(DType dtype) const {
-  support_only(is_computed(dtype), "Wootz does not compute in {}", dtype);
+  support_only(is_computed(dtype) || is_float8(dtype), "Wootz does not compute in {}", dtype);
   if (is_complex(dtype)) {
     const Tensor first = real().to(part_dtype(dtype));
     return complex(first, imag().to(part_dtype(dtype)));

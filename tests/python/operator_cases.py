@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.ao.quantization.fx._decomposed  # registers the operators of PT2E
 import transformers.integrations.moe  # noqa: F401  (registers an operator that Wootz declares)
 from torch.utils import _pytree as pytree
 
@@ -141,7 +142,7 @@ def complete(op: Any, sample: str, words: Vocabulary, tensor: Callable[..., Any]
 def runs_in_eager(case: Case) -> bool:
     try:
         case.in_eager()
-    except (RuntimeError, TypeError, IndexError, ValueError):
+    except (RuntimeError, TypeError, IndexError, ValueError, AssertionError):
         return False
     return True
 

@@ -205,7 +205,7 @@ def test_unsupported_operators_are_listed_together():
     layers = {
         **solvers,
         "spectrum": Step(lambda x: torch.fft.fft(x).logcumsumexp(0).abs()),
-        "narrow": Step(lambda x: x.to(torch.float8_e5m2).float().exp()),
+        "narrow": Step(lambda x: (x.to(torch.float8_e5m2) * 2).float().exp()),
     }
     with pytest.raises(NotImplementedError) as error:
         wootz.load(archive_of(nn.Sequential(collections.OrderedDict(layers)), random(3, 3)))

@@ -56,6 +56,14 @@ void initialize_llvm() {
   });
 }
 
+std::string extensions_of(const Target& target) {
+  std::vector<std::string_view> names;
+  const bool is_avx512 = target.instruction_set == InstructionSet::X86_64_V4;
+  if (target.vnni) names.emplace_back(is_avx512 ? "+avx512vnni" : "+avxvnni");
+  if (target.bf16) names.emplace_back("+avx512bf16");
+  return join(names, ",");
+}
+
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   [[maybe_unused]] static const bool initialized = (initialize_llvm(), true);
   const bool arm = target.instruction_set == InstructionSet::AArch64;
@@ -67,8 +75,8 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   // Only an explicit Fma may fuse: a product and a sum must round as they do in PyTorch.
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
   return std::unique_ptr<llvm::TargetMachine>(back_end->createTargetMachine(
-      triple, arm ? "generic" : to_string(target.instruction_set), "", options, llvm::Reloc::PIC_,
-      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+      triple, arm ? "generic" : to_string(target.instruction_set), extensions_of(target), options,
+      llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
 llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,

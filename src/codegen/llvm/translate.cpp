@@ -2,9 +2,11 @@
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <numeric>
 
@@ -16,6 +18,18 @@ namespace wootz {
 namespace {
 
 namespace intrinsic = llvm::Intrinsic;
+
+/// For each DotInstruction, those of 4, 8 and 16 lanes.
+constexpr std::array<std::array<intrinsic::ID, 3>, 4> kDotIntrinsics = {{
+    {intrinsic::x86_ssse3_pmadd_ub_sw_128, intrinsic::x86_avx2_pmadd_ub_sw,
+     intrinsic::x86_avx512_pmaddubs_w_512},
+    {intrinsic::x86_sse2_pmadd_wd, intrinsic::x86_avx2_pmadd_wd,
+     intrinsic::x86_avx512_pmaddw_d_512},
+    {intrinsic::x86_avx512_vpdpbusd_128, intrinsic::x86_avx512_vpdpbusd_256,
+     intrinsic::x86_avx512_vpdpbusd_512},
+    {intrinsic::x86_avx512bf16_dpbf16ps_128, intrinsic::x86_avx512bf16_dpbf16ps_256,
+     intrinsic::x86_avx512bf16_dpbf16ps_512},
+}};
 
 class Translator {
  public:
@@ -83,7 +97,7 @@ class Translator {
     indices_.define_variable(kEndTaskVariable, function_->getArg(3));
   }
 
-  /// Half types are held as their bits.
+  /// Floats narrower than float32 are held as their bits.
   llvm::Type* type_of(DType dtype, int width = 1) {
     llvm::Type* element = ir_.getIntNTy(dtype == DType::Bool ? 1 : size_in_bits(dtype));
     if (dtype == DType::Float32) element = ir_.getFloatTy();
@@ -111,6 +125,7 @@ class Translator {
                                                 : indices_.integer(instruction.index);
       case Opcode::Apply: return apply(instruction);
       case Opcode::Fma: return ir_.CreateIntrinsic(type, intrinsic::fmuladd, {x(0), x(1), x(2)});
+      case Opcode::Dot: return ir_.CreateBitCast(dot(instruction), type);
       case Opcode::Convert: return convert(x(0), source(instruction).dtype, instruction, type);
       case Opcode::Bitcast: return ir_.CreateBitCast(x(0), type);
       case Opcode::Splat: return ir_.CreateVectorSplat(instruction.width, x(0));
@@ -221,6 +236,17 @@ class Translator {
     }
   }
 
+  llvm::Value* dot(const Instruction& instruction) {
+    llvm::Function* callee = intrinsic::getDeclaration(
+        function_->getParent(), kDotIntrinsics.at(instruction.slot).at(instruction.width / 8));
+    std::vector<llvm::Value*> arguments;
+    for (const llvm::Argument& parameter : callee->args()) {
+      arguments.push_back(
+          ir_.CreateBitCast(operand(instruction, parameter.getArgNo()), parameter.getType()));
+    }
+    return ir_.CreateCall(callee, arguments);
+  }
+
   llvm::Value* convert(llvm::Value* x, DType from, const Instruction& instruction,
                        llvm::Type* type) {
     const DType to = instruction.dtype;
@@ -232,6 +258,7 @@ class Translator {
       if (!is_floating(to)) return ir_.CreateIntCast(x, type, is_signed_integer(from));
       return is_signed_integer(from) ? ir_.CreateSIToFP(x, type) : ir_.CreateUIToFP(x, type);
     }
+    if (from == DType::Float16) x = ir_.CreateBitCast(x, type->getWithNewType(ir_.getHalfTy()));
     if (is_floating(to)) return ir_.CreateFPCast(x, type);
     // A value out of range gives what the hardware gives, as in PyTorch, rather than poison.
     if (to == DType::UInt64) return ir_.CreateFreeze(ir_.CreateFPToUI(x, type));

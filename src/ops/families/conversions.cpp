@@ -18,8 +18,8 @@ Tensor reinterpret(Tensor x, DType dtype) {
     const Tensor parts = reinterpret(x, part_dtype(dtype));
     return as_complex(parts.unflatten(-1, {floor_div(parts.size(-1), 2), 2}));
   }
-  support_only(size_in_bits(dtype) == size_in_bits(x.dtype()) && dtype <= DType::Float64,
-               "{} cannot be viewed as {}", x.dtype(), dtype);
+  support_only(size_in_bits(dtype) == size_in_bits(x.dtype()), "{} cannot be viewed as {}",
+               x.dtype(), dtype);
   return x.wrap(x.graph().bitcast(x.value(), dtype));
 }
 

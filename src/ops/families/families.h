@@ -29,6 +29,7 @@ void declare_assembly(Family& ops);
 void declare_padding(Family& ops);
 void declare_factories(Family& ops);
 void declare_conversions(Family& ops);
+void declare_quantization(Family& ops);
 void declare_indexing(Family& ops);
 void declare_embedding_bags(Family& ops);
 void declare_scatter(Family& ops);

@@ -48,8 +48,8 @@ TEST_F(Cgroups, VersionOneIsFoundAtTheMountPointInAContainer) {
 }
 
 TEST(Target, NamesRoundTripAndOthersAreRefused) {
-  for (const char* name :
-       {"x86-64", "x86-64-v3", "x86-64-v2:lanes=16", "x86-64-v4:lanes=8", "aarch64"}) {
+  for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v2:lanes=16", "x86-64-v4:lanes=8",
+                           "aarch64", "x86-64-v3+vnni", "x86-64-v4+vnni+bf16:lanes=8"}) {
     EXPECT_EQ(to_string(Target::parse(name)), name);
   }
   EXPECT_NO_THROW(require_host_support(Target::parse("native:lanes=16")));

@@ -1,0 +1,42 @@
+// The packings of a MatMul. Its right side is int32 words, [batch..., steps * words, N], and its
+// left side is [batch..., M, steps * depth]. The lowest bits of a word come first along the depth.
+//
+//   BFloat16s   A word is two bfloat16. The left side is bfloat16, and the result float32.
+//   Bytes       A word is four int8. The left side is uint8 and the result int32, or both are
+//               float32.
+//   SmallBytes  As Bytes with uint8, but the first two of a word sum to at most 128 in size, and so
+//               do the last two. Then the products of a pair sum within 16 bits.
+//   Nibbles     A group of 32 weights is four words of eight codes from 0 to 15, then a word of two
+//               bfloat16: a scale and an offset. A weight is code * scale + offset. The left side
+//               and the result are float32.
+//
+// Within a step, the left side's elements must be evenly spaced in memory.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace wootz {
+
+inline constexpr int kNibblesInWord = 8;
+inline constexpr int kNibblesInGroup = 32;
+
+struct PackedStep {
+  int depth = 1;
+  int words = 1;
+  DType left = DType::Float32;
+  DType result = DType::Float32;
+};
+
+constexpr PackedStep step_of(prim::Packing packing, DType left) {
+  if (packing == prim::Packing::Bytes && left == DType::Float32) return {4, 1};
+  switch (packing) {
+    case prim::Packing::BFloat16s: return {2, 1, DType::BFloat16};
+    case prim::Packing::Bytes:
+    case prim::Packing::SmallBytes: return {4, 1, DType::UInt8, DType::Int32};
+    case prim::Packing::Nibbles: return {kNibblesInGroup, kNibblesInGroup / kNibblesInWord + 1};
+    case prim::Packing::None: break;
+  }
+  return {};
+}
+
+}  // namespace wootz
