@@ -56,6 +56,7 @@ CompileOptions resolve_options(const Options& options) {
       .dump_directory = variable("WOOTZ_DUMP"),
       .disabled = split_names(variable("WOOTZ_DISABLE")),
       .autotune = options.autotune,
+      .precision = options.precision,
   };
 }
 

@@ -23,13 +23,20 @@ struct ImportedMethod {
 };
 
 /// x86-64-v2 is left out: it gains too little over the baseline to earn its place in every file.
-std::vector<Target> portable_targets() {
+/// An extension is there only for a model that uses it.
+std::vector<Target> portable_targets(bool vnni, bool bf16) {
   if (Target::host().instruction_set == InstructionSet::AArch64) return {Target::parse("aarch64")};
-  return {Target::parse("x86-64-v4"), Target::parse("x86-64-v3"), Target::parse("x86-64")};
+  std::vector<Target> targets;
+  for (const char* name : {"x86-64-v4+vnni+bf16", "x86-64-v4+vnni", "x86-64-v4", "x86-64-v3+vnni",
+                           "x86-64-v3", "x86-64"}) {
+    Target& target = targets.emplace_back(Target::parse(name));
+    target.vnni &= vnni;
+    target.bf16 &= bf16;
+  }
+  return targets;
 }
 
 std::vector<Target> distinct_targets(std::span<const Target> targets) {
-  if (targets.empty()) return portable_targets();
   const auto name_of = [](const Target& target) { return to_string(target); };
   std::vector<Target> distinct;
   for (const Target& target : targets) {
@@ -85,6 +92,14 @@ class PreparedMethods {
 
   std::vector<Method> build(std::span<const Target> targets) const {
     const StreamScope synchronous(Device::cpu().default_stream());
+    const auto uses = [&](prim::Packing packing) {
+      return std::ranges::any_of(
+          methods_, [&](const Prepared& each) { return each.compilation.uses(packing); });
+    };
+    const std::vector<Target> portable =
+        portable_targets(uses(prim::Packing::Bytes) || uses(prim::Packing::SmallBytes),
+                         uses(prim::Packing::BFloat16s));
+    if (targets.empty()) targets = portable;
     std::vector<Method> methods;
     for (const auto& [name, signature, compilation] : methods_) {
       Method& method = methods.emplace_back(Method{name, signature});

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <fstream>
+#include <optional>
 #include <utility>
 
 #include "api/text.h"
@@ -49,7 +50,7 @@ Measurement measure(const Request& request) {
   make_up_inputs(model.inputs(), request.sizes, inputs);
   result.inputs = with_names(model.inputs(), inputs);
 
-  const Progress progress("timing " + request.model);
+  std::optional<Progress> progress(std::in_place, "timing " + request.model);
   result.first_call_seconds = time_call(model, inputs);
   result.peak_bytes = peak_memory_bytes();
   std::vector<double> times;
@@ -69,7 +70,23 @@ Measurement measure(const Request& request) {
     model.reset();
     result.profile = profile(model, inputs);
   }
+  if (request.options.precision != Precision()) {
+    Request as_typed = request;
+    as_typed.options.precision = {};
+    progress.reset();
+    Model reference = open_model(as_typed);
+    result.errors = compare_outputs(model, reference, inputs);
+  }
   return result;
+}
+
+std::string errors_as_text(const std::vector<OutputError>& errors) {
+  if (errors.empty()) return "";
+  std::vector<TableRow> rows{{"output", "relative error", "largest difference"}};
+  for (const auto& [name, relative, largest] : errors) {
+    rows.push_back({name, format("{:.2e}", relative), format("{:.2e}", largest)});
+  }
+  return "\n" + format_table(rows, "<>>");
 }
 
 std::string as_text(const Measurement& result) {
@@ -83,7 +100,8 @@ std::string as_text(const Measurement& result) {
        {"fastest", format_seconds(result.fastest_seconds)},
        {"peak memory", format_bytes(result.peak_bytes)}},
       "<<");
-  return result.profile ? to_string(*result.profile) + "\n" + summary : summary;
+  return (result.profile ? to_string(*result.profile) + "\n" : "") + summary +
+         errors_as_text(result.errors);
 }
 
 }  // namespace

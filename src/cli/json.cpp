@@ -97,6 +97,9 @@ std::string as_json(const Measurement& measurement) {
                {"fastest_seconds", measurement.fastest_seconds},
                {"peak_bytes", measurement.peak_bytes}};
   if (measurement.profile) json["profile"] = array_of(measurement.profile->kernels, kernel_json);
+  for (const auto& [name, relative, largest] : measurement.errors) {
+    json["errors"].push_back({{"name", name}, {"relative", relative}, {"largest", largest}});
+  }
   return text_of(json);
 }
 

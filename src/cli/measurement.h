@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "api/profile.h"
+#include "cli/accuracy.h"
 #include "formats/tensor_file.h"
 #include "runtime/target.h"
 
@@ -22,6 +23,8 @@ struct Measurement {
   double fastest_seconds = 0;
   int64_t peak_bytes = 0;
   std::optional<Profile> profile;
+  /// Against the model as it is typed, if a lower precision was asked for.
+  std::vector<OutputError> errors;
 };
 
 }  // namespace wootz::cli

@@ -1,5 +1,6 @@
 #include "compiler/compile.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -70,7 +71,8 @@ std::vector<Buffer> prepare_weights(const SplitGraph& split, const CompileOption
 Compilation::Compilation(Graph graph, CompileOptions options)
     : options_(std::move(options)), dump_(options_.dump_directory), complex_(graph) {
   const DefaultFloatMode float_mode;  // passes fold constants
-  SplitGraph split = Pipeline(options_.disabled).optimize(std::move(graph), dump_);
+  SplitGraph split =
+      Pipeline(options_.disabled).optimize(std::move(graph), options_.precision, dump_);
   weights_ = prepare_weights(split, options_, dump_);
   graph_ = std::move(split.main);
 }
@@ -81,6 +83,13 @@ Program Compilation::build(const Target& target) const {
   Program program = build_program("main", graph_, {.weights = weights_}, target, options_, dump);
   complex_.describe(program.inputs, program.outputs);
   return program;
+}
+
+bool Compilation::uses(prim::Packing packing) const {
+  return std::ranges::any_of(graph_.nodes, [&](const std::unique_ptr<Node>& node) {
+    return node->primitive == Primitive(prim::MatMul{packing}) &&
+           node->operands[0]->dtype != DType::Float32;
+  });
 }
 
 void Compilation::share_weights(BlobPool& pool) {

@@ -39,6 +39,8 @@ class Compilation {
 
   /// The Program has the graph's inputs and outputs. Any number of threads may build at once.
   Program build(const Target& target) const;
+  /// Whether it takes dot products of such words, outside of control flow.
+  bool uses(prim::Packing packing) const;
   /// Takes the pool's copy of each weight that it has, and adds the others.
   void share_weights(BlobPool& pool);
 

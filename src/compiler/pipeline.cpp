@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <variant>
 
 #include "base/error.h"
 #include "passes/batch_siblings.h"
+#include "passes/factor_scales.h"
 #include "passes/fold_into_convolutions.h"
 #include "passes/fold_into_matmuls.h"
 #include "passes/hoist_packing.h"
 #include "passes/lower_convolutions.h"
 #include "passes/merge_matmuls.h"
+#include "passes/narrow_products.h"
 #include "passes/pack_operands.h"
 #include "passes/recognize_attention.h"
 #include "passes/rewrite.h"
@@ -27,7 +30,7 @@ namespace {
 
 struct Pass {
   std::string_view name;
-  Graph (*run)(const Graph&);
+  std::variant<Graph (*)(const Graph&), Graph (*)(const Graph&, const Precision&)> run;
   bool optional = true;
 };
 
@@ -38,6 +41,7 @@ constexpr std::array kPasses = {
     Pass{"sparsify_weights", sparsify_weights},
     Pass{"fold_into_convolutions", fold_into_convolutions},
     Pass{"fold_into_matmuls", fold_into_matmuls},
+    Pass{"factor_scales", factor_scales},
     Pass{"batch_siblings", batch_siblings},
     Pass{"unroll_matmuls", unroll_matmuls},
     Pass{"merge_matmuls", merge_matmuls},
@@ -47,6 +51,7 @@ constexpr std::array kPasses = {
     Pass{"lower_convolutions", lower_convolutions, false},
     Pass{"simplify", simplify},
     Pass{"sum_matmuls", sum_matmuls},
+    Pass{"narrow_products", narrow_products},
     Pass{"pack_operands", pack_operands},
     Pass{"hoist_packing", hoist_packing},
     Pass{"simplify", simplify},
@@ -73,12 +78,17 @@ Pipeline::Pipeline(std::vector<std::string> disabled) : disabled_(std::move(disa
   }
 }
 
-SplitGraph Pipeline::optimize(Graph graph, Dump& dump) const {
+SplitGraph Pipeline::optimize(Graph graph, const Precision& precision, Dump& dump) const {
   verify(graph);
   dump.stage("import", [&] { return to_string(graph); });
   for (const Pass& pass : kPasses) {
     if (!enabled(pass.name)) continue;
-    graph = for_all_graphs(graph, pass.run);
+    // Its transforms would magnify the rounding of the weights, and multiply their size.
+    if (pass.name == "winograd" && precision.quantizes_weights()) continue;
+    graph = for_all_graphs(graph, [&](const Graph& each) {
+      const auto* plain = std::get_if<0>(&pass.run);
+      return plain != nullptr ? (*plain)(each) : std::get<1>(pass.run)(each, precision);
+    });
     dump.stage(pass.name, [&] { return to_string(graph); });
   }
   return split_constants(graph, enabled("fold_constants"));

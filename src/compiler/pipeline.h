@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/precision.h"
 #include "compiler/dump.h"
 #include "graph/graph.h"
 #include "loops/fusion.h"
@@ -18,7 +19,7 @@ class Pipeline {
   explicit Pipeline(std::vector<std::string> disabled);
 
   /// The result does not depend on the target, so all targets share it and its weights.
-  SplitGraph optimize(Graph graph, Dump& dump) const;
+  SplitGraph optimize(Graph graph, const Precision& precision, Dump& dump) const;
   FusionOptions fusion_options() const;
   bool enabled(std::string_view name) const;
 

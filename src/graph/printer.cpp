@@ -48,6 +48,9 @@ std::string print_attributes(const Primitive& primitive) {
           [](const prim::ArgSort& p) {
             return format(" axis {}{}", p.axis, p.descending ? " descending" : "");
           },
+          [](const prim::MatMul& p) {
+            return std::string(p.packing == prim::Packing::SmallBytes ? " of small pairs" : "");
+          },
           [](const prim::Convolution& p) {
             return format(" stride [{}] dilation [{}] pad [{}] [{}] groups {}", join(p.stride),
                           join(p.dilation), join(p.pad_before), join(p.pad_after), p.groups);
@@ -116,6 +119,10 @@ std::string name_of(const Primitive& primitive) {
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* pointwise = std::get_if<prim::Pointwise>(&primitive)) {
     return to_string(pointwise->op);
+  }
+  if (const auto* matmul = std::get_if<prim::MatMul>(&primitive)) {
+    static constexpr std::array kSuffixes = {"", "_bfloat16", "_int8", "_int8", "_int4"};
+    return format("matmul{}", kSuffixes[static_cast<size_t>(matmul->packing)]);
   }
   return kNames[primitive.index()];
 }

@@ -38,9 +38,15 @@ std::vector<Method> stored_methods(const WootzFile& file, std::span<const Target
 }  // namespace
 
 void refuse_compiler_options(const std::string& name, const Options& options) {
-  if (!options.target && !options.autotune) return;
-  fail(ErrorKind::Value, "the option {} needs the compiler, but '{}' is compiled already",
-       options.target ? "target" : "autotune", name);
+  const auto refuse = [&](bool is_given, std::string_view option) {
+    if (!is_given) return;
+    fail(ErrorKind::Value, "the option {} needs the compiler, but '{}' is compiled already", option,
+         name);
+  };
+  refuse(options.target.has_value(), "target");
+  refuse(options.autotune, "autotune");
+  refuse(options.precision.arithmetic != Precision::Arithmetic::AsTyped, "precision");
+  refuse(options.precision.weights != Precision::Weights::AsTyped, "weight_dtype");
 }
 
 Model load_compiled(const Buffer& bytes, const std::string& name, const Options& options) {

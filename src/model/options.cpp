@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <utility>
 
 #include "base/error.h"
 #include "base/overloaded.h"
@@ -23,23 +24,27 @@ void set_device(Options&, const Literal& value) {
   fail(ErrorKind::Value, "unknown device '{}'; expected 'cpu' or 'auto'", device);
 }
 
-[[noreturn]] void refuse_conversion(std::string_view option, const Literal& value,
-                                    std::initializer_list<std::string_view> meaningful) {
-  if (std::ranges::count(meaningful, std::get<std::string>(value)) == 0) {
-    fail(ErrorKind::Value, "unknown {} {}; expected {}", option, describe(value),
-         join(meaningful, " or ", [](auto name) { return format("'{}'", name); }));
+/// The value that `choices` lists under the given name.
+template <class Choice>
+Choice choose(std::string_view option, const Literal& value,
+              std::initializer_list<std::pair<std::string_view, Choice>> choices) {
+  for (const auto& [name, choice] : choices) {
+    if (name == std::get<std::string>(value)) return choice;
   }
-  fail(ErrorKind::NotImplemented,
-       "{} {} is not available in this version of Wootz; leave it out to keep the model's dtypes",
-       option, describe(value));
+  fail(ErrorKind::Value, "unknown {} {}; expected {}", option, describe(value),
+       join(choices, " or ", [](const auto& choice) { return format("'{}'", choice.first); }));
 }
 
-void set_precision(Options&, const Literal& value) {
-  refuse_conversion("precision", value, {"bfloat16", "int8"});
+void set_precision(Options& options, const Literal& value) {
+  using enum Precision::Arithmetic;
+  options.precision.arithmetic =
+      choose<Precision::Arithmetic>("precision", value, {{"bfloat16", BFloat16}, {"int8", Int8}});
 }
 
-void set_weight_dtype(Options&, const Literal& value) {
-  refuse_conversion("weight_dtype", value, {"int8", "int4"});
+void set_weight_dtype(Options& options, const Literal& value) {
+  using enum Precision::Weights;
+  options.precision.weights =
+      choose<Precision::Weights>("weight_dtype", value, {{"int8", Int8}, {"int4", Int4}});
 }
 
 void set_threads(Options& options, const Literal& value) {
@@ -67,14 +72,15 @@ constexpr OptionSpec kOptions[] = {
      set_threads},
     {"target", Type::Text,
      "The CPU to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64, then "
-     "optionally :lanes=4, 8 or 16. Default: WOOTZ_TARGET, or native.",
+     "optionally +vnni, +bf16 and :lanes=4, 8 or 16. Default: WOOTZ_TARGET, or native.",
      set_target},
     {"device", Type::Text, "Where the model runs: cpu, or auto, which picks it.", set_device},
     {"precision", Type::Text,
-     "Not available yet: bfloat16 or int8 arithmetic in matmul, convolution and attention.",
+     "bfloat16 or int8: the arithmetic of matmuls and convolutions. Default: as the model is "
+     "typed.",
      set_precision},
-    {"weight_dtype", Type::Text, "Not available yet: int8 or int4 storage of weights.",
-     set_weight_dtype},
+    {"weight_dtype", Type::Text,
+     "int8 or int4: the storage of weights. Default: as the model is typed.", set_weight_dtype},
     {"autotune", Type::Flag, "Time the candidates for each kernel, and cache the choice.",
      set_autotune},
     {"verify", Type::Flag,

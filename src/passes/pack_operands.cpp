@@ -12,7 +12,14 @@ constexpr int64_t kRowsWorthPacking = 16;
 /// With fewer columns on the right, transposing the left costs more than it saves.
 constexpr int64_t kColumnsWorthTransposing = 256;
 
-/// The matrices of `x`, without the batch axes along which they repeat.
+Value with_queries_innermost(GraphBuilder& b, Value bias) {
+  const int last = bias->rank() - 1;
+  Value distinct = first_slices(b, bias, [&](int axis) { return repeats_along(bias, axis); });
+  return b.broadcast(with_innermost(b, distinct, last - 1), bias->shape);
+}
+
+}  // namespace
+
 Value distinct_matrices(GraphBuilder& b, Value x) {
   return first_slices(b, x,
                       [&](int axis) { return axis < x->rank() - 2 && repeats_along(x, axis); });
@@ -41,25 +48,15 @@ Value in_panels(GraphBuilder& b, Value right) {
   return b.broadcast(b.view(packed, matrices->shape, at), right->shape);
 }
 
-/// Whether the rows of the matrix run across memory.
 bool is_transposed(Value matrix, const std::vector<std::vector<Sym>>& strides) {
   const auto* view = matrix->as<prim::View>();
   const Index position = view != nullptr ? view->position : coordinates(matrix->shape);
   return typical_step(linearize(position, strides[source_of(matrix)->id]), matrix->rank() - 1) > 1;
 }
 
-/// Windows that overlap are too large to store.
 bool overlaps(Value x) {
   return element_count(x->shape).hint() > element_count(source_of(x)->shape).hint();
 }
-
-Value with_queries_innermost(GraphBuilder& b, Value bias) {
-  const int last = bias->rank() - 1;
-  Value distinct = first_slices(b, bias, [&](int axis) { return repeats_along(bias, axis); });
-  return b.broadcast(with_innermost(b, distinct, last - 1), bias->shape);
-}
-
-}  // namespace
 
 Graph pack_operands(const Graph& graph) {
   const std::vector<bool> constant = find_constants(graph);

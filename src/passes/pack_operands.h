@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 
 namespace wootz {
 
@@ -12,5 +12,14 @@ inline constexpr int kPanelWidth = 16;
 /// repay the copy; a transposed left side is stored by rows. An attention bias is stored with
 /// queries innermost.
 Graph pack_operands(const Graph& graph);
+
+/// The same value, as a view of its panels.
+Value in_panels(GraphBuilder& b, Value right);
+/// The matrices of `x`, without the batch axes along which they repeat.
+Value distinct_matrices(GraphBuilder& b, Value x);
+/// Whether the rows of the matrix run across memory.
+bool is_transposed(Value matrix, const std::vector<std::vector<Sym>>& strides);
+/// Whether it is a view of windows that overlap, which are too large to store.
+bool overlaps(Value x);
 
 }  // namespace wootz

@@ -86,6 +86,9 @@ Graph winograd(const Graph& graph) {
   return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     const auto* window = old->as<prim::Convolution>();
     if (window == nullptr || !is_dense_and_flat(old, *window)) return nullptr;
+    // Transformed, a filter of bytes would be floats of sixteen times the size.
+    Value codes = old->operands[1]->is<prim::Cast>() ? old->operands[1]->operands[0] : old;
+    if (codes->dtype == DType::Int8) return nullptr;
     const auto is_innermost = [&](int operand, int axis) {
       return strides[old->operands[operand]->id][axis] == 1;
     };

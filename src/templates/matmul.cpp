@@ -1,5 +1,6 @@
 // C = A B in register tiles. A is read one scalar at a time, where it lies. B is read in vectors,
-// and fastest from panels (see passes/pack_operands.h).
+// and fastest from panels (see passes/pack_operands.h). matmul_steps.h has what depends on their
+// types.
 //
 // A task is a block of rows by one column of tiles, or a part of that. For a run of tasks, the
 // depth is cut into slabs: a slab of one column of B stays in the first-level cache while the
@@ -25,13 +26,15 @@ class MatMul {
         right_(nest.anchor->operands[1]),
         rows_(left_.shape.end()[-2]),
         b_(target),
-        tiling_(b_, rows_, right_.shape.back(), left_.dtype, tuning[Knob::Tile]),
-        plan_(plan_matmul(left_, right_, tiling_, target, tuning)),
+        steps_(b_, *nest.anchor),
+        tiling_(b_, rows_, right_.shape.back(), steps_.sum_dtype(), tuning[Knob::Tile],
+                steps_.needs()),
+        plan_(plan_matmul(left_, right_, steps_, tiling_, target, tuning)),
         tile_elements_(int64_t{tiling_.height()} * tiling_.width()) {}
 
   KernelCode run() {
     const int64_t waiting = plan_.slabs == 1 ? 1 : plan_.longest_run * plan_.most_tiles_in_block;
-    sums_ = b_.scratch(left_.dtype, waiting * tile_elements_);
+    sums_ = b_.scratch(steps_.sum_dtype(), waiting * tile_elements_);
     Shape blocks(left_.shape.begin(), left_.shape.end() - 2);
     blocks.push_back(plan_.blocks);
     const Sym cycles = 8 + min(plan_.tiles_in_block, plan_.tiles_in_part) *
@@ -63,11 +66,13 @@ class MatMul {
   };
 
   Line left_line(const Sym& row, const Sym& strip) const {
-    return line_of(left_, extended(batch_, {row, 0}), batch_.size() + 1, strip, plan_.strip_length)
+    return line_of(left_, extended(batch_, {row, 0}), batch_.size() + 1, strip,
+                   plan_.strip_length * steps_.depth())
         .value();
   }
   Line right_line(const Sym& columns, const Sym& strip) const {
-    return line_of(right_, extended(batch_, {0, columns}), batch_.size(), strip, plan_.strip_length)
+    return line_of(right_, extended(batch_, {0, columns}), batch_.size(), strip,
+                   plan_.strip_length * steps_.right_rows())
         .value();
   }
 
@@ -95,7 +100,7 @@ class MatMul {
   void run_columns(const Sym& first_tile, const Sym& first_column, const Sym& columns,
                    const Sym& tiles,
                    const std::function<std::pair<Sym, Sym>(const Sym&)>& tiles_of) {
-    const int64_t rounds = plan_.steps_in_slab * plan_.strips_in_slab / RegisterTile::kUnroll;
+    const int64_t rounds = plan_.steps_in_slab * plan_.strips_in_slab / steps_.steps_in_round();
     b_.loop(plan_.slabs, [&](const Sym& slab) {
       b_.loop(columns, [&](const Sym& j) {
         const Piece piece{slab, b_.let(first_column + j, tiling_.column_tiles())};
@@ -122,16 +127,16 @@ class MatMul {
       const Line line =
           right_line(next.column * tiling_.width() + column, plan_.first_strip(next.slab));
       if (line.stride != kPanelWidth) return {};
-      prefetch.starts.push_back(b_.let(line.at(plan_.first_step(next.slab)), INT64_MAX));
+      prefetch.starts.push_back(
+          b_.let(line.at(plan_.first_step(next.slab) * steps_.right_rows()), INT64_MAX));
     }
-    constexpr int64_t kRoundElements = int64_t{kPanelWidth} * RegisterTile::kUnroll;
-    prefetch.step = b_.let(ceil_div(kRoundElements, max(tiles, 1)), kRoundElements + 1);
-    prefetch.lines =
-        ceil_div(kRoundElements, line_elements() * plan_.tiles_in_block.hint()).offset();
+    const int64_t in_round = int64_t{kPanelWidth} * steps_.steps_in_round() * steps_.right_rows();
+    prefetch.step = b_.let(ceil_div(in_round, max(tiles, 1)), in_round + 1);
+    prefetch.lines = ceil_div(in_round, line_elements() * plan_.tiles_in_block.hint()).offset();
     return prefetch;
   }
 
-  int64_t line_elements() const { return kKernelAlignment / size_in_bytes(left_.dtype); }
+  int64_t line_elements() const { return kKernelAlignment / size_in_bytes(right_.dtype); }
 
   /// The tile's sums wait in scratch, at `slot`, for the next slab or for the epilogue.
   void run_tile(const Piece& piece, const Sym& row_tile, const Sym& slot,
@@ -150,7 +155,7 @@ class MatMul {
         emit_epilogue(nest_, position, vectors[vector], sum);
       };
       tiling_.for_height(row_tile, [&](int height) {
-        const RegisterTile tile(b_, left_.dtype, height, count, whole.width);
+        const RegisterTile tile = steps_.new_tile(height, count);
         multiply(tile, piece, first_row, vectors, prefetch);
         // Each slab starts from zero, which makes a long sum more accurate at no cost.
         b_.branch(less(0, piece.slab), [&] {
@@ -192,14 +197,14 @@ class MatMul {
         right[v] = right_line(tiling_.columns_of(piece.column, static_cast<int>(v)), strip);
       }
       const Sym rounds_done =
-          prefetch.first_round + i * (plan_.steps_in_slab / RegisterTile::kUnroll);
-      tile.accumulate(
-          steps,
-          [&](int row, const Sym& step) {
-            return b_.load(memory_of(left_), left[row].at(begin + step));
+          prefetch.first_round + i * (plan_.steps_in_slab / steps_.steps_in_round());
+      steps_.accumulate(
+          tile, begin, steps,
+          [&](int row, const Sym& place, const Lanes& lanes) {
+            return b_.load(memory_of(left_), left[row].at(place), lanes);
           },
-          [&](int v, const Sym& step) {
-            return b_.load(memory_of(right_), right[v].at(begin + step), vectors[v]);
+          [&](int v, const Sym& row) {
+            return b_.load(memory_of(right_), right[v].at(row), vectors[v]);
           },
           [&](const Sym& round) { emit_prefetch(prefetch, rounds_done + round); });
     });
@@ -218,6 +223,7 @@ class MatMul {
   const AnchorOperand& right_;
   Sym rows_;
   KernelBuilder b_;
+  MatMulSteps steps_;
   Tiling tiling_;
   MatMulPlan plan_;
   int64_t tile_elements_;

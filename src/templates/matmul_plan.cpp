@@ -34,7 +34,8 @@ int64_t even_part(const Sym& total, int64_t most, int64_t multiple_of) {
   return ceil_div(size, parts * multiple_of).offset() * multiple_of;
 }
 
-void find_strips(const AnchorOperand& left, const AnchorOperand& right, MatMulPlan& plan) {
+void find_strips(const AnchorOperand& left, const AnchorOperand& right, const MatMulSteps& steps,
+                 MatMulPlan& plan) {
   const size_t rank = left.shape.size();
   const Sym& depth = left.shape.back();
   std::vector<Sym> lengths{depth};
@@ -42,14 +43,15 @@ void find_strips(const AnchorOperand& left, const AnchorOperand& right, MatMulPl
   collect_divisors(right.offset, static_cast<int>(rank) - 2, lengths);
   std::ranges::stable_sort(lengths, std::greater(), &Sym::hint);
   plan.strip_length = 1;
-  plan.strips = depth;
+  plan.strips = floor_div(depth, steps.depth());
   for (const Sym& length : lengths) {
     const std::optional<Sym> strips = divide_exactly(depth, length);
-    if (!strips) continue;
+    const std::optional<Sym> count = divide_exactly(length, steps.depth());
+    if (!strips || !count) continue;
     const Sym strip = Sym::variable(kProbe + 1, *strips);
     if (line_of(left, coordinates(left.shape), rank - 1, strip, length) &&
-        line_of(right, coordinates(right.shape), rank - 2, strip, length)) {
-      plan.strip_length = length;
+        line_of(right, coordinates(right.shape), rank - 2, strip, *count * steps.right_rows())) {
+      plan.strip_length = *count;
       plan.strips = *strips;
       return;
     }
@@ -67,18 +69,21 @@ std::optional<Line> line_of(const AnchorOperand& operand, Index position, size_t
   return stride ? std::optional(Line{offset - *stride * step, *stride}) : std::nullopt;
 }
 
-MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right, const Tiling& tiling,
-                       const Target& target, const Tuning& tuning) {
+MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
+                       const MatMulSteps& steps, const Tiling& tiling, const Target& target,
+                       const Tuning& tuning) {
   MatMulPlan plan;
-  const int64_t element_bytes = size_in_bytes(left.dtype);
+  const int64_t right_bytes = size_in_bytes(right.dtype);
+  const int64_t left_step_bytes = int64_t{steps.depth()} * size_in_bytes(left.dtype);
 
   // A slab of a column of B takes three quarters of the first-level cache. Wide tiles would make
   // slabs so short that reloading their sums costs more than reading B from the second level.
-  find_strips(left, right, plan);
-  const int64_t fitting = target.l1_bytes * 3 / 4 / (tiling.width() * element_bytes);
+  find_strips(left, right, steps, plan);
+  const int64_t fitting = target.l1_bytes * 3 / 4 / (tiling.width() * right_bytes);
   const int64_t most_steps =
-      tuning.scale(Knob::Depth, std::clamp<int64_t>(fitting - fitting % 64, 256, 512));
-  plan.steps_in_slab = even_part(plan.strip_length, most_steps, RegisterTile::kUnroll);
+      tuning.scale(Knob::Depth, std::clamp<int64_t>(fitting - fitting % 64, 256, 512)) /
+      (steps.expands_words() ? steps.depth() : 1);
+  plan.steps_in_slab = even_part(plan.strip_length, most_steps, steps.steps_in_round());
   plan.cuts = max(ceil_div(plan.strip_length, plan.steps_in_slab), 1);
   plan.strips_in_slab = even_part(plan.strips, most_steps / plan.steps_in_slab, 1);
   plan.slabs = plan.cuts * max(ceil_div(plan.strips, plan.strips_in_slab), 1);
@@ -86,10 +91,10 @@ MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right, co
   // A slab of a block of A takes up to two thirds of the second-level cache. A small B stays in
   // cache anyway, and then low blocks are better, since they write C almost in order.
   const int64_t right_elements = element_count(std::span(right.shape).last(2)).hint();
-  plan.streams_right = right_elements > target.l2_bytes / 4 / element_bytes;
+  plan.streams_right = right_elements > target.l2_bytes / 4 / right_bytes;
   const int64_t most_rows =
       plan.streams_right
-          ? std::clamp<int64_t>(target.l2_bytes * 2 / 3 / (most_steps * element_bytes), 48, 256)
+          ? std::clamp<int64_t>(target.l2_bytes * 2 / 3 / (most_steps * left_step_bytes), 48, 256)
           : 48;
   const int64_t most_tiles = tuning.scale(Knob::Block, most_rows / tiling.height());
   plan.blocks = ceil_div(tiling.row_tiles(), most_tiles);
@@ -103,8 +108,8 @@ MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right, co
   plan.tiles_in_part = std::clamp<int64_t>(tiles * columns / kEnoughTasks, 1, tiles);
   plan.parts = ceil_div(tiles, plan.tiles_in_part).offset();
 
-  const int64_t column_bytes =
-      plan.most_tiles_in_block * tiling.height() * tiling.width() * element_bytes;
+  const int64_t column_bytes = plan.most_tiles_in_block * tiling.height() * tiling.width() *
+                               size_in_bytes(steps.sum_dtype());
   plan.longest_run =
       plan.slabs == 1 ? INT32_MAX : std::max<int64_t>(target.l2_bytes / 4 / column_bytes, 1);
   return plan;

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "templates/matmul_steps.h"
 #include "templates/register_tile.h"
 #include "templates/tuning.h"
 
@@ -22,7 +23,7 @@ std::optional<Line> line_of(const AnchorOperand& operand, Index position, size_t
 struct MatMulPlan {
   // The depth is cut into strips within which both operands have fixed strides: one strip in a
   // plain matmul, one for each row of the window in a convolution.
-  Sym strip_length;
+  Sym strip_length;  // in steps
   Sym strips;
   // A slab is a part of one strip, or several whole ones.
   int64_t steps_in_slab = 1;  // of each strip
@@ -46,7 +47,8 @@ struct MatMulPlan {
   Sym first_step(const Sym& slab) const { return mod(slab, cuts) * steps_in_slab; }
 };
 
-MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right, const Tiling& tiling,
-                       const Target& target, const Tuning& tuning);
+MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
+                       const MatMulSteps& steps, const Tiling& tiling, const Target& target,
+                       const Tuning& tuning);
 
 }  // namespace wootz

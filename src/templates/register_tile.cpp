@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <tuple>
+#include <utility>
 
 namespace wootz {
 namespace {
@@ -45,16 +46,19 @@ Index extended(Index position, std::initializer_list<Sym> more) {
   return position;
 }
 
-Tiling::Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype, int place)
+Tiling::Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype, int place,
+               const StepNeeds& needs)
     : b_(builder), rows_(rows), columns_(columns), lanes_(builder.lanes_for(dtype)) {
   const Target& target = builder.target();
-  const int registers = target.vector_registers() - (target.has_fma() ? 0 : 1);
+  const int registers =
+      target.vector_registers() - std::max(target.has_fma() ? 0 : 1, needs.spare_registers);
   const int64_t all_vectors = (expected(columns) + lanes_ - 1) / lanes_;
   std::vector<std::tuple<double, int, int>> best;  // for each width: cycles, vectors and height
   for (int vectors = 1; vectors <= std::min<int64_t>(kMostVectors, all_vectors); ++vectors) {
     auto& tile = best.emplace_back(std::numeric_limits<double>::infinity(), vectors, 1);
     for (int height = 1; height <= std::min<int64_t>(kMostRows, expected(rows)); ++height) {
-      if (height * vectors + std::min(height, vectors) + 1 > registers) break;
+      const int operands = (std::min(height, vectors) + 1) * needs.registers_per_operand;
+      if ((height + needs.registers_per_vector) * vectors + operands > registers) break;
       tile = std::min(
           tile, {matrix_cycles(expected(rows), all_vectors, height, vectors), vectors, height});
     }
@@ -118,8 +122,9 @@ Sym Tiling::columns_of(const Sym& column_tile, int vector) const {
   return (column_tile * vectors_ + vector) * lanes_ + Lanes::all(lanes_).number();
 }
 
-RegisterTile::RegisterTile(KernelBuilder& builder, DType dtype, int rows, int vectors, int lanes)
-    : b_(builder), rows_(rows), vectors_(vectors) {
+RegisterTile::RegisterTile(KernelBuilder& builder, DType dtype, int rows, int vectors, int lanes,
+                           MultiplyAdd multiply_add)
+    : b_(builder), rows_(rows), vectors_(vectors), multiply_add_(std::move(multiply_add)) {
   const Reg zero = b_.splat(b_.constant(dtype, 0), lanes);
   for (int i = 0; i < rows * vectors; ++i) sums_.push_back(b_.local(zero, lanes));
 }
@@ -144,7 +149,13 @@ void RegisterTile::add_product(const Sym& step, const Operand& scalar,
     const Reg passing = fetch(!hold_vectors, j);
     for (int i = 0; i < static_cast<int>(held.size()); ++i) {
       const Local& total = hold_vectors ? sum(j, i) : sum(i, j);
-      total.set(fma(passing, held[i], total.get()));
+      const Reg sofar = total.get();
+      if (!multiply_add_) {
+        total.set(fma(passing, held[i], sofar));
+      } else {
+        total.set(hold_vectors ? multiply_add_(passing, held[i], sofar)
+                               : multiply_add_(held[i], passing, sofar));
+      }
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "loops/dot_product.h"
 #include "loops/kernel_builder.h"
 #include "loops/nest.h"
 
@@ -20,7 +21,8 @@ Index extended(Index position, std::initializer_list<Sym> more);
 class Tiling {
  public:
   /// A `place` of 1 takes the width that the cost model puts second, and so on.
-  Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype, int place = 0);
+  Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype, int place = 0,
+         const StepNeeds& needs = {});
 
   int lanes() const { return lanes_; }
   int height() const { return height_; }
@@ -58,10 +60,15 @@ class RegisterTile {
   /// Gives the scalar of a row, or one vector, for a step.
   using Operand = std::function<Reg(int which, const Sym& step)>;
 
-  /// All sums start at zero.
-  RegisterTile(KernelBuilder& builder, DType dtype, int rows, int vectors, int lanes);
+  /// Gives `sum` plus the product of a row's scalar, in every lane, and a vector.
+  using MultiplyAdd = std::function<Reg(Reg scalar, Reg vector, Reg sum)>;
+
+  /// All sums start at zero. Products are fused multiply-adds unless `multiply_add` is given.
+  RegisterTile(KernelBuilder& builder, DType dtype, int rows, int vectors, int lanes,
+               MultiplyAdd multiply_add = nullptr);
 
   int rows() const { return rows_; }
+  int vectors() const { return vectors_; }
   const Local& sum(int row, int vector) const { return sums_[row * vectors_ + vector]; }
   void for_each(const std::function<void(int row, int vector, const Local&)>& visit) const;
 
@@ -70,14 +77,15 @@ class RegisterTile {
   void accumulate(const Sym& steps, const Operand& scalar, const Operand& vector,
                   const std::function<void(Sym)>& each_round = nullptr) const;
 
+  void add_product(const Sym& step, const Operand& scalar, const Operand& vector) const;
+
   static constexpr int kUnroll = 4;
 
  private:
-  void add_product(const Sym& step, const Operand& scalar, const Operand& vector) const;
-
   KernelBuilder& b_;
   int rows_;
   int vectors_;
+  MultiplyAdd multiply_add_;
   std::vector<Local> sums_;
 };
 

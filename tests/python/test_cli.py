@@ -152,7 +152,7 @@ def test_help_and_version(cli):
         ("run model.pt2 --fast", 2, "--fast"),
         ("run model.pt2 --threads 0", 2, "threads must be from 1"),
         ("run model.pt2 --target pentium", 2, "pentium"),
-        ("run model.pt2 --precision int8", 1, "not available"),
+        ("run model.pt2 --precision int3", 2, "expected 'bfloat16' or 'int8'"),
         ("run absent.pt2", 1, "'absent.pt2': No such file"),
         ("run x.npy", 1, "a NumPy array, not a model"),
         ("run unsupported.pt2", 1, "test_cli.mystery.default"),

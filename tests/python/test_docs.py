@@ -17,6 +17,7 @@ def blocks(page, language):
     [
         "README.md",
         "docs/python.md",
+        "docs/precision.md",
         "docs/cli.md",
         "docs/buffers.md",
         "docs/devices.md",

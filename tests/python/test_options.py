@@ -48,8 +48,8 @@ def test_accepted(archive, options):
         ({"device": "tpu"}, ValueError, "tpu"),
         ({"device": "cuda:1"}, NotImplementedError, "only on 'cpu'"),
         ({"precision": "half"}, ValueError, "expected 'bfloat16' or 'int8'"),
-        ({"precision": "bfloat16"}, NotImplementedError, "precision 'bfloat16' is not available"),
-        ({"weight_dtype": "int4"}, NotImplementedError, "weight_dtype 'int4' is not available"),
+        ({"weight_dtype": "int2"}, ValueError, "weight_dtype 'int2'; expected 'int8' or 'int4'"),
+        ({"target": "x86-64-v3+bf16"}, ValueError, "x86-64-v3 takes .vnni"),
     ],
     ids=str,
 )

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "base/precision.h"
+#include "graph/graph.h"
+
+namespace wootz {
+
+/// Gives matmuls the narrow operands of graph/packing.h: those that the model has and only widens,
+/// and those that `precision` asks for. Tables of embeddings are quantised here too, since a tied
+/// head shares one. Run it after lower_convolutions and before pack_operands.
+Graph narrow_products(const Graph& graph, const Precision& precision);
+
+}  // namespace wootz
