@@ -8,7 +8,7 @@ VENV := .venv/bin
 DEBIAN_PACKAGES := $(shell sed '/^\#/d' requirements/debian.txt)
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-runtime bench-lightning bench-sharing bench-sparse sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks lint format build clean system lint-tools
+.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-precision bench-runtime bench-lightning bench-sharing bench-sparse sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks lint format build clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 .NOTPARALLEL:
 
@@ -38,6 +38,12 @@ bench-distributed: build ## Measure a step of DDP on two ranks against eager PyT
 bench-deploy: build .venv/bench.installed ## Measure libwootz: size, first answer, calls, serving
 	cmake --build --preset dev --parallel $(JOBS) --target bench_call bench_server
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.deploy $(ARGS)
+
+bench-precision: build .venv/bench.installed build/torchao ## Measure bfloat16, int8 and int4: accuracy and speed
+	PYTHONPATH=$(BUILD)/python:examples $(VENV)/python -m bench.precision $(ARGS)
+
+build/torchao: | $(VENV)/pip
+	$(VENV)/python -m pip install --quiet --no-deps --target $@ torchao==0.18.0
 
 bench-runtime: build ## Measure Buffers' allocation, exchange and copies against PyTorch
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.runtime

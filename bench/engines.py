@@ -42,7 +42,7 @@ def _onnxruntime(files: ModelFiles, threads: int) -> Load:
     return load
 
 
-def _openvino(files: ModelFiles, threads: int) -> Load:
+def _openvino(files: ModelFiles, threads: int, precision: str = "f32") -> Load:
     # Its converter is not needed, and sends usage statistics when it is imported.
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     import openvino
@@ -50,7 +50,7 @@ def _openvino(files: ModelFiles, threads: int) -> Load:
     inputs = files.load_inputs()
     settings = {
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16, where the CPU has it
+        "INFERENCE_PRECISION_HINT": precision,  # the default is bfloat16, where the CPU has it
         "PERFORMANCE_HINT": "LATENCY",
     }
 
@@ -90,7 +90,10 @@ ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
 }
 OTHER_ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
     "autotuned": partial(_wootz, autotune=True),
+    "wootz_bfloat16": partial(_wootz, precision="bfloat16"),
+    "wootz_int8": partial(_wootz, precision="int8"),
+    "openvino_bfloat16": partial(_openvino, precision="bf16"),
     "backend": partial(_pytorch, backend="wootz", options={"freeze": True, "fallback": False}),
     "aot_eager": partial(_pytorch, backend="aot_eager"),
 }
-READ_ONNX = {"onnxruntime", "openvino"}
+READ_ONNX = {"onnxruntime", "openvino", "openvino_bfloat16"}

@@ -1,0 +1,212 @@
+"""What lower precision costs on pretrained models, and what it gains.
+
+Run it with `make bench-precision`, and nothing else meanwhile.
+"""
+
+import argparse
+import io
+import math
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import cache, partial
+from pydoc_data.topics import topics
+from typing import Any
+
+import torch
+import transformers
+from generate_text import MODEL, CachedGpt2
+from rank_sentences import QUERY, SENTENCES, SentenceEncoder, load_pretrained
+from torch import Tensor
+from torch.nn import functional
+
+import wootz
+from bench import models, report
+from bench.__main__ import export_missing
+from bench.files import ModelFiles
+from bench.goals import NETWORKS, Goal, at_least, at_most
+from bench.measure import (
+    ROOT,
+    Contender,
+    Settings,
+    add_settings,
+    compare,
+    measure_machine,
+    settings_from,
+)
+from bench.worker import Timer
+
+MODES: dict[str, dict[str, Any]] = {
+    "bfloat16": {"precision": "bfloat16"},
+    "int8": {"precision": "int8"},
+    "int8 weights": {"weight_dtype": "int8"},
+    "int4 weights": {"weight_dtype": "int4"},
+}
+# Chapters of the Python Language Reference, which comes with Python.
+TEXT = " ".join(" ".join(topics[name] for name in ("objects", "execmodel", "naming")).split())
+WINDOW, WINDOWS = 512, 4
+CACHE_LENGTH = 128
+
+
+def archive_of(module: torch.nn.Module, *arguments: Tensor) -> bytes:
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(module, arguments), file)
+    return file.getvalue()
+
+
+@cache
+def pretrained_gpt2() -> Any:
+    return transformers.GPT2LMHeadModel.from_pretrained(MODEL, use_cache=False).eval()
+
+
+def check_embeddings(settings: Settings) -> Iterator[Goal]:
+    transformer, *tokens = load_pretrained([QUERY, *SENTENCES, *TEXT.split(". ")[:9]])
+    encoder = SentenceEncoder(transformer).eval()
+    archive, exact = archive_of(encoder, *tokens), encoder(*tokens)
+    cosines = {}
+    for mode, options in MODES.items():
+        ours = wootz.load(archive, threads=settings.threads, **options)(*tokens)
+        cosines[mode] = float(functional.cosine_similarity(ours, exact).min())
+    rows = [[mode, f"{cosine:.5f}"] for mode, cosine in cosines.items()]
+    report.print_table(f"MiniLM, {len(exact)} sentences", [["", "lowest cosine"], *rows])
+    for mode, floor in {"bfloat16": 0.999, "int8": 0.99}.items():
+        what, cosine = f"MiniLM's cosine with {mode}", cosines[mode]
+        yield Goal(what, f"{cosine:.5f}", f">= {floor}", cosine >= floor, required=True)
+
+
+def check_perplexity(settings: Settings) -> Iterator[Goal]:
+    logits = models.SignalModel(pretrained_gpt2())
+    tokens = transformers.AutoTokenizer.from_pretrained(MODEL).encode(TEXT, verbose=False)
+    windows = torch.tensor(tokens[: WINDOW * WINDOWS]).view(WINDOWS, 1, WINDOW)
+
+    def perplexity(model: Any) -> float:
+        losses = [functional.cross_entropy(model(x)[0, :-1], x[0, 1:]).item() for x in windows]
+        return math.exp(statistics.mean(losses))
+
+    archive, exact = archive_of(logits, windows[0]), perplexity(logits)
+    found = {
+        mode: perplexity(wootz.load(archive, threads=settings.threads, **options))
+        for mode, options in MODES.items()
+    }
+    rows = [[mode, f"{x:.2f}", f"{x / exact - 1:+.1%}"] for mode, x in found.items()]
+    header = [["", "perplexity", "change"], ["float32", f"{exact:.2f}", ""]]
+    report.print_table(f"GPT-2, {windows.numel()} tokens", header + rows)
+    for mode, limit in {"int8 weights": 2, "int4 weights": 10}.items():
+        rise = 100 * (found[mode] / exact - 1)
+        yield at_most(f"the rise of GPT-2's perplexity with {mode}", rise, limit, "%", 1)
+
+
+def check_decoding(settings: Settings) -> Iterator[Goal]:
+    gpt2 = pretrained_gpt2()
+    step = torch.tensor([[0]]), torch.tensor([CACHE_LENGTH // 2])
+    archive = archive_of(CachedGpt2(gpt2, CACHE_LENGTH), *step)
+    body = sum(x.numel() for x in gpt2.transformer.h.parameters() if x.dim() == 2)
+    head = gpt2.lm_head.weight.numel()
+    bits = {"float32": (32, 32), "int8 weights": (8, 8), "int4 weights": (5, 8)}
+    timers = {}
+    for mode in bits:
+        model = wootz.load(archive, threads=settings.threads, **MODES.get(mode, {}))
+        timers[mode] = Timer(partial(partial, model, *step))
+        timers[mode].first_call()
+    rounds = [
+        {mode: statistics.median(x.time_calls(settings.seconds)) for mode, x in timers.items()}
+        for _ in range(settings.rounds)
+    ]
+    seconds = {mode: statistics.median(each[mode] for each in rounds) for mode in bits}
+    bandwidth = measure_machine(settings)["gigabytes_per_second"]
+    rates = {mode: (body * x + head * y) / 8e9 / seconds[mode] for mode, (x, y) in bits.items()}
+    rows = [[mode, f"{1 / seconds[mode]:.0f}", f"{rates[mode]:.1f}"] for mode in bits]
+    title = f"GPT-2 decoding, beside {bandwidth:.1f} GB/s from DRAM"
+    report.print_table(title, [["", "tokens a second", "GB/s of weights"], *rows])
+    for mode in ("float32", "int8 weights"):
+        share = rates[mode] / bandwidth
+        yield Goal(f"its share of the bandwidth, {mode}", f"{share:.0%}", ">= 80%", share >= 0.8)
+    yield at_least("int4 weights over float32", seconds["float32"] / seconds["int4 weights"], 3.5)
+
+
+def time_all(title: str, contenders: dict[str, Contender], settings: Settings) -> dict[str, float]:
+    results = compare(contenders, settings)
+    seconds = {label: results[label].seconds or math.nan for label in contenders}
+    rows = [[x, f"{1e3 * seconds[x]:.1f}", f"{results[x].error:.1e}"] for x in contenders]
+    report.print_table(title, [["", "milliseconds", "error"], *rows])
+    return seconds
+
+
+def quantized_twin(name: str, how: str, settings: Settings) -> str:
+    """Has `bench.quantize` write the model's files, unless they are there."""
+    twin = ModelFiles(settings.folder, f"{name}_{how}")
+    if not twin.inputs.exists():
+        command = [sys.executable, "-m", "bench.quantize", how, str(settings.folder), name]
+        subprocess.run(command, cwd=ROOT, check=True)
+    return twin.name
+
+
+def check_int8(settings: Settings) -> Iterator[Goal]:
+    export_missing(["bert"], settings.folder, onnx=True)
+    contenders = {
+        "float32": Contender("wootz", "bert"),
+        "int8": Contender("wootz_int8", "bert"),
+        "ONNX Runtime": Contender("onnxruntime", quantized_twin("bert", "dynamic", settings)),
+    }
+    seconds = time_all("BERT", contenders, settings)
+    for peer, floor in {"ONNX Runtime": 1.1, "float32": 2.5}.items():
+        yield at_least(f"BERT in int8 over {peer}", seconds[peer] / seconds["int8"], floor)
+
+
+def check_pt2e(settings: Settings) -> Iterator[Goal]:
+    export_missing(["resnet50"], settings.folder, onnx=False)
+    contenders = {
+        "float32": Contender("wootz", "resnet50"),
+        "PT2E": Contender("wootz", quantized_twin("resnet50", "pt2e", settings)),
+    }
+    seconds = time_all("ResNet-50, each against its own eager answer", contenders, settings)
+    yield at_least("PT2E ResNet-50 over float32", seconds["float32"] / seconds["PT2E"], 2.5)
+
+
+def check_bfloat16(settings: Settings) -> Iterator[Goal]:
+    """OpenVINO computes in float32 on a CPU without the instruction, so there it is left out."""
+    engines = {"float32": "wootz", "bfloat16": "wootz_bfloat16"}
+    if "bfloat16" not in measure_machine(settings)["lacks"]:
+        engines["OpenVINO"] = "openvino_bfloat16"
+    export_missing(NETWORKS, settings.folder, onnx="OpenVINO" in engines)
+    times = [
+        time_all(name, {x: Contender(engine, name) for x, engine in engines.items()}, settings)
+        for name in NETWORKS
+    ]
+    if "OpenVINO" in engines:
+        lead = statistics.geometric_mean(x["OpenVINO"] / x["bfloat16"] for x in times)
+        yield at_least("bfloat16 over OpenVINO's", lead, 1.05)
+
+
+CHECKS = {
+    "embeddings": check_embeddings,
+    "perplexity": check_perplexity,
+    "decoding": check_decoding,
+    "int8": check_int8,
+    "pt2e": check_pt2e,
+    "bfloat16": check_bfloat16,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.precision", description=__doc__)
+    parser.add_argument(
+        "--checks", nargs="+", choices=CHECKS, default=list(CHECKS), help="default: all"
+    )
+    add_settings(parser, rounds=5)
+    given = parser.parse_args()
+    settings = settings_from(given)
+    torch.set_grad_enabled(False)
+    transformers.logging.disable_progress_bar()
+    report.print_machine(measure_machine(settings), settings)
+    goals: list[Goal] = []
+    for name in given.checks:
+        print(f"measuring {name}", file=sys.stderr)
+        goals += CHECKS[name](settings)
+    report.print_goals(goals)
+    return 1 if any(goal.required and not goal.met for goal in goals) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
