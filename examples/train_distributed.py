@@ -81,7 +81,7 @@ def batch_of(step: int) -> Tensor:
     return (starts + strides * torch.arange(LENGTH + 1)) % VOCABULARY
 
 
-def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+def cross_entropy(logits: Tensor, targets: Tensor) -> Any:
     return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
@@ -101,7 +101,7 @@ def parallelize(model: nn.Sequential, method: str) -> Any:
     return fully_shard(model, mesh=mesh) if method == "fsdp" else model
 
 
-def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, batch: Tensor) -> float:
+def train_step(model: Any, optimizer: torch.optim.Optimizer, batch: Tensor) -> float:
     """Accumulates gradients over micro-batches, and gives the mean loss of the whole batch."""
     is_ddp = isinstance(model, DistributedDataParallel)
     if is_ddp or isinstance(model, FSDPModule):
@@ -128,7 +128,7 @@ def save_checkpoint(model: nn.Module, optimizer: torch.optim.Optimizer, folder: 
 
 def load_checkpoint(model: nn.Module, optimizer: torch.optim.Optimizer, folder: Path) -> None:
     weights, moments = get_state_dict(model, optimizer)
-    state = {"model": weights, "optimizer": moments}
+    state: dict[str, Any] = {"model": weights, "optimizer": moments}
     load(state, checkpoint_id=folder)
     set_state_dict(
         model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]

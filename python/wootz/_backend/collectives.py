@@ -36,7 +36,7 @@ def is_distributed(node: fx.Node) -> bool:
 
 
 def is_wait(node: fx.Node) -> bool:
-    return isinstance(node.target, OpOverload) and node.target.name() == _WAIT
+    return isinstance(node.target, OpOverload) and node.target._schema.name == _WAIT
 
 
 def overlap(graph: fx.Graph, resident: Iterable[fx.Node]) -> None:
@@ -64,7 +64,7 @@ def overlap(graph: fx.Graph, resident: Iterable[fx.Node]) -> None:
 
 
 def _is_start(node: fx.Node) -> bool:
-    return isinstance(node.target, OpOverload) and node.target.name() in _STARTS
+    return isinstance(node.target, OpOverload) and node.target._schema.name in _STARTS
 
 
 def _is_fence(node: fx.Node) -> bool:
