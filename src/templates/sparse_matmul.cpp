@@ -136,14 +136,19 @@ class SparseMatMul {
         ceil_div(outer, ceil_div(kSpan, spans_rows ? tiling_.height() : tiling_.width()));
     const Sym in_span = ceil_div(outer, max(spans, 1));
     for_each_line(spans, [&](const Sym& number) {
-      b_.loop(min(outer - number * in_span, in_span), [&](const Sym& i) {
+      const Sym tiles = min(outer - number * in_span, in_span);
+      b_.loop(tiles, [&](const Sym& i) {
         const Sym tile = b_.let(number * in_span + i, outer);
+        // After the span's last tile comes its first, with the blocks of the next line.
+        const Sym is_last = equal(i + 1, tiles);
+        const Sym next_tile = b_.let(select(is_last, tile - i, tile + 1), outer);
+        const Sym skipped = b_.let(is_last * count_, blocks_ + 1);
         b_.loop(inner, [&](const Sym& j) {
           run_tile(spans_rows ? tile : j, spans_rows ? j : tile, 0, [&](const AddBlock& add) {
             b_.loop(count_, [&](const Sym& k) {
               const Block block = block_at(k);
               prefetch_next_line(block, i * inner + j, (in_span * inner).hint());
-              if (!spans_rows) prefetch_right(block, tile + 1, j, inner.hint());
+              if (!spans_rows) prefetch_right(skipped + k, next_tile, j, inner.hint());
               add(block);
             });
           });
@@ -164,14 +169,14 @@ class SparseMatMul {
       b_.prefetch(memory_of(blocks), start + (share * count + i) * in_cache_line);
   }
 
-  /// Fetches one of `shares` parts of what a left block will meet in `column_tile`. A dense left
-  /// factor is read so much more slowly that it needs no such help.
-  void prefetch_right(const Block& block, const Sym& column_tile, const Sym& share,
-                      int64_t shares) {
+  /// Fetches one of `shares` parts of what block `number` from the line's start will meet in
+  /// `column_tile`. A dense left factor is read so much more slowly that it needs no such help.
+  void prefetch_right(const Sym& number, const Sym& column_tile, const Sym& share, int64_t shares) {
     const int64_t in_cache_line = kKernelAlignment / size_in_bytes(right_.dtype);
     const int64_t steps = ceil_div(depth_.hint(), shares).offset();
     if (depth_.hint() < in_cache_line || steps * tiling_.width() > kMostPrefetches * in_cache_line)
       return;
+    const Block block = block_at(min(number, blocks_ - 1 - first_));
     for (int64_t i = 0; i < steps; ++i) {
       for (int64_t column = 0; column < tiling_.width(); column += in_cache_line) {
         b_.prefetch(memory_of(right_),
@@ -253,11 +258,14 @@ class SparseMatMul {
     while (!divide_exactly(rows_, height)) --height;
     // Low blocks take turns, so that their latencies overlap.
     const int chains = std::max(KernelBuilder::kInterleaved / height, 1);
-    b_.loop(floor_div(rows_, height), [&](const Sym& part) {
+    const Sym parts = floor_div(rows_, height);
+    b_.loop(parts, [&](const Sym& part) {
       b_.loop(columns_, [&](const Sym& column) {
         const RegisterTile sums(b_, dtype_, height, chains, lanes_along_depth());
         const auto add = [&](int chain, const Sym& i) {
-          add_along_depth(sums, chain, block_at(i), part * height, column);
+          const Block block = block_at(i);
+          prefetch_next_line(block, part * columns_ + column, (parts * columns_).hint());
+          add_along_depth(sums, chain, block, part * height, column);
         };
         const Sym rounds = floor_div(count_, chains);
         b_.loop(rounds, [&](const Sym& round) {
