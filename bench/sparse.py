@@ -45,7 +45,7 @@ def semi_structured(dense: torch.Tensor) -> Iterator[Case]:
     groups = dense.view(-1, 4)
     weight = groups.scatter(1, groups.abs().topk(2, largest=False).indices, 0).view_as(dense)
     x = torch.randn(1, SIZE)
-    ours = {
+    ours: dict[str, Call] = {
         "compiled": compiled(weight, x),
         "sparse.linear": partial(sparse.linear, x, sparse.to_semi_structured(weight)),
     }
@@ -66,7 +66,10 @@ def compressed_rows(dense: torch.Tensor) -> Iterator[Case]:
         ours = {"compiled": compiled(weight, x)} if block > 1 else {}
         ours["sparse.linear"] = partial(sparse.linear, x, matrix)
         ours["sparse.mm"] = transposed(partial(sparse.mm, matrix, columns))
-        peers = {"dense": compiled(dense, x), "torch": partial(torch.mm, theirs, columns)}
+        peers: dict[str, Call] = {
+            "dense": compiled(dense, x),
+            "torch": partial(torch.mm, theirs, columns),
+        }
         yield Case(name, x @ weight.T, ours, peers, goals)
 
 
@@ -76,7 +79,8 @@ def transposed(call: Call) -> Call:
 
 def attention(_: torch.Tensor) -> Iterator[Case]:
     length = SIZE // 2
-    mask = block_mask(length, 32, 0.1) | torch.block_diag(*torch.ones(length // 32, 32, 32)).bool()
+    blocks = torch.arange(length) // 32
+    mask = block_mask(length, 32, 0.1) | (blocks[:, None] == blocks)
     q, k, v = torch.randn(3, 1, 4, length, 64)
     peer = partial(functional.scaled_dot_product_attention, q, k, v, mask)
     ours: dict[str, Call] = {

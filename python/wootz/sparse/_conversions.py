@@ -118,7 +118,7 @@ class _Target:
     def from_dense(self, dense: Buffer) -> SparseTensor:
         (*batch, height, width), (high, wide) = self.shape, self.blocksize
         grid = bits_of(dense).reshape(math.prod(batch), height // high, high, width // wide, wide)
-        matrices, rows, columns = np.nonzero(is_nonzero(grid, self.dtype).any(axis=2).any(axis=3))
+        matrices, rows, columns = np.nonzero(is_nonzero(grid, self.dtype).any(axis=(2, 4)))
         return self._from_blocks(Entries(matrices, rows, columns, grid[matrices, rows, :, columns]))
 
     def from_elements(self, elements: Entries) -> SparseTensor:

@@ -129,7 +129,7 @@ def _check_places(starts: Array, places: Array, columns: int, unit: str) -> None
     rows = owning_rows(starts, places.shape[-1])
 
     def name_row(at: Array) -> str:
-        return f"col_indices: {unit}row {rows[tuple(at)]}{in_matrix(at[:-1].tolist())}"
+        return f"col_indices: {unit}row {rows[tuple(at)]}{in_matrix(at[:-1])}"
 
     for at in np.argwhere((places < 0) | (places >= columns))[:1]:
         raise WootzIndexError(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, SupportsInt
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def index_array(indices: Array) -> Array:
     return np.array(indices, dtype=np.int32 if fits else np.int64, order="C")
 
 
-def in_matrix(batch_position: Sequence[int]) -> str:
+def in_matrix(batch_position: Collection[SupportsInt]) -> str:
     """The end of a place's name, such as " of matrix [0, 2]"."""
     return f" of matrix {[int(i) for i in batch_position]}" if len(batch_position) else ""
 
