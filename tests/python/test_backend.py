@@ -298,3 +298,31 @@ def test_freeze_leaves_written_buffers_live() -> None:
 def test_freeze_is_refused_with_gradients() -> None:
     with pytest.raises(wootz.Error, match="freeze=True is for inference"):
         compiled(nn.Linear(5, 3), freeze=True)(torch.randn(4, 5))
+
+
+@pytest.mark.parametrize(("norm_first", "activation"), [(False, "relu"), (True, "gelu")])
+@torch.no_grad()
+def test_the_fused_layers_of_inference_do_not_fall_back(norm_first: bool, activation: str) -> None:
+    layer = nn.TransformerEncoderLayer(
+        16, 2, 24, activation=activation, batch_first=True, norm_first=norm_first
+    ).eval()
+    for parameter in layer.parameters():
+        parameter.normal_(std=0.3)
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1)
+    padding = torch.arange(5) >= torch.tensor([[5], [3], [0]])
+
+    def run(x: torch.Tensor) -> list:
+        return [
+            layer(x),
+            layer(x, src_key_padding_mask=padding),
+            layer(x, causal, padding),
+            layer.self_attn(x, x, x, attn_mask=causal),
+            layer.self_attn(x, x, x, padding, average_attn_weights=False),
+            layer.self_attn(x, x, x, need_weights=False),
+        ]
+
+    x = torch.randn(3, 5, 16)
+    with torch.profiler.profile() as profile:
+        run(x)
+    assert "aten::_transformer_encoder_layer_fwd" in {event.name for event in profile.events()}
+    assert_agrees(run, x)

@@ -12,6 +12,7 @@ from torch._inductor import inductor_prims
 from torch._ops import OpOverload
 
 from wootz import _core
+from wootz._backend import fused_layers
 
 
 @cache
@@ -26,6 +27,8 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     # Dynamo writes `addcmul_` and `lerp_` with this where their number is a tensor.
     table[inductor_prims.fma] = lambda a, b, c: a * b + c
     table[torch.ops.aten.new_empty_strided.default] = _new_empty_strided
+    table[torch.ops.aten._native_multi_head_attention.default] = fused_layers.multi_head_attention
+    table[torch.ops.aten._transformer_encoder_layer_fwd.default] = fused_layers.encoder_layer
     declared = {info.name for info in _core.list_operators()}
     return {op: rule for op, rule in table.items() if str(op) not in declared}
 
