@@ -1,5 +1,6 @@
 #include "passes/pack_operands.h"
 
+#include "graph/panels.h"
 #include "passes/layouts.h"
 #include "passes/rewrite.h"
 
@@ -27,25 +28,9 @@ Value distinct_matrices(GraphBuilder& b, Value x) {
 
 Value in_panels(GraphBuilder& b, Value right) {
   Value matrices = distinct_matrices(b, right);
-  const size_t rank = matrices->shape.size();
-  const Sym columns = matrices->shape.back();
-  const Sym panels = ceil_div(columns, kPanelWidth);
-  const std::vector<Sym> before(rank, 0);
-  std::vector<Sym> after = before;
-  after.back() = panels * kPanelWidth - columns;
-
-  Shape shape = matrices->shape;
-  shape.insert(shape.end() - 2, panels);
-  shape.back() = kPanelWidth;
-  Index at = coordinates(shape);
-  at.back() = at.back() + at[rank - 2] * kPanelWidth;
-  at.erase(at.end() - 3);
-  Value packed = b.materialize(b.view(b.pad(matrices, before, after, 0), shape, at));
-
-  at = coordinates(matrices->shape);
-  at.insert(at.end() - 2, floor_div(at.back(), kPanelWidth));
-  at.back() = mod(at.back(), kPanelWidth);
-  return b.broadcast(b.view(packed, matrices->shape, at), right->shape);
+  Value panels = cut_into_panels(b, matrices, kPanelWidth);
+  return b.broadcast(join_panels(b, panels, matrices->shape.end()[-2], matrices->shape.back()),
+                     right->shape);
 }
 
 bool is_transposed(Value matrix, const std::vector<std::vector<Sym>>& strides) {
