@@ -18,17 +18,37 @@ constexpr int64_t kLargestBlock = 32;
 /// The sparse product must take at most this share of the dense one's time.
 constexpr double kClearlyFaster = 0.8;
 
+/// What bears on the cost of every product in a model.
+struct Setting {
+  Precision precision;
+  int64_t weight_bytes = 0;
+};
+
+/// The size of an element of a dense weight.
+double dense_bytes(DType stored, const Precision& precision) {
+  if (precision.weights == Precision::Weights::Int4) return 0.5;
+  if (precision.quantizes_weights()) return 1;
+  return precision.arithmetic == Precision::Arithmetic::BFloat16 ? 2 : size_in_bytes(stored);
+}
+
+/// The cost of a dense multiply-add, on a CPU that has dot products of narrow types.
+double dense_cost(DType stored, const Precision& precision) {
+  if (precision.arithmetic == Precision::Arithmetic::Int8) return 0.25;
+  return is_half(stored) || precision.arithmetic == Precision::Arithmetic::BFloat16 ? 0.5 : 1;
+}
+
 /// The time of a sparse product as a share of the dense one's. Each takes the longer of reading an
-/// element of the weight and of multiplying it, counted in the dense kernel's multiply-adds.
+/// element of the weight and of multiplying it, counted in float32 multiply-adds.
 class CostModel {
  public:
-  CostModel(const Sym& rows, DType stored, int64_t model_bytes)
+  CostModel(const Sym& rows, DType stored, const Setting& setting)
       : few_rows_(static_cast<double>(std::max<int64_t>(rows.hint(), 1))),
         many_rows_(
             std::max(static_cast<double>(std::min(rows.bounds().max, kManyRows)), few_rows_)),
         element_bytes_(size_in_bytes(stored)),
-        byte_cost_(model_bytes < kCachedBytes ? 0.5 : 2),
-        dense_cost_(is_half(stored) ? 0.5 : 1) {}
+        byte_cost_(setting.weight_bytes < kCachedBytes ? 0.5 : 2),
+        dense_bytes_(dense_bytes(stored, setting.precision)),
+        dense_cost_(dense_cost(stored, setting.precision)) {}
 
   /// Each element that is kept takes two shifts and two blends besides its multiply-add.
   double semi_structured() const { return share(0.5, element_bytes_ + 0.25, 3.5); }
@@ -52,7 +72,7 @@ class CostModel {
   double share(double kept, double bytes, double cost) const {
     const auto at = [&](double rows) {
       return kept * std::max(bytes * byte_cost_, rows * cost) /
-             std::max(element_bytes_ * byte_cost_, rows * dense_cost_);
+             std::max(dense_bytes_ * byte_cost_, rows * dense_cost_);
     };
     return std::max(at(few_rows_), at(many_rows_));
   }
@@ -61,7 +81,8 @@ class CostModel {
   double many_rows_;
   double element_bytes_;
   double byte_cost_;
-  double dense_cost_;  // the CPU may have dot products of half types
+  double dense_bytes_;
+  double dense_cost_;
 };
 
 /// The blocks that cost least, if that is less than `best`, which it then becomes.
@@ -143,12 +164,12 @@ void note_choice(GraphBuilder& b, Value old, const std::string& choice) {
 }
 
 /// `x` times `weights` as a sparse product, or null if the dense one is as good.
-Value sparse_product(GraphBuilder& b, Value old, Value x, Value weights, int64_t model_bytes) {
+Value sparse_product(GraphBuilder& b, Value old, Value x, Value weights, const Setting& setting) {
   const Sym elements = element_count(std::span(weights->shape).last(2));
   if (elements.hint() < kFewestElements || elements.hint() > INT32_MAX) return nullptr;
   Value weight = as_stored(b, weights);
   const CostModel costs(element_count(std::span(x->shape).first(x->shape.size() - 1)),
-                        weight->dtype, model_bytes);
+                        weight->dtype, setting);
   ZeroPattern zeros = find_zero_pattern(weights, costs.semi_structured() <= kClearlyFaster);
   double best = zeros.is_semi_structured ? costs.semi_structured() : kClearlyFaster;
   const std::optional<BlockMap> map =
@@ -167,19 +188,20 @@ Value sparse_product(GraphBuilder& b, Value old, Value x, Value weights, int64_t
 
 }  // namespace
 
-Graph sparsify_weights(const Graph& graph) {
+Graph sparsify_weights(const Graph& graph, const Precision& precision) {
   const std::vector<bool> constant = find_constants(graph);
-  int64_t model_bytes = 0;
+  Setting setting{precision};
   for (const auto& node : graph.nodes) {
-    if (const auto* weight = node->as<prim::Weight>()) model_bytes += weight->data.size_in_bytes();
+    if (const auto* weight = node->as<prim::Weight>())
+      setting.weight_bytes += weight->data.size_in_bytes();
   }
   return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     if (!old->is<prim::MatMul>() || old->dtype != DType::Float32) return nullptr;
     const auto is_constant = [&](int side) { return constant[source_of(old->operands[side])->id]; };
     if (is_constant(0) == is_constant(1)) return nullptr;
-    if (is_constant(1)) return sparse_product(b, old, operands[0], operands[1], model_bytes);
+    if (is_constant(1)) return sparse_product(b, old, operands[0], operands[1], setting);
     const auto turned = [&](Value x) { return b.transpose(x, x->rank() - 2, x->rank() - 1); };
-    Value product = sparse_product(b, old, turned(operands[1]), turned(operands[0]), model_bytes);
+    Value product = sparse_product(b, old, turned(operands[1]), turned(operands[0]), setting);
     return product != nullptr ? turned(product) : nullptr;
   });
 }

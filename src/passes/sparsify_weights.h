@@ -1,12 +1,14 @@
 #pragma once
 
+#include "base/precision.h"
 #include "graph/graph.h"
 
 namespace wootz {
 
 /// A float32 matmul whose constant operand is block-sparse or 2:4 becomes a sparse product, where a
-/// cost model says that it wins. The product's origin then tells the choice. It runs before the
-/// passes that fold into weights and merge them, which would hide their zeros.
-Graph sparsify_weights(const Graph& graph);
+/// cost model says that it beats the dense one at `precision`. The product's origin then tells the
+/// choice. It runs before the passes that fold into weights and merge them, which would hide their
+/// zeros.
+Graph sparsify_weights(const Graph& graph, const Precision& precision);
 
 }  // namespace wootz

@@ -109,6 +109,15 @@ def test_the_dense_kernel_stays_where_it_is_as_fast(make_weight, rows, dynamic_s
     assert kernels(model) == ["matmul"]
 
 
+def test_quantised_weights_are_the_ones_to_beat():
+    x = torch.randn(1, 1024)
+    halved = archive_of(layer_of(two_of_four((1024, 1024))), x)
+    assert kernels(wootz.load(halved)) == ["semi_structured_matmul"]
+    assert "semi_structured_matmul" not in kernels(wootz.load(halved, weight_dtype="int8"))
+    nearly_empty = archive_of(layer_of(block_sparse((1024, 1024), (32, 32), density=0.05)), x)
+    assert kernels(wootz.load(nearly_empty, weight_dtype="int8")) == ["sparse_matmul"]
+
+
 def test_the_pass_can_be_left_out(monkeypatch):
     monkeypatch.setenv("WOOTZ_DISABLE", "sparsify_weights")
     archive = archive_of(layer_of(torch.zeros(64, 64)), torch.randn(3, 64))
