@@ -1,12 +1,15 @@
 #include "compiler/compile.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
 #include "compiler/assemble.h"
 #include "compiler/pipeline.h"
 #include "formats/blob_pool.h"
+#include "passes/rewrite.h"
+#include "passes/widen_bfloat16.h"
 #include "runtime/executable.h"
 #include "runtime/float_mode.h"
 #include "runtime/kernel_abi.h"
@@ -80,7 +83,15 @@ Compilation::Compilation(Graph graph, CompileOptions options)
 Program Compilation::build(const Target& target) const {
   const DefaultFloatMode float_mode;
   Dump dump = dump_;
-  Program program = build_program("main", graph_, {.weights = weights_}, target, options_, dump);
+  // Sixteen lanes get the schedules of the newest AVX-512, so that other CPUs can test them.
+  const bool has_dot_product =
+      target.bf16 || (target.lanes == 16 && target.instruction_set != InstructionSet::X86_64_V4);
+  std::optional<Graph> widened;
+  if (!has_dot_product && uses(prim::Packing::BFloat16s)) {
+    widened = for_all_graphs(graph_, widen_bfloat16);
+  }
+  Program program = build_program("main", widened ? *widened : graph_, {.weights = weights_},
+                                  target, options_, dump);
   complex_.describe(program.inputs, program.outputs);
   return program;
 }

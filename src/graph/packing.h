@@ -1,7 +1,8 @@
 // The packings of a MatMul. Its right side is int32 words, [batch..., steps * words, N], and its
 // left side is [batch..., M, steps * depth]. The lowest bits of a word come first along the depth.
 //
-//   BFloat16s   A word is two bfloat16. The left side is bfloat16, and the result float32.
+//   BFloat16s   A word is two bfloat16. The left side is bfloat16 or float32, and the result
+//               float32.
 //   Bytes       A word is four int8. The left side is uint8 and the result int32, or both are
 //               float32.
 //   SmallBytes  As Bytes with uint8, but the first two of a word sum to at most 128 in size, and so
@@ -28,7 +29,9 @@ struct PackedStep {
 };
 
 constexpr PackedStep step_of(prim::Packing packing, DType left) {
-  if (packing == prim::Packing::Bytes && left == DType::Float32) return {4, 1};
+  const bool is_float = left == DType::Float32;
+  if (is_float && packing == prim::Packing::BFloat16s) return {2, 1};
+  if (is_float && packing == prim::Packing::Bytes) return {4, 1};
   switch (packing) {
     case prim::Packing::BFloat16s: return {2, 1, DType::BFloat16};
     case prim::Packing::Bytes:

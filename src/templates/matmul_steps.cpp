@@ -47,7 +47,7 @@ void MatMulSteps::accumulate(const RegisterTile& tile, const Sym& first, const S
     return b_.loop(count, [&](const Sym& step) {
       each_round(step);
       if (packing_ == Packing::Nibbles) return add_group(tile, first + step, left, right);
-      add_bytes(tile, first + step, left, right);
+      add_word(tile, first + step, left, right);
     });
   }
   const Lanes parts = Lanes::all(depth());
@@ -66,21 +66,24 @@ void MatMulSteps::accumulate(const RegisterTile& tile, const Sym& first, const S
 
 /// A lone row saves a shift: it leaves each byte at the top of the word, and shrinks the left
 /// element to match.
-void MatMulSteps::add_bytes(const RegisterTile& tile, const Sym& step, const Left& left,
-                            const Right& right) const {
-  const bool is_lone = tile.rows() == 1;
+void MatMulSteps::add_word(const RegisterTile& tile, const Sym& step, const Left& left,
+                           const Right& right) const {
+  const bool keeps_top = packing_ == Packing::Bytes && tile.rows() == 1;
+  const int bits = 32 / depth();
   std::vector<Reg> words(tile.vectors());
   for (int v = 0; v < tile.vectors(); ++v) words[v] = right(v, step);
-  for (int byte = 0; byte < depth(); ++byte) {
+  for (int part = 0; part < depth(); ++part) {
     tile.add_product(
-        step * depth() + byte,
+        step * depth() + part,
         [&](int row, const Sym& place) {
           const Reg x = left(row, place, {});
-          return is_lone ? x * x.like(0x1p-24) : x;
+          return keeps_top ? x * x.like(0x1p-24) : x;
         },
         [&](int v, const Sym&) {
-          const Reg top = words[v] << (24 - 8 * byte);
-          return b_.convert(is_lone ? top & top.like(0xff000000) : top >> 24, DType::Float32);
+          const Reg top = words[v] << (32 - bits * (part + 1));
+          const Reg alone = top & top.like(-(1 << (32 - bits)));
+          if (packing_ == Packing::BFloat16s) return b_.bitcast(alone, DType::Float32);
+          return b_.convert(keeps_top ? alone : top >> 24, DType::Float32);
         });
   }
 }

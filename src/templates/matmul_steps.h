@@ -32,8 +32,8 @@ class MatMulSteps {
 
  private:
   bool is_dot_product() const { return depth() > 1 && !expands_words(); }
-  void add_bytes(const RegisterTile& tile, const Sym& step, const Left& left,
-                 const Right& right) const;
+  void add_word(const RegisterTile& tile, const Sym& step, const Left& left,
+                const Right& right) const;
   void add_group(const RegisterTile& tile, const Sym& group, const Left& left,
                  const Right& right) const;
 
