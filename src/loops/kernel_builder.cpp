@@ -265,9 +265,11 @@ Reg KernelBuilder::convert(Reg x, DType dtype) {
 }
 
 Reg KernelBuilder::bitcast(Reg x, DType dtype) {
-  if (x.dtype == DType::Bool || dtype == DType::Bool) return convert(x, dtype);
+  if (x.dtype == dtype) return x;
+  if (x.dtype == DType::Bool) return bitcast(convert(x, DType::UInt8), dtype);
+  if (dtype == DType::Bool) return convert(bitcast(x, DType::UInt8), dtype);
   const int width = x.width * size_in_bits(x.dtype) / size_in_bits(dtype);
-  return x.dtype == dtype ? x : add(Opcode::Bitcast, dtype, width, {x});
+  return add(Opcode::Bitcast, dtype, width, {x});
 }
 
 Reg KernelBuilder::splat(Reg x, int width) {

@@ -15,6 +15,12 @@ namespace {
 /// Checking this much takes about a millisecond.
 constexpr int64_t kAlwaysVerifiedBytes = int64_t{4} << 20;
 
+/// A file has the best Programs first, and none for an extension that the model does not use.
+bool serves(const Target& stored, const Target& wanted) {
+  return stored.instruction_set == wanted.instruction_set && stored.lanes == wanted.lanes &&
+         (wanted.vnni || !stored.vnni) && (wanted.bf16 || !stored.bf16);
+}
+
 std::vector<Method> stored_methods(const WootzFile& file, std::span<const Target> targets) {
   file.verify_weights();  // or damage would get a fresh checksum
   std::vector<Method> methods = file.read();
@@ -23,12 +29,13 @@ std::vector<Method> stored_methods(const WootzFile& file, std::span<const Target
   for (Method& method : methods) {
     std::vector<Program> chosen;
     for (const Target& target : targets) {
-      const auto found = std::ranges::find(method.programs, to_string(target), name_of);
+      const auto found = std::ranges::find_if(
+          method.programs, [&](const Program& program) { return serves(program.target, target); });
       if (found == method.programs.end()) {
         fail(ErrorKind::Value, "'{}' has code for {}; {} needs compiling from the .pt2 file",
              file.name(), join(method.programs, ", ", name_of), target);
       }
-      if (std::ranges::count(chosen, to_string(target), name_of) == 0) chosen.push_back(*found);
+      if (std::ranges::count(chosen, name_of(*found), name_of) == 0) chosen.push_back(*found);
     }
     method.programs = std::move(chosen);
   }

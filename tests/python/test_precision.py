@@ -159,6 +159,10 @@ def test_saved(mode, bits, extensions, tmp_path):
     report = json.loads(run_program("wootz", "inspect", path, "--json").stdout)
     assert [x["target"] for x in report["targets"] if "+" in x["target"]] == extensions
     assert report["weight_bytes"] / layer.weight.numel() == pytest.approx(bits / 8, abs=0.03)
+    again = tmp_path / "again.wootz"
+    wootz.load(path).save(again, targets=["x86-64-v4+vnni+bf16"])
+    (kept,) = json.loads(run_program("wootz", "inspect", again, "--json").stdout)["targets"]
+    assert kept["target"] == [*extensions, "x86-64-v4"][0]
     (option,) = MODES[mode]
     with pytest.raises(ValueError, match=f"the option {option} needs the compiler"):
         wootz.load(path, **MODES[mode])
@@ -266,6 +270,7 @@ def test_small_floats_convert_as_in_eager(target):
 
     def convert(x, codes, halves):
         decoded = [codes.view(dtype).float() for dtype in dtypes] + [halves.float()]
+        decoded.append((codes % 2).view(dtypes[0]).view(torch.bool))
         return decoded + [x.to(dtype) for dtype in [*dtypes, torch.float16]]
 
     model = wootz.compile(Function(convert), (x, codes, halves), target=target)
