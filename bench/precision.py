@@ -44,7 +44,7 @@ MODES: dict[str, dict[str, Any]] = {
     "int4 weights": {"weight_dtype": "int4"},
 }
 # Chapters of the Python Language Reference, which comes with Python.
-TEXT = " ".join(" ".join(topics[name] for name in ("objects", "execmodel", "naming")).split())
+TEXT = " ".join(" ".join(topics[name] for name in ("objects", "execmodel")).split())
 WINDOW, WINDOWS = 512, 4
 CACHE_LENGTH = 128
 
@@ -103,7 +103,13 @@ def check_decoding(settings: Settings) -> Iterator[Goal]:
     archive = archive_of(CachedGpt2(gpt2, CACHE_LENGTH), *step)
     body = sum(x.numel() for x in gpt2.transformer.h.parameters() if x.dim() == 2)
     head = gpt2.lm_head.weight.numel()
-    bits = {"float32": (32, 32), "int8 weights": (8, 8), "int4 weights": (5, 8)}
+    bits = {
+        "float32": (32, 32),
+        "bfloat16": (16, 16),
+        "int8": (8, 8),
+        "int8 weights": (8, 8),
+        "int4 weights": (5, 8),
+    }
     timers = {}
     for mode in bits:
         model = wootz.load(archive, threads=settings.threads, **MODES.get(mode, {}))
@@ -119,7 +125,7 @@ def check_decoding(settings: Settings) -> Iterator[Goal]:
     rows = [[mode, f"{1 / seconds[mode]:.0f}", f"{rates[mode]:.1f}"] for mode in bits]
     title = f"GPT-2 decoding, beside {bandwidth:.1f} GB/s from DRAM"
     report.print_table(title, [["", "tokens a second", "GB/s of weights"], *rows])
-    for mode in ("float32", "int8 weights"):
+    for mode in ("float32", "int8", "int8 weights"):
         share = rates[mode] / bandwidth
         yield Goal(f"its share of the bandwidth, {mode}", f"{share:.0%}", ">= 80%", share >= 0.8)
     yield at_least("int4 weights over float32", seconds["float32"] / seconds["int4 weights"], 3.5)
