@@ -112,6 +112,8 @@ def start_process(
             "PYTHONPATH": os.pathsep.join([str(settings.build / "python"), str(ROOT)]),
             "WOOTZ_CACHE_DIR": cache,
             "TORCHINDUCTOR_CACHE_DIR": cache,
+            # NumPy's BLAS, which no engine uses, spins on every core for a while after its import.
+            "OPENBLAS_NUM_THREADS": "1",
         }
         with subprocess.Popen(
             command,
