@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -29,7 +30,7 @@ def multi_head_attention(
     mask_type: int | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     q, k, v = (
-        functional.linear(*layer).unflatten(-1, (heads, width // heads)).transpose(1, 2)
+        torch.unflatten(functional.linear(*layer), -1, (heads, width // heads)).transpose(1, 2)
         for layer in zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3), strict=True)
     )
     scores = q @ k.mT / math.sqrt(width // heads)
