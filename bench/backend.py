@@ -99,8 +99,7 @@ def main() -> int:
         outcomes += check_freeze(arguments.models, settings)
     if "first-call" in arguments.checks:
         outcomes += check_first_call(settings)
-    report.print_goals(outcomes)
-    return 1 if any(goal.required and not goal.met for goal in outcomes) else 0
+    return report.conclude(outcomes)
 
 
 if __name__ == "__main__":

@@ -121,8 +121,7 @@ def main() -> int:
         for name in given.checks:
             print(f"measuring {name}", file=sys.stderr)
             goals += CHECKS[name](settings, Path(scratch))
-    report.print_goals(goals)
-    return 1 if any(goal.required and not goal.met for goal in goals) else 0
+    return report.conclude(goals)
 
 
 if __name__ == "__main__":

@@ -13,14 +13,8 @@ from contextlib import ExitStack
 from bench import goals, report
 from bench.backend import TASKS
 from bench.goals import Goal
-from bench.measure import (
-    Result,
-    Settings,
-    add_settings,
-    measure_machine,
-    settings_from,
-    start_process,
-)
+from bench.measure import Result, Settings, start_process
+from bench.tasks import measure_tasks
 
 
 def check_step(task: str, settings: Settings) -> Iterator[Goal]:
@@ -52,17 +46,7 @@ def check_step(task: str, settings: Settings) -> Iterator[Goal]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.distributed", description=__doc__)
-    parser.add_argument(
-        "--tasks", nargs="+", choices=TASKS, default=TASKS, help="what to train (default: all)"
-    )
-    add_settings(parser, rounds=3)
-    arguments = parser.parse_args()
-    settings = settings_from(arguments)
-
-    report.print_machine(measure_machine(settings), settings)
-    outcomes = [goal for task in arguments.tasks for goal in check_step(task, settings)]
-    report.print_goals(outcomes)
-    return 1 if any(goal.required and not goal.met for goal in outcomes) else 0
+    return measure_tasks(parser, TASKS, check_step)
 
 
 if __name__ == "__main__":

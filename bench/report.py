@@ -104,3 +104,9 @@ def print_goals(goals: list[Goal]) -> None:
         [goal.what, goal.measured, goal.target, "met" if goal.met else "MISSED"] for goal in goals
     ]
     print_table("Goals", [["goal", "measured", "target", ""], *rows])
+
+
+def conclude(goals: list[Goal]) -> int:
+    """Prints the goals, and gives the exit status."""
+    print_goals(goals)
+    return 1 if any(goal.required and not goal.met for goal in goals) else 0
