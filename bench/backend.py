@@ -21,6 +21,7 @@ from bench.measure import (
     measure_machine,
     settings_from,
     start_process,
+    take_turns,
 )
 
 TASKS = ["minilm", "resnet18"]
@@ -35,10 +36,7 @@ def check_training(task: str, peers: list[str], settings: Settings) -> Iterator[
             command = ["bench.training", engine, task]
             workers[engine] = running.enter_context(start_process(command, settings))
             first_calls[engine] = workers[engine].ask("first_call")
-        medians: dict[str, list[float]] = {engine: [] for engine in workers}
-        for _ in range(settings.rounds):
-            for engine, worker in workers.items():
-                medians[engine].append(statistics.median(worker.ask("time_calls", 1.0)))
+        medians = take_turns(workers, settings.rounds, 1.0)
         flops, error = workers["wootz"].ask("flops"), workers["wootz"].ask("error")
     seconds = {engine: statistics.median(times) for engine, times in medians.items()}
     rows = [[name, f"{1e3 * seconds[name]:.0f}", f"{first_calls[name]:.1f}"] for name in seconds]

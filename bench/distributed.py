@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from bench import goals, report
 from bench.backend import TASKS
 from bench.goals import Goal
-from bench.measure import Result, Settings, start_process
+from bench.measure import Result, Settings, start_process, take_turns
 from bench.tasks import measure_tasks
 
 
@@ -27,10 +27,7 @@ def check_step(task: str, settings: Settings) -> Iterator[Goal]:
         }
         for job in jobs.values():
             job.ask("first_call")
-        medians: dict[str, list[float]] = {engine: [] for engine in jobs}
-        for _ in range(settings.rounds):
-            for engine, job in jobs.items():
-                medians[engine].append(statistics.median(job.ask("time_calls", settings.seconds)))
+        medians = take_turns(jobs, settings.rounds, settings.seconds)
         rows = [
             [engine, *(f"{1e3 * pick(times):.0f}" for pick in (statistics.median, min, max))]
             for engine, times in medians.items()

@@ -129,6 +129,17 @@ def start_process(
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+def take_turns(
+    workers: Mapping[str, Worker], rounds: int, seconds: float
+) -> dict[str, list[float]]:
+    """Each worker's median time for a call, in each round."""
+    medians: dict[str, list[float]] = {label: [] for label in workers}
+    for _ in range(rounds):
+        for label, worker in workers.items():
+            medians[label].append(statistics.median(worker.ask("time_calls", seconds)))
+    return medians
+
+
 def compare(
     contenders: Mapping[str, Contender], settings: Settings, *, timed: bool = True
 ) -> dict[str, Result]:
@@ -146,10 +157,7 @@ def compare(
         if not timed:
             return results
 
-        medians: dict[str, list[float]] = {label: [] for label in workers}
-        for _ in range(settings.rounds):
-            for label, worker in workers.items():
-                medians[label].append(statistics.median(worker.ask("time_calls", settings.seconds)))
+        medians = take_turns(workers, settings.rounds, settings.seconds)
         for label, worker in workers.items():
             results[label].seconds = statistics.median(medians[label])
             results[label].peak_bytes = worker.ask("peak_bytes")
