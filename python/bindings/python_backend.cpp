@@ -30,14 +30,15 @@ class PythonQueue final : public Queue {
  public:
   explicit PythonQueue(nb::handle device) : device_(device) {}
 
-  void write(const Memory& memory, int64_t offset, std::span<const std::byte> bytes) override {
+  void write(const DeviceMemory& memory, int64_t offset,
+             std::span<const std::byte> bytes) override {
     call_python("write", [&] {
       device_.attr("write")(object_of(memory.handle), offset,
                             nb::bytes(bytes.data(), bytes.size()));
     });
   }
 
-  void read(const Memory& memory, int64_t offset, std::span<std::byte> bytes) override {
+  void read(const DeviceMemory& memory, int64_t offset, std::span<std::byte> bytes) override {
     call_python("read", [&] {
       const Buffer result = import_python_buffer(
           device_.attr("read")(object_of(memory.handle), offset, bytes.size()));
@@ -64,18 +65,19 @@ class PythonBackend final : public Backend {
   std::string name() const override { return name_; }
   int64_t recommended_memory() const override { return memory_; }
 
-  std::optional<Memory> allocate(int64_t bytes, bool pinned) override {
+  std::optional<DeviceMemory> allocate(int64_t bytes, bool pinned) override {
     if (pinned) return host_->allocate(bytes, pinned);
     try {
-      return call_python("allocate",
-                         [&] { return Memory{device().attr("allocate")(bytes).release().ptr()}; });
+      return call_python("allocate", [&] {
+        return DeviceMemory{device().attr("allocate")(bytes).release().ptr()};
+      });
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::Memory) throw;
       return std::nullopt;
     }
   }
 
-  void free(const Memory& memory, int64_t bytes, bool pinned) noexcept override {
+  void free(const DeviceMemory& memory, int64_t bytes, bool pinned) noexcept override {
     if (pinned) return host_->free(memory, bytes, pinned);
     if (Py_IsInitialized() == 0) return;
     const nb::gil_scoped_acquire gil;

@@ -1,5 +1,6 @@
 #include "loops/kernel.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/format.h"
@@ -8,8 +9,9 @@ namespace wootz {
 namespace {
 
 std::string print_attributes(const Instruction& instruction) {
-  const std::string place =
-      instruction.slot == kScratchBuffer ? "scratch" : format("b{}", instruction.slot);
+  const std::string place = instruction.slot == kScratchBuffer ? "scratch"
+                            : instruction.slot == kGroupBuffer ? "group"
+                                                               : format("b{}", instruction.slot);
   switch (instruction.opcode) {
     case Opcode::Constant: return format(" {}", instruction.constant);
     case Opcode::Index: return format(" {}", instruction.index);
@@ -21,11 +23,14 @@ std::string print_attributes(const Instruction& instruction) {
       return format(" {}[{}]", place, instruction.index) +
              (instruction.active < instruction.width ? format(" first {}", instruction.active)
                                                      : "");
+    case Opcode::Atomic: return format(" {} {}[{}]", instruction.op, place, instruction.index);
     case Opcode::Bind: return format(" as i{}", instruction.slot);
     case Opcode::Loop: return format(" i{} < {}", instruction.slot, instruction.index);
     case Opcode::Shuffle: return format(" [{}]", join(instruction.lanes));
     case Opcode::Dot:
     case Opcode::CallMath:
+    case Opcode::Exchange:
+    case Opcode::WarpMatMul:
     case Opcode::Fault: return format(" #{}", instruction.slot);
     default: return {};
   }
@@ -38,11 +43,20 @@ Sym KernelCode::grain() const {
   return ceil_div(kCyclesWorthAThread, max(task_cycles, 1));
 }
 
+int KernelCode::buffer_count() const {
+  int count = 0;
+  for (const Instruction& instruction : instructions) {
+    if (instruction.touches_memory()) count = std::max(count, instruction.slot + 1);
+  }
+  return count;
+}
+
 std::string to_string(const KernelCode& kernel) {
   static constexpr std::array kNames = {
-      "constant", "index", "apply", "fma",  "dot",    "convert", "bitcast", "splat",    "shuffle",
-      "assemble", "any",   "call",  "load", "gather", "store",   "scatter", "prefetch", "local",
-      "get",      "set",   "bind",  "loop", "if",     "else",    "end",     "fault"};
+      "constant", "index",    "apply",  "fma",      "dot",      "convert",     "bitcast", "splat",
+      "shuffle",  "assemble", "any",    "call",     "exchange", "warp_matmul", "load",    "gather",
+      "store",    "scatter",  "atomic", "prefetch", "local",    "get",         "set",     "bind",
+      "loop",     "if",       "else",   "end",      "barrier",  "fault"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::Fault) + 1);
 
   const auto print_symbol = [](const Sym& symbol) {
@@ -50,6 +64,10 @@ std::string to_string(const KernelCode& kernel) {
   };
   std::string text = format("kernel({}) tasks {}{}\n", join(kernel.symbols, ", ", print_symbol),
                             kernel.tasks, kernel.narrow_indices ? "" : ", wide indices");
+  if (kernel.group_size > 0) {
+    text += format("groups of {} threads and {} bytes; scratch of {} for each thread\n",
+                   kernel.group_size, kernel.group_memory_bytes, kernel.thread_scratch_bytes);
+  }
   size_t depth = 1;
   for (size_t id = 0; id < kernel.instructions.size(); ++id) {
     const Instruction& instruction = kernel.instructions[id];

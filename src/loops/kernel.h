@@ -1,5 +1,5 @@
-// The scheduled IR of one CPU kernel: explicit loops, vectors and masks, and nothing of LLVM.
-// Build one with KernelBuilder.
+// The scheduled IR of one kernel: explicit loops, vectors and masks, and nothing of LLVM or a GPU's
+// language. Build one with KernelBuilder.
 #pragma once
 
 #include <cstdint>
@@ -16,32 +16,36 @@ namespace wootz {
 /// An instruction's value is known by its position. Addresses and loop counts are Syms, whose
 /// variables are the lane number, the task range, loop counters and values named by `Bind`.
 enum class Opcode : uint8_t {
-  Constant,  // `constant`, in every lane
-  Index,     // the value of `index`: int64, or bool for a condition
-  Apply,     // `op`, as the hardware has it: no transcendentals, float extrema or guarded limits
-  Fma,       // a * b + c, rounded once where the target can
-  Dot,       // DotInstruction `slot`, on one register of 32-bit words for each operand
-  Convert,   // between bool, integers, float32 and float64; from float16 where the target can
-  Bitcast,   // which may regroup the bits into another number of lanes
-  Splat,     //
-  Shuffle,   // the `lanes` of its operands, numbered through
-  Assemble,  // a vector of its scalar operands, then zeros
-  AnyLane,   // whether any lane of a bool vector is set
-  CallMath,  // MathFunction `slot` on two float64 scalars
-  Load,      // from buffer `slot` at `index`: `active` lanes, or those of a mask operand
-  Gather,    // as Load, with an `index` for each lane
-  Store,     // operands: the value, then as Load
-  Scatter,   // operands: the value, then as Gather
-  Prefetch,  // buffer `slot` at `index`, which may lie outside it
-  Local,     // a mutable variable
-  Get,       // operand: the Local
-  Set,       // operands: the Local and its new value
-  Bind,      // names its int64 operand as variable `slot`
-  Loop,      // runs up to the matching End with variable `slot` from 0 to below `index`
-  If,        // runs up to the matching Else or End if its operand is true
-  Else,      //
-  End,       //
-  Fault,     // notes fault `slot`; operands: the bad value and its limit
+  Constant,    // `constant`, in every lane
+  Index,       // the value of `index`: int64, or bool for a condition
+  Apply,       // `op`, as the hardware has it: no transcendentals, float extrema or guarded limits
+  Fma,         // a * b + c, rounded once where the target can
+  Dot,         // DotInstruction `slot`, on one register of 32-bit words for each operand
+  Convert,     // between bool, integers, float32 and float64; from float16 where the target can
+  Bitcast,     // which may regroup the bits into another number of lanes
+  Splat,       //
+  Shuffle,     // the `lanes` of its operands, numbered through
+  Assemble,    // a vector of its scalar operands, then zeros
+  AnyLane,     // whether any lane of a bool vector is set
+  CallMath,    // MathFunction `slot` on two scalars: float64, or on a GPU float32 too
+  Exchange,    // the 32-bit scalar of the thread in this warp whose number differs by `slot` (xor)
+  WarpMatMul,  // see KernelBuilder::warp_matmul; `slot` is the factors' DType
+  Load,        // from buffer `slot` at `index`: `active` lanes, or those of a mask operand
+  Gather,      // as Load, with an `index` for each lane
+  Store,       // operands: the value, then as Load
+  Scatter,     // operands: the value, then as Gather
+  Atomic,      // folds its scalar operand into the element at `index` with `op`, in one step
+  Prefetch,    // buffer `slot` at `index`, which may lie outside it
+  Local,       // a mutable variable
+  Get,         // operand: the Local
+  Set,         // operands: the Local and its new value
+  Bind,        // names its int64 operand as variable `slot`
+  Loop,        // runs up to the matching End with variable `slot` from 0 to below `index`
+  If,          // runs up to the matching Else or End if its operand is true
+  Else,        //
+  End,         //
+  Barrier,     // waits for the group's threads, and shows each what the others have stored
+  Fault,       // notes fault `slot`; operands: the bad value and its limit
 };
 
 /// x86's instructions that multiply the parts of two words, and add neighbouring products.
@@ -63,12 +67,20 @@ struct Instruction {
   ScalarOp op = ScalarOp::Add;
   Scalar constant;
   std::vector<int> lanes;
+
+  bool touches_memory() const { return opcode >= Opcode::Load && opcode <= Opcode::Prefetch; }
+  bool writes_memory() const { return opcode >= Opcode::Store && opcode <= Opcode::Atomic; }
 };
 
 inline constexpr int kLaneVariable = 0;
 inline constexpr int kFirstTaskVariable = 1;
 inline constexpr int kEndTaskVariable = 2;
-/// The buffer number of the thread's scratch memory.
+// A GPU has these in place of the range of tasks.
+inline constexpr int kGroupVariable = kFirstTaskVariable;
+inline constexpr int kThreadVariable = kEndTaskVariable;
+/// The buffer number of the memory that the threads of a GPU's group share.
+inline constexpr int kGroupBuffer = -2;
+/// The buffer number of the scratch memory.
 inline constexpr int kScratchBuffer = -1;
 /// The buffer of a kernel's main result.
 inline constexpr int kResultBuffer = 0;
@@ -84,8 +96,16 @@ struct KernelCode {
   /// Whether vectors of indices, and divisions, take 32 bits where their ranges allow it.
   bool narrow_indices = true;
 
+  // On a GPU, a task is a group of threads.
+  int group_size = 0;
+  int64_t group_memory_bytes = 0;
+  /// How much of the scratch each thread has to itself, or 0 if they share it.
+  Sym thread_scratch_bytes;
+
   /// The fewest tasks worth handing to another thread.
   Sym grain() const;
+  /// One more than the highest buffer that it touches.
+  int buffer_count() const;
 };
 
 /// The whole of the code: kernels that print alike compile alike.

@@ -38,10 +38,14 @@ int KernelBuilder::lanes_for(DType dtype) const {
 
 KernelCode KernelBuilder::finish() {
   std::map<int, Sym> symbols;
-  for (const Instruction& instruction : kernel_.instructions) {
-    instruction.index.for_each_leaf([&](const AtomPtr& leaf) {
-      if (leaf->kind == Atom::Kind::Symbol) symbols.try_emplace(leaf->id, Sym::of(leaf));
-    });
+  const auto note = [&](const AtomPtr& leaf) {
+    if (leaf->kind == Atom::Kind::Symbol) symbols.try_emplace(leaf->id, Sym::of(leaf));
+  };
+  for (const Instruction& instruction : kernel_.instructions) instruction.index.for_each_leaf(note);
+  if (threads_own_scratch_) {
+    kernel_.thread_scratch_bytes = kernel_.scratch_bytes;
+    kernel_.scratch_bytes = kernel_.scratch_bytes * kernel_.tasks * kernel_.group_size;
+    kernel_.thread_scratch_bytes.for_each_leaf(note);
   }
   for (const auto& [id, symbol] : symbols) kernel_.symbols.push_back(symbol);
   return std::move(kernel_);
@@ -63,6 +67,11 @@ Reg KernelBuilder::add(Opcode opcode, DType dtype, int width, const std::vector<
 
 void KernelBuilder::for_each_task(const Sym& tasks, const Sym& cycles,
                                   const std::function<void(Sym)>& body) {
+  if (target_.gpu) {
+    threads_own_scratch_ = true;
+    constexpr int kFewThreads = 32;  // such tasks are long, and may be few
+    return in_groups(tasks, std::min(kFewThreads, target_.gpu->max_group_size), body);
+  }
   kernel_.tasks = tasks;
   kernel_.task_cycles = cycles;
   if (tasks.bounds().max <= 1) return body(0);
@@ -74,6 +83,12 @@ void KernelBuilder::for_each_task(const Sym& tasks, const Sym& cycles,
 void KernelBuilder::for_each_run(const Sym& rows, const Sym& columns, const Sym& cycles,
                                  const std::function<void(Sym, Sym, Sym)>& body) {
   if (columns == 1) return for_each_task(rows, cycles, [&](const Sym& row) { body(row, 0, 1); });
+  if (target_.gpu) {
+    return for_each_task(rows * columns, cycles, [&](const Sym& task) {
+      const Index position = let_position(task, {rows, columns});
+      body(position[0], position[1], 1);
+    });
+  }
   const Sym tasks = kernel_.tasks = rows * columns;
   kernel_.task_cycles = cycles;
   const Sym begin = Sym::variable(kFirstTaskVariable, tasks);
@@ -320,16 +335,20 @@ Reg KernelBuilder::any_lane(Reg mask) {
 
 Reg KernelBuilder::call_math(MathFunction function, Reg a, Reg b) {
   const int width = widest({a, b});
-  const Reg x = convert(a, DType::Float64);
-  const Reg y = convert(b, DType::Float64);
+  const DType dtype = target_.gpu ? a.dtype : DType::Float64;
+  const Reg x = convert(a, dtype);
+  const Reg y = convert(b, dtype);
   std::vector<Reg> results;
   results.reserve(width);
   for (int lane = 0; lane < width; ++lane) {
-    results.push_back(add(Opcode::CallMath, DType::Float64, 1, {extract(x, lane), extract(y, lane)},
+    results.push_back(add(Opcode::CallMath, dtype, 1, {extract(x, lane), extract(y, lane)},
                           static_cast<int>(function)));
   }
-  return convert(width == 1 ? results[0] : add(Opcode::Assemble, DType::Float64, width, results),
-                 a.dtype);
+  return convert(assemble(results, width), a.dtype);
+}
+
+Reg KernelBuilder::assemble(const std::vector<Reg>& scalars, int width) {
+  return width == 1 ? scalars[0] : add(Opcode::Assemble, scalars[0].dtype, width, scalars);
 }
 
 void KernelBuilder::report(int fault, Reg bad, Reg value, const Sym& limit) {

@@ -1,4 +1,4 @@
-// The small vector builder that every CPU schedule and template is written in.
+// The small vector builder that every schedule and template is written in.
 //
 // An address is a Sym. If it holds the lane number (see Lanes), the builder works out whether the
 // access is contiguous, strided or scattered. A scalar joins vectors by repeating itself.
@@ -70,6 +70,23 @@ class KernelBuilder {
   void for_each_run(const Sym& rows, const Sym& columns, const Sym& cycles,
                     const std::function<void(Sym, Sym, Sym)>& body);
 
+  // The same for a GPU, where the two above give each task one thread.
+  /// Each of `groups` groups has `size` threads, which all run `body(group, thread)`.
+  void for_each_group(const Sym& groups, int size, const std::function<void(Sym, Sym)>& body);
+  /// Runs `body` for each number below `threads`, in groups of a size that suits independent work.
+  void for_each_thread(const Sym& threads, const std::function<void(Sym)>& body);
+
+  // What the threads of a GPU's group do together. All of them must reach each of these steps.
+  /// Aligned to 16 bytes, with any contents.
+  Memory group_memory(DType dtype, int64_t elements);
+  /// Shows each thread what the others have stored, in any memory.
+  void barrier();
+  /// The value of the thread whose number differs by `mask` (xor), which is below the warp's size.
+  Reg exchange(Reg x, int mask);
+  /// A warp adds the product of 16 x 16 and 16 x 8 matrices of the `half` type to 16 x 8 float32
+  /// sums. Each thread has 4 and 2 uint32 words of them and 4 sums, as PTX's mma.m16n8k16 lays out.
+  Reg warp_matmul(DType half, Reg left, Reg right, Reg sums);
+
   // Control flow. What a body computes is not visible after it, except through a Local.
   void loop(const Sym& count, const std::function<void(Sym)>& body);
   /// Covers [0, count) with calls `body(first, length)`, of about one length and at most `longest`.
@@ -114,16 +131,22 @@ class KernelBuilder {
   /// Turns a square of vectors about its diagonal.
   std::vector<Reg> transpose(std::vector<Reg> rows);
   Reg any_lane(Reg mask);
+  /// A vector of scalars, then zeros.
+  Reg assemble(const std::vector<Reg>& scalars, int width);
   /// The C library's function, one lane at a time.
   Reg call_math(MathFunction function, Reg a, Reg b);
   /// Reports fault number `fault` if any lane of `bad` is set.
   void report(int fault, Reg bad, Reg value, const Sym& limit);
 
   // Memory. Lanes that are inactive, or where `guard` is 0, are not touched and load as zero.
+  /// Each thread has its own, except in `for_each_group` and `for_each_thread`. There, all share
+  /// it, and so do the kernels of one nest, if they ask for the same arrays in the same order.
   Memory scratch(DType dtype, const Sym& elements);
   Reg load(const Memory& memory, const Sym& offset, const Lanes& lanes = {}, const Sym& guard = 1);
   void store(const Memory& memory, const Sym& offset, Reg value, const Lanes& lanes = {});
   void prefetch(const Memory& memory, const Sym& offset);
+  /// On a GPU: folds a scalar of 32 bits into an element, with Add, Mul, Max or Min, in one step.
+  void update_atomically(const Memory& memory, const Sym& offset, ScalarOp op, Reg value);
 
  private:
   friend struct Local;
@@ -131,6 +154,7 @@ class KernelBuilder {
   Reg add(Instruction instruction);
   Reg add(Opcode opcode, DType dtype, int width, const std::vector<Reg>& operands, int slot = 0);
   Reg shuffle(const std::vector<Reg>& sources, std::vector<int> lanes);
+  void in_groups(const Sym& threads, int group_size, const std::function<void(Sym)>& body);
   int width_of(const Sym& value) const;
   bool is_contiguous(const Sym& offset) const;
   /// A Load, Store or Prefetch, or else the Gather or Scatter that `offset` needs.
@@ -139,6 +163,7 @@ class KernelBuilder {
 
   Target target_;
   KernelCode kernel_;
+  bool threads_own_scratch_ = false;
   int next_variable_ = kEndTaskVariable + 1;
   std::unordered_map<int, int> vector_variables_;  // their widths
 };

@@ -106,7 +106,7 @@ bool Allocator::try_allocate(Block& block) {
     if (take_cached(block)) return true;
     if (!reserve_fresh(block, evicted)) return false;
   }
-  std::optional<Memory> memory;
+  std::optional<DeviceMemory> memory;
   try {
     memory = backend_.allocate(block.capacity, block.pinned);
   } catch (...) {
@@ -130,7 +130,7 @@ bool Allocator::take_cached(Block& block) {
   // Under a limit, a block that is larger than needed would use up what the limit allows.
   const int last = wanted + (stats_.limit_bytes > 0 ? 0 : reach(block.requested));
   for (int size = wanted; size <= last; ++size) {
-    std::vector<Memory>& cached = bin(size, block.pinned).blocks;
+    std::vector<DeviceMemory>& cached = bin(size, block.pinned).blocks;
     if (cached.empty()) continue;
     block.memory = cached.back();
     block.capacity = class_bytes(size);
@@ -192,7 +192,7 @@ void Allocator::discard(const Block& block) noexcept {
 }
 
 void Allocator::evict_one(int size_class, bool pinned, Evicted& evicted) {
-  std::vector<Memory>& cached = bin(size_class, pinned).blocks;
+  std::vector<DeviceMemory>& cached = bin(size_class, pinned).blocks;
   const Block block{.memory = cached.back(), .capacity = class_bytes(size_class), .pinned = pinned};
   evicted.add(block);
   set_in_use(block, true);

@@ -12,7 +12,7 @@
 namespace wootz {
 
 struct Block {
-  Memory memory;
+  DeviceMemory memory;
   int64_t requested = 0;  // bytes, rounded up to a multiple of 64
   int64_t capacity = 0;
   bool pinned = false;
@@ -41,7 +41,7 @@ class Allocator {
 
  private:
   struct Bin {
-    std::vector<Memory> blocks;
+    std::vector<DeviceMemory> blocks;
     int64_t last_use = 0;
   };
 

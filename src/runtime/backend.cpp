@@ -37,7 +37,7 @@ class Window {
 
 }  // namespace
 
-void Queue::fill(const Memory& memory, int64_t offset, int64_t bytes,
+void Queue::fill(const DeviceMemory& memory, int64_t offset, int64_t bytes,
                  std::span<const std::byte> pattern) {
   std::vector<std::byte> chunk(std::min<int64_t>(bytes, 1 << 20));
   for (size_t i = 0; i < chunk.size(); ++i) chunk[i] = pattern[i & (pattern.size() - 1)];

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,22 +13,32 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "runtime/gpu_target.h"
 
 namespace wootz {
 
 class CopyLoops;
 class DeviceCode;
+class Queue;
 
 /// One allocation.
-struct Memory {
+struct DeviceMemory {
   void* handle = nullptr;     // the driver's name for it
   std::byte* host = nullptr;  // its address, if the host can use one
 };
 
 /// Where a tensor starts.
 struct DevicePosition {
-  Memory memory;
+  DeviceMemory memory;
   int64_t bit_offset = 0;
+};
+
+/// Commands that a Queue noted instead of running.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  /// Queues them again, with the same arguments. `queue` came from the same Backend.
+  virtual void replay(Queue& queue) = 0;
 };
 
 /// Runs commands in order. One thread uses it at a time.
@@ -36,10 +47,11 @@ class Queue {
   virtual ~Queue() = default;
 
   // These are done with the host's memory when they return. No span is empty.
-  virtual void write(const Memory& memory, int64_t offset, std::span<const std::byte> bytes) = 0;
-  virtual void read(const Memory& memory, int64_t offset, std::span<std::byte> bytes) = 0;
+  virtual void write(const DeviceMemory& memory, int64_t offset,
+                     std::span<const std::byte> bytes) = 0;
+  virtual void read(const DeviceMemory& memory, int64_t offset, std::span<std::byte> bytes) = 0;
   /// Repeats `pattern`, whose size is a power of two, over `bytes` bytes.
-  virtual void fill(const Memory& memory, int64_t offset, int64_t bytes,
+  virtual void fill(const DeviceMemory& memory, int64_t offset, int64_t bytes,
                     std::span<const std::byte> pattern);
 
   /// Copies between tensors that do not overlap. By default that goes through the host.
@@ -47,6 +59,12 @@ class Queue {
                     const CopyLoops& loops, DType dtype);
   /// Returns once every command has finished.
   virtual void wait() {}
+
+  /// Notes what `commands` queues here, and runs none of it. That may be launches, fills and dense
+  /// copies within the device. Null, without calling it, if the device cannot record.
+  virtual std::unique_ptr<Recording> record(const std::function<void()>& /*commands*/) {
+    return nullptr;
+  }
 };
 
 /// One device. Any thread may call it.
@@ -59,9 +77,12 @@ class Backend {
   /// Whether the child of a `fork` can go on using the device, which GPU drivers do not allow.
   virtual bool survives_fork() const { return false; }
 
+  /// What models are compiled for to run here. Nothing if the device takes no generated source.
+  virtual std::optional<GpuTarget> gpu_target() const { return std::nullopt; }
+
   /// Nothing if memory is exhausted. Pinned memory has an address, aligned to 64.
-  virtual std::optional<Memory> allocate(int64_t bytes, bool pinned) = 0;
-  virtual void free(const Memory& memory, int64_t bytes, bool pinned) noexcept = 0;
+  virtual std::optional<DeviceMemory> allocate(int64_t bytes, bool pinned) = 0;
+  virtual void free(const DeviceMemory& memory, int64_t bytes, bool pinned) noexcept = 0;
   virtual std::unique_ptr<Queue> open_queue() = 0;
 
   /// Null if the device takes no source. See device_code.h.

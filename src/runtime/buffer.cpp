@@ -124,8 +124,8 @@ bool Buffer::same_view(const Buffer& other) const {
 }
 
 bool Buffer::may_overlap(const Buffer& other) const {
-  const Memory& mine = storage_->memory();
-  const Memory& theirs = other.storage_->memory();
+  const DeviceMemory& mine = storage_->memory();
+  const DeviceMemory& theirs = other.storage_->memory();
   // Separate Storages can cover the same memory, when it was imported twice.
   int64_t distance = 0;
   if (mine.host != nullptr && theirs.host != nullptr) {

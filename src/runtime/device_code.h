@@ -33,7 +33,7 @@ struct KernelInfo {
 };
 
 /// The start of an allocation, the bytes of a value, or a size of group memory.
-using KernelArgument = std::variant<Memory, std::vector<std::byte>, int64_t>;
+using KernelArgument = std::variant<DeviceMemory, std::vector<std::byte>, int64_t>;
 
 struct KernelLaunch {
   int kernel = 0;

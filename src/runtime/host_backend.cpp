@@ -37,17 +37,17 @@ class HostBackend final : public Backend {
   /// Work on host memory needs no Queue.
   std::unique_ptr<Queue> open_queue() override { return nullptr; }
 
-  std::optional<Memory> allocate(int64_t bytes, bool pinned) override {
+  std::optional<DeviceMemory> allocate(int64_t bytes, bool pinned) override {
     std::byte* data = is_mapped(bytes, pinned)
                           ? map_anonymous(bytes)
                           : static_cast<std::byte*>(std::aligned_alloc(64, (bytes + 63) / 64 * 64));
     if (data == nullptr) return std::nullopt;
     // Past RLIMIT_MEMLOCK the pages stay swappable, which costs a CPU nothing in correctness.
     if (pinned) mlock(data, bytes);
-    return Memory{data, data};
+    return DeviceMemory{data, data};
   }
 
-  void free(const Memory& memory, int64_t bytes, bool pinned) noexcept override {
+  void free(const DeviceMemory& memory, int64_t bytes, bool pinned) noexcept override {
     if (is_mapped(bytes, pinned)) {
       munmap(memory.host, round_up_to_page(bytes));
     } else {

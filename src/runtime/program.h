@@ -43,7 +43,10 @@ struct TensorSpec {
 
 struct Kernel {
   std::string name;
-  std::vector<std::byte> code;  // a relocatable ELF object; see kernel_abi.h
+  /// A relocatable ELF object (see kernel_abi.h), or source text for a GPU (see gpu_abi.h).
+  std::vector<std::byte> code;
+  /// On a GPU, the threads that work on one task.
+  int group_size = 0;
 };
 
 /// What to raise when a kernel reports bad data. "{value}" and "{limit}" in the message stand for

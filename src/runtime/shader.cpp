@@ -196,7 +196,7 @@ void Shader::launch(std::span<const ShaderArgument> arguments, Sizes threads,
     const Kind kind = kernel.parameters[i].kind;
     if (kind == Kind::Pointer || kind == Kind::ConstPointer) {
       checker.check_buffer(arguments[i], device_);
-      launch.arguments.emplace_back(Memory());
+      launch.arguments.emplace_back(DeviceMemory());
       if (threads.empty()) threads = {std::get<Buffer>(arguments[i]).num_elements()};
     } else if (kind == Kind::GroupMemory) {
       launch.arguments.emplace_back(checker.take_group_memory(arguments[i], group_memory));

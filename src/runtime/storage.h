@@ -29,7 +29,7 @@ class Storage {
   /// Memory that came from elsewhere.
   struct Foreign {
     Device device = Device::cpu();
-    Memory memory;
+    DeviceMemory memory;
     int64_t bytes = 0;
     std::shared_ptr<void> owner;
     bool read_only = false;
@@ -45,7 +45,7 @@ class Storage {
   ~Storage();
 
   const Device& device() const { return device_; }
-  const Memory& memory() const { return block_.memory; }
+  const DeviceMemory& memory() const { return block_.memory; }
   int64_t bytes() const { return bytes_; }
   bool in_host_memory() const { return in_host_memory_; }
   bool pinned() const { return block_.pinned; }

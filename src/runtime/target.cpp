@@ -149,7 +149,9 @@ Target parse_level(std::string_view name) {
   for (size_t i = 0; i < kNames.size(); ++i) {
     if (kNames[i] == name) return plain_target(static_cast<InstructionSet>(i));
   }
-  fail(ErrorKind::Value, "unknown target '{}'; the targets are native, {}", name, join(kNames));
+  fail(ErrorKind::Value,
+       "unknown target '{}'; the targets are native, {}, opencl, and CUDA's, such as sm_80", name,
+       join(kNames));
 }
 
 Target parse_with_extensions(std::string_view name) {
@@ -178,6 +180,7 @@ Target Target::host() {
 }
 
 Target Target::parse(std::string_view name) {
+  if (const auto gpu = GpuTarget::parse(name)) return {.gpu = gpu};
   const size_t colon = name.find(':');
   Target target = parse_with_extensions(name.substr(0, colon));
   if (colon == std::string_view::npos) return target;
@@ -188,9 +191,11 @@ Target Target::parse(std::string_view name) {
   fail(ErrorKind::Value, "target '{}' may end only in :lanes=4, :lanes=8 or :lanes=16", name);
 }
 
-bool Target::has_fma() const { return instruction_set != X86_64 && instruction_set != X86_64_V2; }
+bool Target::has_fma() const {
+  return gpu || (instruction_set != X86_64 && instruction_set != X86_64_V2);
+}
 
-bool Target::has_vector_rounding() const { return instruction_set != X86_64; }
+bool Target::has_vector_rounding() const { return gpu || instruction_set != X86_64; }
 
 int Target::vector_registers() const {
   // Sixteen lanes always get the AVX-512 schedule, so that other CPUs can test it.
@@ -198,6 +203,7 @@ int Target::vector_registers() const {
 }
 
 std::vector<std::string> Target::features() const {
+  if (gpu) return {to_string(*gpu)};
   std::vector<std::string> names;
   for (const Feature& feature : kFeatures) {
     const bool is_needed = feature.extension == nullptr
@@ -215,6 +221,7 @@ std::string to_string(InstructionSet instruction_set) {
 }
 
 std::string to_string(const Target& target) {
+  if (target.gpu) return to_string(*target.gpu);
   std::string name = to_string(target.instruction_set);
   for (const Extension& extension : kExtensions) {
     if (target.*extension.flag) name += extension.suffix;

@@ -1,10 +1,13 @@
-// The CPU that code is generated for.
+// The CPU or GPU that code is generated for.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "runtime/gpu_target.h"
 
 namespace wootz {
 
@@ -23,11 +26,13 @@ struct Target {
   bool vnni = false;
   /// Dot products of bfloat16: AVX-512 BF16, at x86-64-v4.
   bool bf16 = false;
+  /// If set, the code is for this, and the fields above have their defaults.
+  std::optional<GpuTarget> gpu;
 
   /// This CPU. Nothing else reads the host.
   static Target host();
   /// "native", "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64", then optionally
-  /// "+vnni", "+bf16" and ":lanes=N".
+  /// "+vnni", "+bf16" and ":lanes=N". Or the name of a GpuTarget.
   static Target parse(std::string_view name);
 
   bool has_fma() const;
@@ -37,7 +42,8 @@ struct Target {
   int vector_registers() const;
 
   /// The names of all that its code needs of a CPU and its OS, such as "x86-64" and "AVX2". Saved
-  /// files hold these names, so they never change.
+  /// files hold these names, so they never change. A GPU target has one, its own name, which no CPU
+  /// has.
   std::vector<std::string> features() const;
   bool runs_on_host() const;
 };

@@ -76,16 +76,10 @@ class Translator {
   }
 
   void read_arguments() {
-    int last_buffer = 0;
     for (const Instruction& instruction : kernel_.instructions) {
-      if (instruction.opcode >= Opcode::Load && instruction.opcode <= Opcode::Prefetch) {
-        last_buffer = std::max(last_buffer, instruction.slot);
-      }
-      const bool writes =
-          instruction.opcode == Opcode::Store || instruction.opcode == Opcode::Scatter;
-      has_one_result_ &= !writes || instruction.slot <= kResultBuffer;
+      has_one_result_ &= !instruction.writes_memory() || instruction.slot <= kResultBuffer;
     }
-    for (int i = 0; i <= last_buffer; ++i) {
+    for (int i = 0, count = kernel_.buffer_count(); i < count; ++i) {
       buffers_.push_back(load_element(ir_.getPtrTy(), function_->getArg(0), i));
     }
     scratch_ = ir_.CreateLoad(ir_.getPtrTy(), context_field(offsetof(KernelContext, scratch)));
@@ -171,6 +165,10 @@ class Translator {
       case Opcode::If: open_if(x(0)); return nullptr;
       case Opcode::Else: open_else(); return nullptr;
       case Opcode::End: close_scope(); return nullptr;
+      case Opcode::Exchange:
+      case Opcode::WarpMatMul:
+      case Opcode::Atomic:
+      case Opcode::Barrier: fail(ErrorKind::Internal, "a kernel for a CPU has a step of a GPU's");
       case Opcode::Fault:
         ir_.CreateStore(x(0), context_field(offsetof(KernelContext, fault_value)));
         ir_.CreateStore(x(1), context_field(offsetof(KernelContext, fault_limit)));

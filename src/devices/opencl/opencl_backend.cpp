@@ -33,7 +33,7 @@ class OpenClBackend final : public Backend {
     return query<int64_t>(cl().GetDeviceInfo, device_, CL_DEVICE_GLOBAL_MEM_SIZE);
   }
 
-  std::optional<Memory> allocate(int64_t bytes, bool pinned) override {
+  std::optional<DeviceMemory> allocate(int64_t bytes, bool pinned) override {
     cl_context owner = context().handle();
     cl_mem_flags flags = CL_MEM_READ_WRITE | (pinned ? CL_MEM_ALLOC_HOST_PTR : 0);
     void* address = nullptr;
@@ -49,14 +49,14 @@ class OpenClBackend final : public Backend {
           cl().EnqueueMapBuffer(context().mapping_queue(), buffer, CL_TRUE,
                                 CL_MAP_READ | CL_MAP_WRITE, 0, bytes, 0, nullptr, nullptr, &status);
     }
-    const Memory memory{buffer, static_cast<std::byte*>(address)};
+    const DeviceMemory memory{buffer, static_cast<std::byte*>(address)};
     if (status == CL_SUCCESS) return memory;
     free(memory, bytes, pinned);
     if (!is_out_of_memory(status) && status != CL_OUT_OF_RESOURCES) check(status, "allocate");
     return std::nullopt;
   }
 
-  void free(const Memory& memory, int64_t /*bytes*/, bool pinned) noexcept override {
+  void free(const DeviceMemory& memory, int64_t /*bytes*/, bool pinned) noexcept override {
     if (!cl().is_usable()) return;
     auto* buffer = static_cast<cl_mem>(memory.handle);
     if (pinned && memory.host != nullptr) {

@@ -167,7 +167,7 @@ class OpenClCode final : public DeviceCode {
         check(cl().SetKernelArg(kernel, i, size, value), "set an argument of a kernel");
       };
       std::visit(
-          Overloaded{[&](const Memory& memory) {
+          Overloaded{[&](const DeviceMemory& memory) {
                        set(sizeof(void*), static_cast<const void*>(&memory.handle));
                      },
                      [&](const std::vector<std::byte>& value) { set(value.size(), value.data()); },

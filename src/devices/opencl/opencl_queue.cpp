@@ -45,7 +45,7 @@ kernel void copy(global uchar* destination, global const uchar* source, Copy pla
   }
 })";
 
-cl_mem buffer_of(const Memory& memory) { return static_cast<cl_mem>(memory.handle); }
+cl_mem buffer_of(const DeviceMemory& memory) { return static_cast<cl_mem>(memory.handle); }
 
 }  // namespace
 
@@ -58,19 +58,20 @@ DeviceCode& CopyKernel::code(const Context& context) {
 OpenClQueue::OpenClQueue(const Context& context, CopyKernel& copy_kernel)
     : context_(context), copy_kernel_(copy_kernel), handle_(context.create_queue()) {}
 
-void OpenClQueue::write(const Memory& memory, int64_t offset, std::span<const std::byte> bytes) {
+void OpenClQueue::write(const DeviceMemory& memory, int64_t offset,
+                        std::span<const std::byte> bytes) {
   check(cl().EnqueueWriteBuffer(handle(), buffer_of(memory), CL_TRUE, offset, bytes.size(),
                                 bytes.data(), 0, nullptr, nullptr),
         "copy to the device");
 }
 
-void OpenClQueue::read(const Memory& memory, int64_t offset, std::span<std::byte> bytes) {
+void OpenClQueue::read(const DeviceMemory& memory, int64_t offset, std::span<std::byte> bytes) {
   check(cl().EnqueueReadBuffer(handle(), buffer_of(memory), CL_TRUE, offset, bytes.size(),
                                bytes.data(), 0, nullptr, nullptr),
         "copy from the device");
 }
 
-void OpenClQueue::fill(const Memory& memory, int64_t offset, int64_t bytes,
+void OpenClQueue::fill(const DeviceMemory& memory, int64_t offset, int64_t bytes,
                        std::span<const std::byte> pattern) {
   if (offset % std::ssize(pattern) != 0) {
     Queue::fill(memory, offset, bytes, pattern);

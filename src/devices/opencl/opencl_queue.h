@@ -24,9 +24,9 @@ class OpenClQueue final : public Queue {
 
   cl_command_queue handle() const { return handle_.get(); }
 
-  void write(const Memory& memory, int64_t offset, std::span<const std::byte> bytes) override;
-  void read(const Memory& memory, int64_t offset, std::span<std::byte> bytes) override;
-  void fill(const Memory& memory, int64_t offset, int64_t bytes,
+  void write(const DeviceMemory& memory, int64_t offset, std::span<const std::byte> bytes) override;
+  void read(const DeviceMemory& memory, int64_t offset, std::span<std::byte> bytes) override;
+  void fill(const DeviceMemory& memory, int64_t offset, int64_t bytes,
             std::span<const std::byte> pattern) override;
   void copy(const DevicePosition& destination, const DevicePosition& source, const CopyLoops& loops,
             DType dtype) override;

@@ -24,19 +24,22 @@ class MinimalBackend final : public Backend {
   std::string name() const override { return "minimal"; }
   int64_t recommended_memory() const override { return int64_t{1} << 30; }
 
-  std::optional<Memory> allocate(int64_t bytes, bool pinned) override {
+  std::optional<DeviceMemory> allocate(int64_t bytes, bool pinned) override {
     if (bytes > recommended_memory()) return std::nullopt;
     auto* data = static_cast<std::byte*>(std::aligned_alloc(64, bytes));
-    return Memory{data, pinned ? data : nullptr};
+    return DeviceMemory{data, pinned ? data : nullptr};
   }
-  void free(const Memory& memory, int64_t, bool) noexcept override { std::free(memory.handle); }
+  void free(const DeviceMemory& memory, int64_t, bool) noexcept override {
+    std::free(memory.handle);
+  }
 
   std::unique_ptr<Queue> open_queue() override {
     struct MinimalQueue final : Queue {
-      void write(const Memory& memory, int64_t offset, std::span<const std::byte> bytes) override {
+      void write(const DeviceMemory& memory, int64_t offset,
+                 std::span<const std::byte> bytes) override {
         std::ranges::copy(bytes, static_cast<std::byte*>(memory.handle) + offset);
       }
-      void read(const Memory& memory, int64_t offset, std::span<std::byte> bytes) override {
+      void read(const DeviceMemory& memory, int64_t offset, std::span<std::byte> bytes) override {
         std::copy_n(static_cast<std::byte*>(memory.handle) + offset, bytes.size(), bytes.begin());
       }
     };
