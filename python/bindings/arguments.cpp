@@ -140,7 +140,8 @@ class Binder {
 
   void bind_mapping(const Tree& tree, nb::handle object, const Place& place) {
     const auto expected = [&] {
-      return format("a mapping with the keys [{}]", join(tree.keys, ", ", wootz::describe));
+      return format("a mapping with the keys [{}]",
+                    join(tree.keys, ", ", [](const auto& key) { return wootz::describe(key); }));
     };
     if (!is_mapping(object)) reject(ErrorKind::Type, place, expected(), describe(object));
     const auto has_key = [&](const Literal& key) {

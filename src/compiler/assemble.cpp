@@ -233,17 +233,22 @@ class Assembler {
   }
 
   void launch(const BoundNest& bound) {
-    step::Launch launch = context_.kernels.launch_for(bound.nest);
-    for (const auto& [value, offset] : bound.buffers) {
-      Address address = place_of(value);
-      address.byte_offset = address.byte_offset + offset * size_in_bytes(value->dtype);
-      launch.buffers.push_back(address);
+    std::vector<step::Launch> launches = context_.kernels.launches_for(bound);
+    launches.front().bytes_moved = bound.bytes_moved;
+    for (step::Launch& launch : launches) {
+      for (const auto& [value, offset] : bound.buffers) {
+        Address address = place_of(value);
+        address.byte_offset = address.byte_offset + offset * size_in_bytes(value->dtype);
+        launch.buffers.push_back(address);
+      }
+      launch.faults = bound.faults;
+      launch.origins = bound.origins;
+      if (context_.options.join_launches && launches.size() == 1) {
+        batch_.add(std::move(launch), bound);
+      } else {
+        add(std::move(launch));
+      }
     }
-    launch.faults = bound.faults;
-    launch.origins = bound.origins;
-    launch.bytes_moved = bound.bytes_moved;
-    if (!context_.options.join_launches) return add(std::move(launch));
-    batch_.add(std::move(launch), bound);
   }
 
   std::vector<Address> places_of(std::span<const Value> values) {

@@ -6,12 +6,14 @@
 
 #include "base/error.h"
 #include "compiler/assemble.h"
+#include "compiler/gpu_launches.h"
 #include "compiler/pipeline.h"
 #include "formats/blob_pool.h"
 #include "passes/rewrite.h"
 #include "passes/widen_bfloat16.h"
 #include "runtime/executable.h"
 #include "runtime/float_mode.h"
+#include "runtime/gpu_abi.h"
 #include "runtime/kernel_abi.h"
 #include "runtime/program_printer.h"
 
@@ -45,10 +47,19 @@ Program build_program(std::string_view name, const Graph& graph, AssembleOptions
   const Pipeline pipeline(options.disabled);
   assembly.fusion = pipeline.fusion_options();
   assembly.join_launches = pipeline.enabled("join_launches");
+  if (target.gpu) {
+    constexpr int kMostSymbolsOfAKernel = 16;
+    const int64_t taken =
+        gpu_parameter_bytes(0, std::min(graph.symbol_count, kMostSymbolsOfAKernel));
+    assembly.fusion.max_buffers = (target.gpu->max_parameter_bytes - taken) /
+                                  (gpu_parameter_bytes(1, 0) - gpu_parameter_bytes(0, 0));
+  }
   KernelTable kernels(target, name == "main" ? "" : format("{}_", name), options);
   Program program = assemble(graph, assembly, kernels);
   program.target = target;
+  if (target.gpu) finish_gpu_launches(program.steps, kernels, *target.gpu);
   program.kernels = kernels.compile(dump);
+  if (target.gpu) drop_unused_kernels(program);
   dump.stage(format("{}_steps", name), [&] { return to_string(program); });
   return program;
 }
@@ -75,7 +86,8 @@ Compilation::Compilation(Graph graph, CompileOptions options)
     : options_(std::move(options)), dump_(options_.dump_directory), complex_(graph) {
   const DefaultFloatMode float_mode;  // passes fold constants
   SplitGraph split =
-      Pipeline(options_.disabled).optimize(std::move(graph), options_.precision, dump_);
+      Pipeline(options_.disabled)
+          .optimize(std::move(graph), options_.precision, options_.target.gpu.has_value(), dump_);
   weights_ = prepare_weights(split, options_, dump_);
   graph_ = std::move(split.main);
 }

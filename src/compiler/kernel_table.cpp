@@ -5,11 +5,16 @@
 #include <numeric>
 
 #include "codegen/llvm/compile_kernel.h"
+#include "codegen/source/dialect.h"
+#include "codegen/source/print_kernel.h"
 #include "compiler/autotune.h"
 #include "compiler/disk_cache.h"
 #include "compiler/pipeline.h"
+#include "loops/join_kernels.h"
+#include "runtime/gpu_abi.h"
 #include "runtime/interrupt.h"
 #include "runtime/parallel.h"
+#include "templates/gpu/templates.h"
 #include "templates/templates.h"
 
 namespace wootz {
@@ -45,26 +50,86 @@ void KernelTable::tune(const std::vector<const BoundNest*>& nests) {
   }
 }
 
-step::Launch KernelTable::launch_for(const Nest& nest) {
+step::Launch KernelTable::add(const std::string& kind, const std::string& nest, KernelCode code) {
+  code.narrow_indices = narrow_indices_;
+  step::Launch launch{.kernel = static_cast<int>(entries_.size()),
+                      .scalars = code.symbols,
+                      .tasks = code.tasks,
+                      .grain = target_.gpu ? 1 : code.grain(),
+                      .scratch_bytes = code.scratch_bytes};
+  entries_.push_back({format("{}{}_{}", prefix_, kind, launch.kernel), nest, std::move(code)});
+  return launch;
+}
+
+std::vector<step::Launch> KernelTable::launches_for(const BoundNest& bound) {
   check_interrupt();
-  const auto [found, is_new] =
-      numbers_.try_emplace(to_string(nest), static_cast<int>(entries_.size()));
-  if (is_new) {
-    KernelCode code = cpu_kernel(nest, target_, tunings_[found->first]);
-    code.narrow_indices = narrow_indices_;
-    const step::Launch launch{.kernel = found->second,
-                              .scalars = code.symbols,
-                              .tasks = code.tasks,
-                              .grain = code.grain(),
-                              .scratch_bytes = code.scratch_bytes,
-                              .flops = count_flops(nest)};
-    entries_.push_back({format("{}{}_{}", prefix_, kind_of(nest), found->second), found->first,
-                        std::move(code), launch});
+  const Nest& nest = bound.nest;
+  const std::string text = to_string(nest);
+  const bool is_aligned =
+      target_.gpu && std::ranges::all_of(bound.buffers, [](const BufferBinding& each) {
+        return each.offset * size_in_bytes(each.value->dtype) % kGpuAlignment == 0;
+      });
+  std::vector<step::Launch>& launches = launches_[is_aligned ? text + "aligned" : text];
+  if (!launches.empty()) return launches;
+  if (target_.gpu) {
+    Sym scratch_bytes = 0;
+    for (KernelCode& code : gpu_kernels(nest, target_, tunings_[text])) {
+      scratch_bytes = max(scratch_bytes, code.scratch_bytes);
+      code.has_aligned_buffers = is_aligned;
+      launches.push_back(add(kind_of(nest), text, std::move(code)));
+    }
+    for (step::Launch& launch : launches) launch.scratch_bytes = scratch_bytes;
+  } else {
+    launches.push_back(add(kind_of(nest), text, cpu_kernel(nest, target_, tunings_[text])));
   }
-  return entries_[found->second].launch;
+  launches.front().flops = count_flops(nest);
+  return launches;
+}
+
+step::Launch KernelTable::join(std::span<const step::Launch> launches) {
+  const std::string text = wootz::join(launches, "", [&](const step::Launch& launch) {
+    return format("{} with {} faults\n", entries_[launch.kernel].name, launch.faults.size());
+  });
+  std::vector<step::Launch>& known = launches_[text];
+  if (known.empty()) {
+    std::vector<JoinedPart> parts;
+    for (const step::Launch& launch : launches) {
+      parts.push_back({&code(launch.kernel), static_cast<int>(launch.faults.size())});
+    }
+    known.push_back(add("joined", text, join_kernels(parts)));
+  }
+  step::Launch joined = known.front();
+  for (const step::Launch& launch : launches) {
+    joined.buffers.insert(joined.buffers.end(), launch.buffers.begin(), launch.buffers.end());
+    joined.faults.insert(joined.faults.end(), launch.faults.begin(), launch.faults.end());
+    for (const Origin& origin : launch.origins) {
+      if (std::ranges::count(joined.origins, origin) == 0) joined.origins.push_back(origin);
+    }
+    joined.flops = joined.flops + launch.flops;
+    joined.bytes_moved = joined.bytes_moved + launch.bytes_moved;
+  }
+  return joined;
 }
 
 std::vector<Kernel> KernelTable::compile(const Dump& dump) const {
+  return target_.gpu ? print_sources(*target_.gpu, dump) : compile_objects(dump);
+}
+
+std::vector<Kernel> KernelTable::print_sources(const GpuTarget& gpu, const Dump& dump) const {
+  std::vector<Kernel> kernels;
+  for (const Entry& entry : entries_) {
+    check_interrupt();
+    const std::string source = print_kernel(entry.code, gpu);
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(source));
+    kernels.push_back({entry.name, {bytes.begin(), bytes.end()}, entry.code.group_size});
+    dump.write(entry.name + ".txt", [&] { return entry.nest + '\n' + to_string(entry.code); });
+    dump.write(format("{}{}", entry.name, dialect_of(gpu.language).file_extension),
+               [&] { return std::string(source); });
+  }
+  return kernels;
+}
+
+std::vector<Kernel> KernelTable::compile_objects(const Dump& dump) const {
   // The longest go first, so that the threads finish together.
   std::vector<size_t> order(entries_.size());
   std::iota(order.begin(), order.end(), 0);

@@ -28,9 +28,21 @@
 namespace wootz {
 namespace {
 
+struct Goal {
+  const Precision& precision;
+  bool for_gpu;
+};
+
+bool for_cpu(const Goal& goal) { return !goal.for_gpu; }
+/// Winograd's transforms would magnify the rounding of the weights, and multiply their size.
+bool for_cpu_unless_quantized(const Goal& goal) {
+  return for_cpu(goal) && !goal.precision.quantizes_weights();
+}
+
 struct Pass {
   std::string_view name;
   std::variant<Graph (*)(const Graph&), Graph (*)(const Graph&, const Precision&)> run;
+  bool (*suits)(const Goal&) = nullptr;  // null for every goal
   bool optional = true;
 };
 
@@ -38,17 +50,17 @@ constexpr std::array kPasses = {
     Pass{"simplify", simplify},
     Pass{"share_subexpressions", share_subexpressions},
     Pass{"recognize_attention", recognize_attention},
-    Pass{"sparsify_weights", sparsify_weights},
+    Pass{"sparsify_weights", sparsify_weights, for_cpu},
     Pass{"fold_into_convolutions", fold_into_convolutions},
     Pass{"fold_into_matmuls", fold_into_matmuls},
     Pass{"factor_scales", factor_scales},
     Pass{"batch_siblings", batch_siblings},
     Pass{"unroll_matmuls", unroll_matmuls},
     Pass{"merge_matmuls", merge_matmuls},
-    Pass{"tile_chains", tile_chains},
+    Pass{"tile_chains", tile_chains, for_cpu},
     Pass{"split_reductions", split_reductions},
-    Pass{"winograd", winograd},
-    Pass{"lower_convolutions", lower_convolutions, false},
+    Pass{"winograd", winograd, for_cpu_unless_quantized},
+    Pass{"lower_convolutions", lower_convolutions, nullptr, false},
     Pass{"simplify", simplify},
     Pass{"sum_matmuls", sum_matmuls},
     Pass{"narrow_products", narrow_products},
@@ -78,13 +90,13 @@ Pipeline::Pipeline(std::vector<std::string> disabled) : disabled_(std::move(disa
   }
 }
 
-SplitGraph Pipeline::optimize(Graph graph, const Precision& precision, Dump& dump) const {
+SplitGraph Pipeline::optimize(Graph graph, const Precision& precision, bool for_gpu,
+                              Dump& dump) const {
   verify(graph);
   dump.stage("import", [&] { return to_string(graph); });
   for (const Pass& pass : kPasses) {
-    if (!enabled(pass.name)) continue;
-    // Its transforms would magnify the rounding of the weights, and multiply their size.
-    if (pass.name == "winograd" && precision.quantizes_weights()) continue;
+    if (!enabled(pass.name) || (pass.suits != nullptr && !pass.suits({precision, for_gpu})))
+      continue;
     graph = for_all_graphs(graph, [&](const Graph& each) {
       const auto* plain = std::get_if<0>(&pass.run);
       return plain != nullptr ? (*plain)(each) : std::get<1>(pass.run)(each, precision);

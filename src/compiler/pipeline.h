@@ -18,8 +18,8 @@ class Pipeline {
   /// An unknown name is an error that lists the known ones.
   explicit Pipeline(std::vector<std::string> disabled);
 
-  /// The result does not depend on the target, so all targets share it and its weights.
-  SplitGraph optimize(Graph graph, const Precision& precision, Dump& dump) const;
+  /// Every target can run the result, and they share its weights. It suits either GPUs or CPUs.
+  SplitGraph optimize(Graph graph, const Precision& precision, bool for_gpu, Dump& dump) const;
   FusionOptions fusion_options() const;
   bool enabled(std::string_view name) const;
 

@@ -120,6 +120,9 @@ Reg encode_power_of_two(Reg x) {
 
 Reg narrow(Reg x, DType dtype) {
   KernelBuilder& b = *x.builder;
+  const std::optional<GpuTarget>& gpu = b.target().gpu;
+  if (dtype == DType::Float16 && gpu && gpu->language == GpuLanguage::Cuda)
+    return b.convert(x, dtype);
   Reg code;
   if (dtype == DType::BFloat16) {
     const Reg bits = as_bits(x);

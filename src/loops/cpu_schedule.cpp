@@ -27,8 +27,7 @@ class Schedule {
       : nest_(nest), order_(std::move(order)), dependencies_(dependencies(nest)), b_(target) {}
 
   KernelCode run() {
-    ExprEmitter emitter(b_, nest_);
-    for (const int variable : order_.dropped) emitter.set_coordinate(variable, 0);
+    ExprEmitter emitter = emitter_in_order(b_, nest_, order_);
     if (order_.vectors_across_rows) {
       run_across_rows(emitter);
     } else {

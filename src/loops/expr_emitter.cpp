@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "loops/conversions.h"
+#include "loops/loop_order.h"
 #include "loops/vector_math.h"
 
 namespace wootz {
@@ -125,9 +126,19 @@ void ExprEmitter::emit_store(std::span<const SideStore> side_stores) {
   };
   if (store.lookups.empty()) return write();
   // The result may be a caller's tensor, which a bad index must not damage.
+  b_->branch(emit_valid_position(), write);
+}
+
+Reg ExprEmitter::emit_valid_position() {
   Reg any_bad = b_->constant(DType::Bool, false);
-  for (const ExprId lookup : store.lookups) any_bad = any_bad | b_->any_lane(values_[lookup]);
-  b_->branch(!any_bad, write);
+  for (const ExprId lookup : nest_->store.lookups) any_bad = any_bad | b_->any_lane(emit(lookup));
+  return !any_bad;
+}
+
+ExprEmitter emitter_in_order(KernelBuilder& builder, const Nest& nest, const LoopOrder& order) {
+  ExprEmitter emitter(builder, nest);
+  for (const int variable : order.dropped) emitter.set_coordinate(variable, 0);
+  return emitter;
 }
 
 void emit_epilogue(const Nest& nest, const Index& position, const Lanes& lanes, Reg value) {

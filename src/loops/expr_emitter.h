@@ -10,6 +10,8 @@
 
 namespace wootz {
 
+struct LoopOrder;
+
 /// Remembers what it has emitted. Copy it on entering a loop or a branch, so that what is
 /// computed inside is forgotten afterwards.
 class ExprEmitter {
@@ -31,6 +33,8 @@ class ExprEmitter {
   void emit_store(std::span<const SideStore> side_stores);
   void emit_store() { emit_store(nest_->side_stores); }
   void emit_side_stores(std::span<const SideStore> side_stores);
+  /// Whether all the indices that the store looks up are in range.
+  Reg emit_valid_position();
 
  private:
   Reg emit_apply(const Expr& expr, const expr::Apply& apply);
@@ -46,6 +50,9 @@ class ExprEmitter {
   std::vector<Reg> values_;
   std::unordered_map<int, Sym> coordinates_;
 };
+
+/// An emitter that knows the coordinates that `order` dropped.
+ExprEmitter emitter_in_order(KernelBuilder& builder, const Nest& nest, const LoopOrder& order);
 
 /// Finishes one vector of a template's result: `value` is the anchor's at `position`.
 void emit_epilogue(const Nest& nest, const Index& position, const Lanes& lanes, Reg value);

@@ -44,6 +44,8 @@ struct FusionOptions {
   bool layouts = true;      // false stores everything in row-major order
   bool in_place = true;     // false gives each result memory of its own
   bool side_stores = true;  // false gives each stored value a nest of its own
+  /// How many tensors a kernel can take.
+  int64_t max_buffers = INT64_MAX;
 };
 
 /// For each node, the nests that fill its memory, to be run in order. A node that is computed

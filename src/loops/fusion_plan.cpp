@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "base/error.h"
 #include "passes/layouts.h"
@@ -194,6 +195,7 @@ class Planner {
     const Group& group = plan_.groups[use.group];
     Value value = use.value;
     if (!options_.fuse || group.uses.size() > kMaxGroupUses ||
+        !has_room_for_operands(group, value) ||
         group.next_variable + value->rank() > kMaxGroupVariables ||
         count_leaves(use.position) > kMostLeavesInPosition) {
       return false;
@@ -206,6 +208,21 @@ class Planner {
     if (use.guard != 1 || may_collide(group)) return false;
     if (value->is<prim::Reduce>()) return admit_reduction(use);
     return has_template(value) && options_.epilogues && admit_anchor(use_id);
+  }
+
+  /// A use that is not computed by now may yet be a load.
+  bool has_room_for_operands(const Group& group, Value value) const {
+    constexpr int64_t kMostTemplateOperands = 4;
+    const int64_t others =
+        1 + kMostTemplateOperands + std::ssize(group.side_stores) + std::ssize(value->operands);
+    if (others + std::ssize(group.uses) <= options_.max_buffers) return true;
+    std::set<Value> loaded;
+    for (const int id : group.uses) {
+      const Use& use = plan_.uses[id];
+      if (!use.computed && !source_of(use.value)->is<prim::Full, prim::Iota>())
+        loaded.insert(use.value);
+    }
+    return others + std::ssize(loaded) <= options_.max_buffers;
   }
 
   /// The number of points that the group's axes among `variables` span.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/format.h"
 
@@ -51,6 +52,17 @@ int KernelCode::buffer_count() const {
   return count;
 }
 
+void KernelCode::collect_symbols() {
+  std::map<int, Sym> found;
+  const auto note = [&](const AtomPtr& leaf) {
+    if (leaf->kind == Atom::Kind::Symbol) found.try_emplace(leaf->id, Sym::of(leaf));
+  };
+  for (const Instruction& instruction : instructions) instruction.index.for_each_leaf(note);
+  thread_scratch_bytes.for_each_leaf(note);
+  symbols.clear();
+  for (const auto& [id, symbol] : found) symbols.push_back(symbol);
+}
+
 std::string to_string(const KernelCode& kernel) {
   static constexpr std::array kNames = {
       "constant", "index",    "apply",  "fma",      "dot",      "convert",     "bitcast", "splat",
@@ -65,8 +77,9 @@ std::string to_string(const KernelCode& kernel) {
   std::string text = format("kernel({}) tasks {}{}\n", join(kernel.symbols, ", ", print_symbol),
                             kernel.tasks, kernel.narrow_indices ? "" : ", wide indices");
   if (kernel.group_size > 0) {
-    text += format("groups of {} threads and {} bytes; scratch of {} for each thread\n",
-                   kernel.group_size, kernel.group_memory_bytes, kernel.thread_scratch_bytes);
+    text += format("groups of {} threads and {} bytes; scratch of {} for each thread{}\n",
+                   kernel.group_size, kernel.group_memory_bytes, kernel.thread_scratch_bytes,
+                   kernel.has_aligned_buffers ? "; aligned" : "");
   }
   size_t depth = 1;
   for (size_t id = 0; id < kernel.instructions.size(); ++id) {

@@ -21,7 +21,7 @@ enum class Opcode : uint8_t {
   Apply,       // `op`, as the hardware has it: no transcendentals, float extrema or guarded limits
   Fma,         // a * b + c, rounded once where the target can
   Dot,         // DotInstruction `slot`, on one register of 32-bit words for each operand
-  Convert,     // between bool, integers, float32 and float64; from float16 where the target can
+  Convert,     // between bool, integers, float32 and float64; and float16 where the target can
   Bitcast,     // which may regroup the bits into another number of lanes
   Splat,       //
   Shuffle,     // the `lanes` of its operands, numbered through
@@ -99,6 +99,8 @@ struct KernelCode {
   // On a GPU, a task is a group of threads.
   int group_size = 0;
   int64_t group_memory_bytes = 0;
+  /// Whether every buffer starts on a boundary of `kGpuAlignment`.
+  bool has_aligned_buffers = false;
   /// How much of the scratch each thread has to itself, or 0 if they share it.
   Sym thread_scratch_bytes;
 
@@ -106,6 +108,8 @@ struct KernelCode {
   Sym grain() const;
   /// One more than the highest buffer that it touches.
   int buffer_count() const;
+  /// Sets `symbols` to those that the rest uses.
+  void collect_symbols();
 };
 
 /// The whole of the code: kernels that print alike compile alike.

@@ -1,7 +1,6 @@
 #include "loops/kernel_builder.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "base/error.h"
@@ -37,17 +36,11 @@ int KernelBuilder::lanes_for(DType dtype) const {
 }
 
 KernelCode KernelBuilder::finish() {
-  std::map<int, Sym> symbols;
-  const auto note = [&](const AtomPtr& leaf) {
-    if (leaf->kind == Atom::Kind::Symbol) symbols.try_emplace(leaf->id, Sym::of(leaf));
-  };
-  for (const Instruction& instruction : kernel_.instructions) instruction.index.for_each_leaf(note);
   if (threads_own_scratch_) {
     kernel_.thread_scratch_bytes = kernel_.scratch_bytes;
     kernel_.scratch_bytes = kernel_.scratch_bytes * kernel_.tasks * kernel_.group_size;
-    kernel_.thread_scratch_bytes.for_each_leaf(note);
   }
-  for (const auto& [id, symbol] : symbols) kernel_.symbols.push_back(symbol);
+  kernel_.collect_symbols();
   return std::move(kernel_);
 }
 

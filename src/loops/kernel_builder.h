@@ -145,7 +145,7 @@ class KernelBuilder {
   Reg load(const Memory& memory, const Sym& offset, const Lanes& lanes = {}, const Sym& guard = 1);
   void store(const Memory& memory, const Sym& offset, Reg value, const Lanes& lanes = {});
   void prefetch(const Memory& memory, const Sym& offset);
-  /// On a GPU: folds a scalar of 32 bits into an element, with Add, Mul, Max or Min, in one step.
+  /// On a GPU: folds a scalar into an element in one step, if `can_update_atomically`.
   void update_atomically(const Memory& memory, const Sym& offset, ScalarOp op, Reg value);
 
  private:
@@ -167,6 +167,8 @@ class KernelBuilder {
   int next_variable_ = kEndTaskVariable + 1;
   std::unordered_map<int, int> vector_variables_;  // their widths
 };
+
+bool can_update_atomically(ScalarOp op, DType dtype);
 
 Reg operator+(Reg a, Reg b);
 Reg operator-(Reg a, Reg b);

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "loops/kernel_builder.h"
+#include "runtime/gpu_abi.h"
 
 namespace wootz {
 
@@ -19,7 +20,8 @@ void KernelBuilder::in_groups(const Sym& threads, int group_size,
   const int size = static_cast<int>(std::clamp<int64_t>(threads.bounds().max, 1, group_size));
   for_each_group(ceil_div(threads, size), size, [&](const Sym& group, const Sym& thread) {
     const Sym number = group * size + thread;
-    branch(less(number, threads), [&] { body(let(number, threads)); });
+    branch(divide_exactly(threads, size) ? 1 : less(number, threads),
+           [&] { body(let(number, threads)); });
   });
 }
 
@@ -29,10 +31,9 @@ void KernelBuilder::for_each_thread(const Sym& threads, const std::function<void
 }
 
 Memory KernelBuilder::group_memory(DType dtype, int64_t elements) {
-  constexpr int64_t kAlignment = 16;
   const int size = size_in_bytes(dtype);
   Memory memory{kGroupBuffer, dtype, kernel_.group_memory_bytes / size};
-  kernel_.group_memory_bytes += ceil_div(elements * size, kAlignment).offset() * kAlignment;
+  kernel_.group_memory_bytes += ceil_div(elements * size, kGpuAlignment).offset() * kGpuAlignment;
   WOOTZ_ASSERT(target_.gpu && kernel_.group_memory_bytes <= target_.gpu->group_memory_bytes);
   return memory;
 }
@@ -60,9 +61,15 @@ Reg KernelBuilder::warp_matmul(DType half, Reg left, Reg right, Reg sums) {
              static_cast<int>(half));
 }
 
+bool can_update_atomically(ScalarOp op, DType dtype) {
+  return size_in_bytes(dtype) == 4 ||
+         (size_in_bytes(dtype) == 8 && is_integer(dtype) && op == ScalarOp::Add);
+}
+
 void KernelBuilder::update_atomically(const Memory& memory, const Sym& offset, ScalarOp op,
                                       Reg value) {
-  WOOTZ_ASSERT(target_.gpu && value.dtype == memory.dtype && size_in_bytes(value.dtype) == 4);
+  WOOTZ_ASSERT(target_.gpu && value.dtype == memory.dtype &&
+               can_update_atomically(op, value.dtype));
   add({.opcode = Opcode::Atomic,
        .dtype = value.dtype,
        .operands = {value.id},

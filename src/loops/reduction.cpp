@@ -18,7 +18,12 @@ Reduction::Reduction(KernelBuilder& builder, ReduceOp op, DType dtype, int width
   if (gives_position(op)) position_ = b_.local(b_.constant(DType::Int64, INT64_MAX), width);
 }
 
-Reduction::Candidate Reduction::better(const Candidate& a, const Candidate& b) const {
+Reduction::Partial Reduction::state() const {
+  return {value_.get(), gives_position(op_) ? position_.get() : Reg()};
+}
+
+Reduction::Partial Reduction::fold(const Partial& a, const Partial& b) const {
+  if (!gives_position(op_)) return {compute(combiner(op_), {a.value, b.value})};
   Reg beats = op_ == ReduceOp::ArgMax ? b.value > a.value : b.value < a.value;
   Reg ties = equal(a.value, b.value);
   if (is_floating(dtype_)) {
@@ -33,29 +38,29 @@ void Reduction::add(Reg value, const Sym& position, const Lanes& lanes) {
   const auto update = [&](const Local& state, Reg next) {
     state.set(lanes.is_full() ? next : select(b_.active_mask(lanes), next, state.get()));
   };
-  const Reg sofar = value_.get();
-  if (!gives_position(op_)) {
-    return update(value_, compute(combiner(op_), {sofar, b_.convert(value, sofar.dtype)}));
-  }
-  const Candidate best = better({sofar, position_.get()}, {value, b_.index(position)});
-  update(value_, best.value);
-  update(position_, best.position);
+  const Partial sofar = state();
+  const Partial next = fold(
+      sofar, {b_.convert(value, sofar.value.dtype), sofar.position ? b_.index(position) : Reg()});
+  update(value_, next.value);
+  if (next.position) update(position_, next.position);
 }
 
-Reg Reduction::lanes() const {
-  return gives_position(op_) ? position_.get() : b_.convert(value_.get(), dtype_);
+Reg Reduction::result_of(const Partial& partial) const {
+  return partial.position ? partial.position : b_.convert(partial.value, dtype_);
 }
 
-Reg Reduction::total() const {
-  if (!gives_position(op_)) return b_.convert(reduce_lanes(combiner(op_), value_.get()), dtype_);
-  Candidate best{value_.get(), position_.get()};
-  for (int half = best.value.width / 2; half > 0; half /= 2) {
+Reg Reduction::lanes() const { return result_of(state()); }
+
+Reduction::Partial Reduction::fold_lanes() const {
+  Partial all = state();
+  for (int half = all.value.width / 2; half > 0; half /= 2) {
     const auto part = [&](int first) {
-      return Candidate{b_.extract(best.value, first, half), b_.extract(best.position, first, half)};
+      return Partial{b_.extract(all.value, first, half),
+                     all.position ? b_.extract(all.position, first, half) : Reg()};
     };
-    best = better(part(0), part(half));
+    all = fold(part(0), part(half));
   }
-  return best.position;
+  return all;
 }
 
 }  // namespace wootz

@@ -15,14 +15,19 @@ class Reduction {
   /// The result of each lane.
   Reg lanes() const;
   /// The result over all lanes.
-  Reg total() const;
+  Reg total() const { return result_of(fold_lanes()); }
 
- private:
-  struct Candidate {
+  /// What some of the elements come to. Only ArgMax and ArgMin have a position.
+  struct Partial {
     Reg value;
     Reg position;
   };
-  Candidate better(const Candidate& a, const Candidate& b) const;
+  Partial fold_lanes() const;
+  Partial fold(const Partial& a, const Partial& b) const;
+  Reg result_of(const Partial& partial) const;
+
+ private:
+  Partial state() const;
 
   KernelBuilder& b_;
   ReduceOp op_;

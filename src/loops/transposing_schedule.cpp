@@ -16,30 +16,27 @@ constexpr int64_t kTaskWritten = 64;
 
 class Transposer {
  public:
-  Transposer(const Nest& nest, const LoopOrder& order, Axis read, std::vector<ExprId> turned,
+  Transposer(const Nest& nest, const LoopOrder& order, Transposition transposition,
              const Target& target)
       : nest_(nest),
         order_(order),
-        read_(std::move(read)),
+        outer_(std::move(transposition.outer)),
+        read_(std::move(transposition.read)),
         written_(order.rows.back()),
-        turned_(std::move(turned)),
+        turned_(std::move(transposition.loads)),
         b_(target) {}
 
   KernelCode run() {
-    Axes outer = order_.rows;
-    outer.pop_back();
-    std::erase_if(outer, [&](const Axis& axis) { return axis.variable == read_.variable; });
-    Shape tasks = extents_of(outer);
+    Shape tasks = extents_of(outer_);
     tasks.insert(tasks.end(),
                  {ceil_div(written_.extent, kTaskWritten), ceil_div(read_.extent, kTaskRead)});
     const Sym cycles =
         floor_div(min(read_.extent, kTaskRead) * min(written_.extent, kTaskWritten), 2);
     b_.for_each_task(element_count(tasks), cycles, [&](const Sym& task) {
       const Index position = b_.let_position(task, tasks);
-      ExprEmitter emitter(b_, nest_);
-      for (const int variable : order_.dropped) emitter.set_coordinate(variable, 0);
-      for (size_t d = 0; d < outer.size(); ++d)
-        emitter.set_coordinate(outer[d].variable, position[d]);
+      ExprEmitter emitter = emitter_in_order(b_, nest_, order_);
+      for (size_t d = 0; d < outer_.size(); ++d)
+        emitter.set_coordinate(outer_[d].variable, position[d]);
       run_task(emitter, position.back() * kTaskRead, position.end()[-2] * kTaskWritten);
     });
     return b_.finish();
@@ -95,6 +92,7 @@ class Transposer {
 
   const Nest& nest_;
   const LoopOrder& order_;
+  Axes outer_;
   Axis read_;
   Axis written_;
   std::vector<ExprId> turned_;
@@ -103,28 +101,40 @@ class Transposer {
 
 }  // namespace
 
-std::optional<KernelCode> schedule_transposing(const Nest& nest, const LoopOrder& order,
-                                               const Target& target) {
-  if (nest.rows || !order.vectors_across_rows || total_cost(nest) > kMostCost) return std::nullopt;
+std::optional<Transposition> find_transposition(const Nest& nest, const LoopOrder& order,
+                                                int64_t shortest) {
+  if (nest.rows || !order.vectors_across_rows) return std::nullopt;
   const Axis& written = order.rows.back();
-  if (written.extent.hint() < kSide || stride_of(nest.store.offset, written.variable) != Sym(1) ||
+  if (written.extent.hint() < shortest ||
+      stride_of(nest.store.offset, written.variable) != Sym(1) ||
       std::ranges::any_of(nest.exprs,
                           [](const Expr& e) { return e.as<expr::Lookup>() != nullptr; })) {
     return std::nullopt;
   }
-  for (const Axis& read : std::span(order.rows).first(order.rows.size() - 1)) {
-    std::vector<ExprId> turned;
-    for (size_t id = 0; id < nest.exprs.size() && read.extent.hint() >= kSide; ++id) {
+  Axes outer(order.rows.begin(), order.rows.end() - 1);
+  for (auto read = outer.begin(); read != outer.end(); ++read) {
+    Transposition found{.read = *read};
+    for (size_t id = 0; id < nest.exprs.size() && read->extent.hint() >= shortest; ++id) {
       const auto* load = nest.exprs[id].as<expr::Load>();
       if (load != nullptr && load->offset.uses_variable(written.variable) &&
           stride_of(load->offset, written.variable) != Sym(1) &&
-          stride_of(load->offset, read.variable) == Sym(1)) {
-        turned.push_back(static_cast<ExprId>(id));
+          stride_of(load->offset, read->variable) == Sym(1)) {
+        found.loads.push_back(static_cast<ExprId>(id));
       }
     }
-    if (!turned.empty()) return Transposer(nest, order, read, turned, target).run();
+    if (found.loads.empty()) continue;
+    outer.erase(read);
+    found.outer = std::move(outer);
+    return found;
   }
   return std::nullopt;
+}
+
+std::optional<KernelCode> schedule_transposing(const Nest& nest, const LoopOrder& order,
+                                               const Target& target) {
+  std::optional<Transposition> transposition = find_transposition(nest, order, kSide);
+  if (!transposition || total_cost(nest) > kMostCost) return std::nullopt;
+  return Transposer(nest, order, *std::move(transposition), target).run();
 }
 
 }  // namespace wootz

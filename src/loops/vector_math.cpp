@@ -154,7 +154,10 @@ Reg transcendental(ScalarOp op, Reg x, Reg y) {
                 static_cast<int>(MathFunction::Pow));
   const auto function =
       static_cast<MathFunction>(static_cast<int>(op) - static_cast<int>(ScalarOp::Exp));
-  if (x.dtype == DType::Float32) {
+  // Ours reduce their argument in float64, which many GPUs lack or do slowly.
+  const bool is_left_to_gpu =
+      x.builder->target().gpu && (op == ScalarOp::Sin || op == ScalarOp::Cos);
+  if (x.dtype == DType::Float32 && !is_left_to_gpu) {
     switch (op) {
       case ScalarOp::Exp: return exp32(x);
       case ScalarOp::Expm1: return expm1_32(x);

@@ -13,8 +13,9 @@
 //   the status                      a pointer to a GpuStatus
 //   the first fault                 an int32
 //
-// A buffer's elements are aligned to their size. One that is empty, and the scratch if it is, may
-// be null. What a launch leaves in the scratch is there for the next, if that asks for as much.
+// Every Region starts on a boundary of `kGpuAlignment`, so an input or an output that does not must
+// be copied. A buffer that is empty, and the scratch if it is, may be null. What a launch leaves in
+// the scratch is there for the next, if that asks for as much.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +23,8 @@
 namespace wootz {
 
 inline constexpr const char* kGpuKernelMacro = "WOOTZ_KERNEL";
+/// The most that one instruction loads or stores, in bytes.
+inline constexpr int kGpuAlignment = 16;
 
 /// A kernel that meets bad data stays within its buffers. If `fault` is 0, it sets it to its first
 /// fault, plus a position in `Launch::faults`, plus one, and fills in the rest.

@@ -1,4 +1,6 @@
 // Scans and sorts. A task is one line along the axis, handled one element at a time.
+#include "templates/lines.h"
+
 #include <bit>
 
 #include "loops/expr_emitter.h"
@@ -7,43 +9,43 @@
 #include "templates/templates.h"
 
 namespace wootz {
-namespace {
 
-/// Gives the position of each element of a line.
-using Line = std::function<Index(const Sym&)>;
-
-void for_each_line(KernelBuilder& b, Shape shape, int axis, int64_t cycles_each,
-                   const std::function<void(const Line&)>& body) {
-  const Sym length = std::exchange(shape[axis], 1);
-  b.for_each_task(element_count(shape), 4 + length * cycles_each, [&](const Sym& task) {
-    const Index start = delinearize(task, shape);
-    body([&](const Sym& i) {
-      Index position = start;
-      position[axis] = i;
-      return position;
-    });
-  });
+Lines::Lines(const Nest& nest, int axis)
+    : nest_(nest), input_(nest.anchor.value().operands[0]), axis_(axis), starts_(input_.shape) {
+  starts_[axis] = 1;
 }
 
-/// A strict order in which NaN is the largest value.
-Reg is_below(Reg a, Reg b) {
+Index Lines::position(const Sym& line, const Sym& i) const {
+  Index position = delinearize(line, starts_);
+  position[axis_] = i;
+  return position;
+}
+
+Reg Lines::load(KernelBuilder& builder, const Sym& line, const Sym& i) const {
+  return builder.load(memory_of(input_), input_.offset_at(position(line, i)));
+}
+
+void Lines::finish(const Sym& line, const Sym& i, Reg value) const {
+  emit_epilogue(nest_, position(line, i), {}, value);
+}
+
+Reg sorts_before(Reg a, Reg b, bool descending) {
+  if (descending) std::swap(a, b);
   return is_floating(a.dtype) ? (a < b) | (is_nan(b) & !is_nan(a)) : a < b;
 }
 
-}  // namespace
-
 KernelCode scan_kernel(const Nest& nest, const Target& target) {
   const auto& scan = std::get<prim::Scan>(nest.anchor->primitive);
-  const AnchorOperand& input = nest.anchor->operands[0];
+  const Lines lines(nest, scan.axis);
   // PyTorch accumulates float32 in float64.
-  const DType wide = input.dtype == DType::Float32 ? DType::Float64 : input.dtype;
+  const DType wide = lines.dtype() == DType::Float32 ? DType::Float64 : lines.dtype();
   KernelBuilder b(target);
-  for_each_line(b, input.shape, scan.axis, 4, [&](const Line& line) {
+  b.for_each_task(lines.count(), 4 + lines.length() * 4, [&](const Sym& line) {
     const Local running = b.local(b.constant(wide, identity(scan.op, wide)), 1);
-    b.loop(input.shape[scan.axis], [&](const Sym& i) {
-      const Reg element = b.convert(b.load(memory_of(input), input.offset_at(line(i))), wide);
-      running.set(compute(combiner(scan.op), {running.get(), element}));
-      emit_epilogue(nest, line(i), {}, b.convert(running.get(), input.dtype));
+    b.loop(lines.length(), [&](const Sym& i) {
+      running.set(
+          compute(combiner(scan.op), {running.get(), b.convert(lines.load(b, line, i), wide)}));
+      lines.finish(line, i, b.convert(running.get(), lines.dtype()));
     });
   });
   return b.finish();
@@ -51,11 +53,11 @@ KernelCode scan_kernel(const Nest& nest, const Target& target) {
 
 KernelCode argsort_kernel(const Nest& nest, const Target& target) {
   const auto& sort = std::get<prim::ArgSort>(nest.anchor->primitive);
-  const AnchorOperand& input = nest.anchor->operands[0];
-  const Sym& length = input.shape[sort.axis];
+  const Lines lines(nest, sort.axis);
+  const Sym& length = lines.length();
   KernelBuilder b(target);
   // A merge sort from the bottom up, back and forth between two halves of these.
-  const Memory keys = b.scratch(input.dtype, 2 * length);
+  const Memory keys = b.scratch(lines.dtype(), 2 * length);
   const Memory positions = b.scratch(DType::Int64, 2 * length);
 
   const auto merge = [&](const Sym& from, const Sym& first, const Sym& run) {
@@ -67,7 +69,7 @@ KernelCode argsort_kernel(const Nest& nest, const Target& target) {
       const Sym j = middle + done - (i - first);
       const Reg x = b.load(keys, from + min(i, length - 1));
       const Reg y = b.load(keys, from + min(j, length - 1));
-      const Reg right_first = sort.descending ? is_below(x, y) : is_below(y, x);
+      const Reg right_first = sorts_before(y, x, sort.descending);
       const Reg take_right =
           b.condition(less_equal(middle, i)) | (b.condition(less(j, end)) & right_first);
       const Sym taken = b.bind(select(take_right, b.index(j), b.index(i)), length);
@@ -78,9 +80,9 @@ KernelCode argsort_kernel(const Nest& nest, const Target& target) {
     });
   };
 
-  for_each_line(b, input.shape, sort.axis, 60, [&](const Line& line) {
+  b.for_each_task(lines.count(), 4 + length * 60, [&](const Sym& line) {
     b.loop(length, [&](const Sym& i) {
-      b.store(keys, i, b.load(memory_of(input), input.offset_at(line(i))));
+      b.store(keys, i, lines.load(b, line, i));
       b.store(positions, i, b.index(i));
     });
     const Local run = b.local(b.index(1), 1);
@@ -96,8 +98,7 @@ KernelCode argsort_kernel(const Nest& nest, const Target& target) {
       });
     });
     const Sym from = b.bind(sorted.get(), length + 1);
-    b.loop(length,
-           [&](const Sym& i) { emit_epilogue(nest, line(i), {}, b.load(positions, from + i)); });
+    b.loop(length, [&](const Sym& i) { lines.finish(line, i, b.load(positions, from + i)); });
   });
   return b.finish();
 }

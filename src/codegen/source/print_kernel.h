@@ -1,0 +1,15 @@
+// A kernel as source text for a GPU. See runtime/gpu_abi.h.
+#pragma once
+
+#include <string>
+
+#include "loops/kernel.h"
+#include "runtime/gpu_target.h"
+
+namespace wootz {
+
+/// Its parameters are its `buffer_count` buffers and its symbols. Throws if the target lacks a
+/// dtype that it computes in, or room for those parameters.
+std::string print_kernel(const KernelCode& kernel, const GpuTarget& target);
+
+}  // namespace wootz

@@ -1,0 +1,16 @@
+// What a GPU's Program needs once it is assembled.
+#pragma once
+
+#include "compiler/kernel_table.h"
+#include "runtime/program.h"
+
+namespace wootz {
+
+/// Leaves each launch only the buffers that its kernel takes, and makes one launch of those that
+/// may run together, as far as the target's parameters hold them.
+void finish_gpu_launches(Steps& steps, KernelTable& kernels, const GpuTarget& target);
+
+/// Removes the kernels that only joined ones took the place of.
+void drop_unused_kernels(Program& program);
+
+}  // namespace wootz

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "loops/kernel.h"
+#include "loops/nest.h"
+#include "runtime/target.h"
+
+namespace wootz {
+
+/// The kernels, to be run in order, of a nest without an anchor. Neighbouring threads touch
+/// neighbouring memory.
+std::vector<KernelCode> schedule_for_gpu(const Nest& nest, const Target& target);
+
+}  // namespace wootz
