@@ -21,6 +21,7 @@ extern "C" {
 
 /* Errors */
 
+/* One of the following. */
 typedef int32_t wootz_status;
 enum {
   WOOTZ_OK = 0,
@@ -31,8 +32,7 @@ enum {
   WOOTZ_ERROR_OS = 5,     /* a file cannot be read or written */
   WOOTZ_ERROR_NOT_IMPLEMENTED = 6,
   WOOTZ_ERROR_ZERO_DIVISION = 7,
-  WOOTZ_ERROR_RUNTIME =
-      8, /* no code for this CPU; a failure of a device or a registered operator */
+  WOOTZ_ERROR_RUNTIME = 8, /* no code for this CPU; a device or a registered operator failed */
   WOOTZ_ERROR_INTERNAL = 9 /* a fault in Wootz itself */
 };
 
@@ -62,6 +62,7 @@ typedef struct wootz_dtype {
 
 enum { WOOTZ_CPU = 1, WOOTZ_OPENCL = 4 };
 
+/* A kind of device, and which one of that kind. */
 typedef struct wootz_location {
   int32_t device_type;
   int32_t device_id;
@@ -78,10 +79,15 @@ typedef struct wootz_tensor {
   uint64_t byte_offset;
 } wootz_tensor;
 
+/* A compiled model, or one method of it. */
 typedef struct wootz_model wootz_model;
+/* A tensor that owns a share of its memory. */
 typedef struct wootz_buffer wootz_buffer;
+/* The CPU, or a GPU. */
 typedef struct wootz_device wootz_device;
+/* A queue of work on a device. */
 typedef struct wootz_stream wootz_stream;
+/* A point in a stream's work. */
 typedef struct wootz_event wootz_event;
 
 /* Models */
@@ -113,6 +119,7 @@ wootz_status wootz_model_load_bytes(const void* bytes, size_t size, const wootz_
  * .wootz file that the model came from. */
 wootz_status wootz_model_save(const wootz_model* model, const char* path,
                               const char* const* targets, size_t target_count);
+/* Its weights and state last while a clone or a method shares them. */
 void wootz_model_free(wootz_model* model);
 
 /* A model that was just loaded stands for its only method, or else for the one called "forward". If
@@ -138,9 +145,12 @@ typedef struct wootz_tensor_info {
 /* Nested arguments and results are flattened. Values that were fixed at export are left out, and a
  * number that varies is a tensor with no axes. */
 size_t wootz_model_input_count(const wootz_model* model);
+/* Flattened like the inputs. */
 size_t wootz_model_output_count(const wootz_model* model);
+/* Describes the input at `index`. */
 wootz_status wootz_model_input_info(const wootz_model* model, size_t index,
                                     wootz_tensor_info* info);
+/* Describes the output at `index`. */
 wootz_status wootz_model_output_info(const wootz_model* model, size_t index,
                                      wootz_tensor_info* info);
 
@@ -166,6 +176,7 @@ wootz_status wootz_model_run_buffers(const wootz_model* model, const wootz_buffe
 
 /* State: the buffers that a model mutates, which carry over from call to call. */
 
+/* 0 for a model without state. */
 size_t wootz_model_state_count(const wootz_model* model);
 /* NULL past the last. */
 const char* wootz_model_state_name(const wootz_model* model, size_t index);
@@ -205,8 +216,11 @@ wootz_status wootz_manual_seed(uint64_t seed);
 wootz_status wootz_device_count(const char* kind, size_t* count);
 /* `name` is such as "cpu", "opencl:1" or "auto". */
 wootz_status wootz_device_open(const char* name, wootz_device** result);
+/* Buffers, streams and models on the device go on working. */
 void wootz_device_free(wootz_device* device);
+/* Such as "cpu". */
 const char* wootz_device_kind(const wootz_device* device);
+/* Its place among the devices of its kind. */
 int32_t wootz_device_index(const wootz_device* device);
 /* What the hardware calls itself. */
 const char* wootz_device_name(const wootz_device* device);
@@ -221,6 +235,7 @@ wootz_status wootz_buffer_create(wootz_dtype dtype, int32_t ndim, const int64_t*
 /* Over the caller's host memory, which must stay until `release` is called. */
 wootz_status wootz_buffer_wrap(const wootz_tensor* tensor, void* context, wootz_release release,
                                wootz_buffer** result);
+/* The memory lasts while queued work or another handle uses it. */
 void wootz_buffer_free(wootz_buffer* buffer);
 /* It has strides. On OpenCL its `data` is a cl_mem. This does not wait for queued work. */
 const wootz_tensor* wootz_buffer_tensor(const wootz_buffer* buffer);
@@ -233,19 +248,25 @@ wootz_status wootz_buffer_synchronize(const wootz_buffer* buffer);
 
 /* Streams run work in order and in the background. Events mark points in them. */
 
+/* A new stream, with no work. */
 wootz_status wootz_stream_create(const wootz_device* device, wootz_stream** result);
 /* Queued work goes on. */
 void wootz_stream_free(wootz_stream* stream);
+/* Waits for its work, and fails with the first error. */
 wootz_status wootz_stream_synchronize(const wootz_stream* stream);
 /* Holds back the stream's later work until the event's latest record is reached. */
 wootz_status wootz_stream_wait_for(const wootz_stream* stream, const wootz_event* event);
 
+/* `enable_timing` is for wootz_event_elapsed_time. */
 wootz_status wootz_event_create(const wootz_device* device, int enable_timing,
                                 wootz_event** result);
+/* Streams that wait for it go on waiting. */
 void wootz_event_free(wootz_event* event);
+/* Marks the end of the work so far on `stream`. */
 wootz_status wootz_event_record(const wootz_event* event, const wootz_stream* stream);
 /* Whether it has been recorded and reached. */
 wootz_status wootz_event_query(const wootz_event* event, int* reached);
+/* Waits until it is reached. */
 wootz_status wootz_event_synchronize(const wootz_event* event);
 /* Waits for both, which need timing enabled. */
 wootz_status wootz_event_elapsed_time(const wootz_event* start, const wootz_event* end,

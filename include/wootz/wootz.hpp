@@ -21,10 +21,13 @@ namespace wootz {
 // The library's own classes have these names too, and the linker must tell them apart.
 inline namespace v1 {
 
+/// What every failure throws, with the message of `wootz_last_error`.
 class Error : public std::runtime_error {
  public:
+  /// For an Operator to throw.
   Error(wootz_status status, const std::string& message)
       : std::runtime_error(message), status_(status) {}
+  /// The kind of failure.
   wootz_status status() const { return status_; }
 
  private:
@@ -59,9 +62,12 @@ class Handle {
 
 }  // namespace detail
 
+/// The type of a tensor's elements.
 using DType = wootz_dtype;
+/// One number for each axis.
 using Shape = std::vector<int64_t>;
 
+/// The DType of `float`, `int64_t` and the like.
 template <class T>
 constexpr DType dtype_of() {
   constexpr auto kBits = static_cast<uint8_t>(8 * sizeof(T));
@@ -77,6 +83,7 @@ constexpr DType dtype_of() {
   }
 }
 
+/// The CPU, or a GPU.
 class Device : public detail::Handle<wootz_device, wootz_device_free> {
  public:
   using Handle::Handle;
@@ -84,37 +91,50 @@ class Device : public detail::Handle<wootz_device, wootz_device_free> {
   explicit Device(const std::string& name = "cpu")
       : Handle(make(wootz_device_open, name.c_str())) {}
 
+  /// Such as "cpu".
   std::string kind() const { return wootz_device_kind(get()); }
+  /// Its place among the devices of its kind.
   int index() const { return wootz_device_index(get()); }
+  /// What the hardware calls itself.
   std::string name() const { return wootz_device_name(get()); }
+  /// Waits for all of its streams.
   void synchronize() const { detail::check(wootz_device_synchronize(get())); }
 };
 
 class Event;
 
+/// Runs work in order, in the background.
 class Stream : public detail::Handle<wootz_stream, wootz_stream_free> {
  public:
   using Handle::Handle;
+  /// A new stream, with no work.
   explicit Stream(const Device& device) : Handle(make(wootz_stream_create, device.get())) {}
 
+  /// Waits for its work, and throws the first error.
   void synchronize() const { detail::check(wootz_stream_synchronize(get())); }
+  /// Holds back later work until `event` is reached.
   void wait_for(const Event& event) const;
 };
 
+/// A point in a Stream's work.
 class Event : public detail::Handle<wootz_event, wootz_event_free> {
  public:
   using Handle::Handle;
+  /// `enable_timing` is for `elapsed_time`.
   explicit Event(const Device& device, bool enable_timing = false)
       : Handle(make(wootz_event_create, device.get(), enable_timing ? 1 : 0)) {}
 
+  /// Marks the end of the work so far on `stream`.
   void record(const Stream& stream) const {
     detail::check(wootz_event_record(get(), stream.get()));
   }
+  /// Whether it has been recorded and reached.
   bool query() const {
     int reached = 0;
     detail::check(wootz_event_query(get(), &reached));
     return reached != 0;
   }
+  /// Waits until it is reached.
   void synchronize() const { detail::check(wootz_event_synchronize(get())); }
   /// In milliseconds.
   double elapsed_time(const Event& end) const {
@@ -128,6 +148,7 @@ inline void Stream::wait_for(const Event& event) const {
   detail::check(wootz_stream_wait_for(get(), event.get()));
 }
 
+/// A tensor that owns a share of its memory.
 class Buffer : public detail::Handle<wootz_buffer, wootz_buffer_free> {
  public:
   using Handle::Handle;
@@ -146,11 +167,17 @@ class Buffer : public detail::Handle<wootz_buffer, wootz_buffer_free> {
         wootz_tensor{data, {WOOTZ_CPU, 0}, rank, dtype_of<T>(), shape.data(), nullptr, 0});
   }
 
+  /// Its description, which lasts as long as it does.
   const wootz_tensor& tensor() const { return *wootz_buffer_tensor(get()); }
+  /// The type of its elements.
   DType dtype() const { return tensor().dtype; }
+  /// The number of axes.
   int rank() const { return tensor().ndim; }
+  /// The size of each axis.
   Shape shape() const { return Shape(tensor().shape, tensor().shape + rank()); }
+  /// In elements.
   Shape strides() const { return Shape(tensor().strides, tensor().strides + rank()); }
+  /// The product of its sizes.
   int64_t num_elements() const {
     int64_t count = 1;
     for (int axis = 0; axis < rank(); ++axis) count *= tensor().shape[axis];
@@ -177,6 +204,7 @@ class Buffer : public detail::Handle<wootz_buffer, wootz_buffer_free> {
     copy.inplace_copy_from(*this);
     return copy;
   }
+  /// Copies as many elements of the same dtype, in row-major order, and waits for that.
   void inplace_copy_from(const Buffer& source) const {
     detail::check(wootz_buffer_copy(get(), source.get(), nullptr));
   }
@@ -184,6 +212,7 @@ class Buffer : public detail::Handle<wootz_buffer, wootz_buffer_free> {
   void inplace_copy_from(const Buffer& source, const Stream& stream) const {
     detail::check(wootz_buffer_copy(get(), source.get(), stream.get()));
   }
+  /// Waits for the queued work that uses it.
   void synchronize() const { detail::check(wootz_buffer_synchronize(get())); }
 };
 
@@ -198,6 +227,7 @@ struct Options {
   bool verify = false;
 };
 
+/// One input or output of a Model.
 struct TensorInfo {
   std::string name;
   DType dtype;
@@ -207,24 +237,30 @@ struct TensorInfo {
   bool mutated;
 };
 
+/// A compiled model. Any number of threads may run it at once.
 class Model : public detail::Handle<wootz_model, wootz_model_free> {
  public:
   using Handle::Handle;
+  /// Loads a .wootz file or, with wootz::compiler, also a .pt2 file.
   explicit Model(const std::string& path, const Options& options = {})
       : Handle(load(options, wootz_model_load, path.c_str())) {}
+  /// The same from memory, which is not needed afterwards.
   static Model from_bytes(const void* bytes, size_t size, const Options& options = {}) {
     return Model(load(options, wootz_model_load_bytes, bytes, size));
   }
 
+  /// Writes a .wootz file atomically.
   void save(const std::string& path, const std::vector<std::string>& targets = {}) const {
     std::vector<const char*> names;
     for (const std::string& target : targets) names.push_back(target.c_str());
     detail::check(wootz_model_save(get(), path.c_str(), names.data(), names.size()));
   }
 
+  /// It shares the weights and the state.
   Model method(const std::string& name) const {
     return Model(make(wootz_model_method, get(), name.c_str()));
   }
+  /// Each method by name.
   std::map<std::string, Model> methods() const {
     std::map<std::string, Model> all;
     for (size_t i = 0; const char* name = wootz_model_method_name(get(), i); ++i) {
@@ -233,12 +269,15 @@ class Model : public detail::Handle<wootz_model, wootz_model_free> {
     return all;
   }
 
+  /// With nested arguments flattened.
   std::vector<TensorInfo> inputs() const {
     return describe(wootz_model_input_count(get()), wootz_model_input_info);
   }
+  /// With nested results flattened.
   std::vector<TensorInfo> outputs() const {
     return describe(wootz_model_output_count(get()), wootz_model_output_info);
   }
+  /// Those of a run on such arguments. It throws if one depends on the arguments' values.
   std::vector<Shape> output_shapes(const std::vector<Buffer>& arguments) const {
     std::vector<wootz_tensor> given;
     for (const Buffer& argument : arguments) given.push_back(argument.tensor());
@@ -273,11 +312,13 @@ class Model : public detail::Handle<wootz_model, wootz_model_free> {
            size_t result_count) const {
     detail::check(wootz_model_run(get(), arguments, argument_count, results, result_count));
   }
+  /// `run`, with the arguments one by one.
   template <class... Buffers>
   std::vector<Buffer> operator()(const Buffers&... arguments) const {
     return run(std::vector<Buffer>{arguments...});
   }
 
+  /// The live buffers that the model mutates, by name.
   std::map<std::string, Buffer> state() const {
     std::map<std::string, Buffer> all;
     for (size_t i = 0; const char* name = wootz_model_state_name(get(), i); ++i) {
@@ -287,7 +328,9 @@ class Model : public detail::Handle<wootz_model, wootz_model_free> {
     }
     return all;
   }
+  /// Restores the state that was exported.
   void reset() const { detail::check(wootz_model_reset(get())); }
+  /// A model with the exported state that shares this one's code and weights.
   Model clone() const { return Model(make(wootz_model_clone, get())); }
 
  private:
@@ -359,8 +402,10 @@ inline void register_op(const std::string& schema, Operator kernel) {
                                   [](void* context) { delete static_cast<Operator*>(context); }));
 }
 
+/// Seeds the random numbers of every device.
 inline void manual_seed(uint64_t seed) { detail::check(wootz_manual_seed(seed)); }
 
+/// Of a kind, such as "opencl".
 inline size_t device_count(const std::string& kind) {
   size_t count = 0;
   detail::check(wootz_device_count(kind.c_str(), &count));

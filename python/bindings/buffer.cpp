@@ -202,26 +202,32 @@ void bind_constructors(BufferClass& buffers) {
 }
 
 void bind_properties(BufferClass& buffers) {
-  buffers.def_prop_ro("dtype", &Buffer::dtype)
-      .def_prop_ro("shape", [](const Buffer& self) { return as_tuple(self.shape()); })
+  buffers.def_prop_ro("dtype", &Buffer::dtype, "The type of its elements.")
+      .def_prop_ro(
+          "shape", [](const Buffer& self) { return as_tuple(self.shape()); },
+          "The size of each axis.")
       .def_prop_ro(
           "strides", [](const Buffer& self) { return as_tuple(self.strides()); }, "In elements.")
-      .def_prop_ro("rank", &Buffer::rank)
-      .def_prop_ro("num_elements", &Buffer::num_elements)
+      .def_prop_ro("rank", &Buffer::rank, "The number of axes.")
+      .def_prop_ro("num_elements", &Buffer::num_elements, "The product of its sizes.")
       .def_prop_ro(
           "element_size", [](const Buffer& self) { return size_in_bytes(self.dtype()); },
           "In bytes, rounded up.")
-      .def_prop_ro("device", &Buffer::device)
+      .def_prop_ro("device", &Buffer::device, "The Device that it belongs to.")
       .def_prop_ro(
           "stream", [](const Buffer& self) { return self.storage()->stream(); },
           "The Stream that was current when its memory was allocated.")
-      .def_prop_ro("pinned", &Buffer::pinned)
-      .def_prop_ro("is_host", [](const Buffer& self) { return self.device().is_host(); })
-      .def_prop_ro("is_contiguous", &Buffer::is_contiguous)
+      .def_prop_ro("pinned", &Buffer::pinned,
+                   "Whether it is host memory that its device transfers quickly.")
+      .def_prop_ro(
+          "is_host", [](const Buffer& self) { return self.device().is_host(); },
+          "Whether its device is the CPU.")
+      .def_prop_ro("is_contiguous", &Buffer::is_contiguous,
+                   "Whether it is row-major, with no gaps.")
       .def_prop_ro(
           "is_shared", [](const Buffer& self) { return self.storage()->segment() != nullptr; },
           "Whether it is in memory that other processes can map.")
-      .def_prop_ro("is_read_only", &Buffer::read_only);
+      .def_prop_ro("is_read_only", &Buffer::read_only, "Whether writes to it are refused.");
 }
 
 void bind_elements(BufferClass& buffers) {

@@ -105,13 +105,14 @@ bool is_equal(const Handle& self, nb::handle other) {
 void bind_device(nb::class_<Device>& devices) {
   const auto construct = [](Device* self, nb::handle name) { new (self) Device(to_device(name)); };
   devices.def("__init__", construct, "name"_a)
-      .def_prop_ro("kind", &Device::kind)
-      .def_prop_ro("index", &Device::index)
+      .def_prop_ro("kind", &Device::kind, "Such as 'cpu' or 'opencl'.")
+      .def_prop_ro("index", &Device::index, "Its place among the devices of its kind.")
       .def_prop_ro(
           "name", [](const Device& self) { return as_text(self.name()); },
           "What the hardware calls itself.")
-      .def_prop_ro("is_host", &Device::is_host)
-      .def_prop_ro("default_stream", &Device::default_stream)
+      .def_prop_ro("is_host", &Device::is_host, "Whether it is the CPU.")
+      .def_prop_ro("default_stream", &Device::default_stream,
+                   "The Stream that is current outside any `with stream:`.")
       .def("synchronize", &Device::synchronize, ReleaseGil(),
            "Waits for all of its streams, and raises the first error of their work.")
       .def("stats", stats_of, "The allocator's sizes, peaks and counts.")
@@ -158,7 +159,8 @@ void bind_stream(nb::class_<Stream>& streams) {
       .def(
           "__init__", [](Stream* self, nb::handle device) { new (self) Stream(to_device(device)); },
           "device"_a.none() = nb::none())
-      .def_prop_ro("device", [](const Stream& self) { return self.device(); })
+      .def_prop_ro(
+          "device", [](const Stream& self) { return self.device(); }, "Where its work runs.")
       .def("synchronize", &Stream::synchronize, ReleaseGil(),
            "Waits for its work, and raises the first error.")
       .def("record_event", &Stream::record_event, ReleaseGil(), "enable_timing"_a = false,
@@ -205,7 +207,9 @@ void bind_event(nb::class_<Event>& events) {
             new (self) Event(to_device(device), enable_timing);
           },
           "device"_a.none() = nb::none(), "enable_timing"_a = false)
-      .def_prop_ro("device", [](const Event& self) { return self.device(); })
+      .def_prop_ro(
+          "device", [](const Event& self) { return self.device(); },
+          "The Device whose Streams record it.")
       .def(
           "record",
           [=](const Event& self, nb::handle stream) {

@@ -17,14 +17,17 @@ void bind_profiler(nb::module_& module) {
       .def_prop_ro(
           "kind", [](const TraceRecord& self) { return to_string(self.activity); },
           "'kernel', 'copy' or 'allocation'.")
-      .def_ro("name", &TraceRecord::name)
-      .def_prop_ro("device", [](const TraceRecord& self) { return self.device; })
+      .def_ro("name", &TraceRecord::name, "The kernel's name, or what was copied or allocated.")
+      .def_prop_ro(
+          "device", [](const TraceRecord& self) { return self.device; }, "Where it happened.")
       .def_ro("stream", &TraceRecord::stream, "Such as 'default stream' or 'stream 3'.")
       .def_prop_ro(
           "start", [=](const TraceRecord& self) { return seconds(self.start_ns); },
           "In seconds from the start of the trace.")
-      .def_prop_ro("seconds", [=](const TraceRecord& self) { return seconds(self.duration_ns); })
-      .def_ro("bytes", &TraceRecord::bytes)
+      .def_prop_ro(
+          "seconds", [=](const TraceRecord& self) { return seconds(self.duration_ns); },
+          "How long it took.")
+      .def_ro("bytes", &TraceRecord::bytes, "How many it moved or allocated.")
       .def("__repr__", [](const TraceRecord& self) {
         return format("<wootz.profiler.TraceRecord {} '{}' on {} of {}>", self.activity, self.name,
                       self.stream, self.device);
