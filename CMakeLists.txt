@@ -35,7 +35,7 @@ include(cmake/Layers.cmake)
 
 # Each layer may include only itself and those before it.
 wootz_layer(base)
-wootz_layer(runtime)
+wootz_layer(runtime wootz_xxhash)
 wootz_layer(devices wootz_opencl ${CMAKE_DL_LIBS})
 wootz_layer(formats wootz_flatbuffers wootz_xxhash)
 wootz_layer(model)
@@ -54,7 +54,7 @@ if(WOOTZ_BUILD_COMPILER)
   wootz_layer(loops)
   wootz_layer(templates)
   wootz_layer(codegen wootz_llvm)
-  wootz_layer(compiler wootz_xxhash)
+  wootz_layer(compiler)
   wootz_layer(api)
 endif()
 

@@ -105,6 +105,9 @@ class Binder {
              "one that is read-only, unaligned or byte-swapped");
     }
     if (bound_.owners.empty()) bound_.result_kind = tensor->kind;
+    if (!tensor->buffer.in_host_memory() && !nb::isinstance<Buffer>(object)) {
+      bound_.foreign_slots.push_back(slot);
+    }
     bound_.inputs[slot] = std::move(tensor->buffer);
     bound_.owners.push_back(std::move(tensor->owner));
   }

@@ -14,6 +14,8 @@ struct BoundArguments {
   std::vector<Buffer> inputs;
   /// Keeps the inputs' memory alive while the GIL is released, whatever other threads do.
   std::vector<nb::object> owners;
+  /// The inputs that are another library's tensors on a GPU.
+  std::vector<int> foreign_slots;
   TensorKind result_kind = TensorKind::NumPy;
 };
 

@@ -25,8 +25,10 @@ void construct_options(Options* self, const nb::dict& values) {
   for (const auto& [key, value] : values) {
     const std::string name = nb::str(key).c_str();
     std::optional<Literal> literal = literal_from_python(value);
+    if (nb::isinstance<Device>(value)) literal = to_string(to_device(value));
     if (!literal && name == "device") literal = nb::str(value).c_str();  // such as a torch.device
-    set_option(options, name, literal.value_or(Literal()));
+    // Finding a device may start its driver, or call Python from another thread.
+    without_gil([&] { set_option(options, name, literal.value_or(Literal())); });
     if (!literal) fail(ErrorKind::Type, "the option {} cannot be a {}", name, name_of_type(value));
   }
   new (self) Options(options);
@@ -73,12 +75,27 @@ void save(const Model& model, nb::handle path, nb::handle targets) {
   interruptible([&, file = to_path(path)] { model.save(file, parsed); });
 }
 
+void fetch_numbers(const Tree& tree, std::span<Buffer> outputs) {
+  if (tree.kind == Tree::Kind::Number) {
+    outputs[tree.slot] = outputs[tree.slot].to(Device::cpu());
+    outputs[tree.slot].synchronize();
+  }
+  for (const Tree& child : tree.children) fetch_numbers(child, outputs);
+}
+
+/// Waits for what Python numbers and other libraries, which know nothing of streams, will touch.
+void hand_over(const Model& model, const BoundArguments& bound, std::span<Buffer> outputs) {
+  for (const int slot : bound.foreign_slots) bound.inputs[slot].synchronize();
+  fetch_numbers(model.signature().result, outputs);
+}
+
 nb::object call(const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
   const BoundArguments bound = bind_arguments(model, args, kwargs);
   std::vector<Buffer> outputs(model.outputs().size());
   {
     const nb::gil_scoped_release release;
     model.run(bound.inputs, outputs);
+    if (!model.device().is_host()) hand_over(model, bound, outputs);
   }
   return build_result(model.signature().result, outputs, bound.result_kind);
 }
@@ -127,7 +144,7 @@ nb::tuple reduce(const Model& model) {
       nb::bytes(file.data(), file.size()),
       model.threads() == default_thread_count() ? nb::none() : nb::cast(model.threads()),
       model.has_method() ? as_text(model.method_name()) : nb::none(),
-      state_of(without_gil([&] { return model.snapshot(); })));
+      state_of(without_gil([&] { return model.snapshot(); })), to_string(model.device()));
   return nb::make_tuple(nb::module_::import_("wootz._load").attr("unpickle"), arguments);
 }
 
@@ -182,7 +199,9 @@ void bind_model(nb::module_& module) {
           [](const Model& model) {
             return to_string(model.method(model.method_names()[0]).program().target);
           },
-          "The CPU that the code in use was compiled for.")
+          "What the code in use was compiled for.")
+      .def_prop_ro(
+          "device", [](const Model& model) { return model.device(); }, "Where it runs.")
       .def("save", save, nb::arg("path").none(), nb::arg("targets").none() = nb::none(),
            "Writes a .wootz file atomically, with all methods and the state that was exported. "
            "Without targets, it runs on any CPU of this architecture.")

@@ -39,10 +39,14 @@ def load(
 
 
 def unpickle(
-    file: bytes, threads: int | None, method: str | None, state: dict[str, _core.Buffer]
+    file: bytes,
+    threads: int | None,
+    method: str | None,
+    state: dict[str, _core.Buffer],
+    device: str = "cpu",
 ) -> _core.Model:
     """Pickles name this function, so it stays where it is."""
-    model = load(file, threads=threads)
+    model = load(file, threads=threads, device=device)
     for name, buffer in model.state.items():
         buffer.inplace_copy_from(state[name])
     return model if method is None else model.methods[method]

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "runtime/disk_cache.h"
+#include "runtime/executable.h"
 #include "runtime/host_info.h"
 
 namespace wootz {
@@ -16,23 +18,17 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-Target default_target() {
-  const std::string name = variable("WOOTZ_TARGET");
-  try {
-    return name.empty() ? Target::host() : Target::parse(name);
-  } catch (const Error& error) {
-    fail(error.kind(), "WOOTZ_TARGET: {}", error.what());
+/// WOOTZ_TARGET applies to the devices of its own kind.
+Target default_target(const Device& device) {
+  if (const std::string name = variable("WOOTZ_TARGET"); !name.empty()) {
+    try {
+      const Target target = Target::parse(name);
+      if ((target.gpu ? target.gpu->device_kind() : "cpu") == device.kind()) return target;
+    } catch (const Error& error) {
+      fail(error.kind(), "WOOTZ_TARGET: {}", error.what());
+    }
   }
-}
-
-std::filesystem::path cache_directory() {
-  // Set but empty turns the cache off.
-  if (const char* chosen = std::getenv("WOOTZ_CACHE_DIR")) return chosen;
-  if (const std::string caches = variable("XDG_CACHE_HOME"); !caches.empty()) {
-    return caches + "/wootz";
-  }
-  if (const std::string home = variable("HOME"); !home.empty()) return home + "/.cache/wootz";
-  return {};
+  return device.is_host() ? Target::host() : Target{.gpu = gpu_target_of(device)};
 }
 
 std::vector<std::string> split_names(const std::string& list) {
@@ -50,14 +46,20 @@ std::vector<std::string> split_names(const std::string& list) {
 
 CompileOptions resolve_options(const Options& options) {
   return {
-      .target = options.target ? *options.target : default_target(),
+      .target = options.target ? *options.target : default_target(options.device),
       .threads = options.threads ? *options.threads : default_thread_count(),
-      .cache_directory = cache_directory(),
+      .cache_directory = default_cache_directory(),
       .dump_directory = variable("WOOTZ_DUMP"),
       .disabled = split_names(variable("WOOTZ_DISABLE")),
       .autotune = options.autotune,
       .precision = options.precision,
   };
+}
+
+Device resolve_device(const Options& options, const Target& target) {
+  const Device device = options.device_is_automatic && !target.gpu ? Device::cpu() : options.device;
+  require_support(target, device);
+  return device;
 }
 
 }  // namespace wootz

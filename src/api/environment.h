@@ -8,5 +8,7 @@ namespace wootz {
 
 /// Fills in what `options` leaves open. A variable with a bad value is an error that names it.
 CompileOptions resolve_options(const Options& options);
+/// Where code for `target` is to run. Throws if it cannot.
+Device resolve_device(const Options& options, const Target& target);
 
 }  // namespace wootz

@@ -122,13 +122,13 @@ class PreparedMethods {
 
 Model compile_imported(std::vector<ImportedMethod> imported, const Options& options) {
   const CompileOptions resolved = resolve_options(options);
-  require_host_support(resolved.target);
+  const Device device = resolve_device(options, resolved.target);
   const auto prepared = std::make_shared<const PreparedMethods>(std::move(imported), resolved);
   const auto methods_for = [prepared](std::span<const Target> targets) {
     return prepared->build(targets);
   };
   return {prepared->build({&resolved.target, 1}), resolved.threads,
-          ProgramSource{.methods_for = methods_for, .compiles = true}};
+          ProgramSource{.methods_for = methods_for, .compiles = true}, device};
 }
 
 }  // namespace

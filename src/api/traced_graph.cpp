@@ -23,14 +23,14 @@ bool TracedGraph::is_random() const {
 Model TracedGraph::compile(const StridedInterface& interface, const Options& options) const {
   require_supported(imported_);
   const CompileOptions resolved = resolve_options(options);
-  require_host_support(resolved.target);
+  const Device device = resolve_device(options, resolved.target);
   Program program = wootz::compile(imported_.graph, interface, resolved);
   Signature signature{.result = imported_.signature.result};
   for (const TensorSpec& input : program.inputs) {
     signature.parameters.push_back(
         {input.name, {.kind = Tree::Kind::Tensor, .slot = signature.positional_count++}});
   }
-  return {std::move(program), std::move(signature), resolved.threads};
+  return {std::move(program), std::move(signature), resolved.threads, device};
 }
 
 }  // namespace wootz

@@ -1,8 +1,8 @@
 // Picks a template's settings by timing them on made-up data.
 #pragma once
 
-#include "compiler/disk_cache.h"
 #include "loops/fusion.h"
+#include "runtime/disk_cache.h"
 #include "runtime/target.h"
 #include "templates/tuning.h"
 

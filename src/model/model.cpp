@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "formats/atomic_file.h"
 #include "runtime/fork.h"
+#include "runtime/gpu/weight_pool.h"
 #include "runtime/stream.h"
 
 namespace wootz {
@@ -33,6 +34,15 @@ class CallLock {
 bool same_contents(const Buffer& a, const Buffer& b) {
   return a.dtype() == b.dtype() && a.shape() == b.shape() &&
          (a.data() == b.data() || std::ranges::equal(a.bytes(), b.bytes()));
+}
+
+/// The input of the first tensor among the arguments, or -1.
+int first_tensor(const Tree& tree) {
+  if (tree.kind == Tree::Kind::Tensor) return tree.slot;
+  for (const Tree& child : tree.children) {
+    if (const int slot = first_tensor(child); slot >= 0) return slot;
+  }
+  return -1;
 }
 
 std::vector<Method> only_method(Program program, Signature signature) {
@@ -63,6 +73,8 @@ struct Model::LoadedMethod {
   std::span<const TensorSpec> outputs;
   /// For each of the Program's inputs after `inputs`, the position of its buffer in the state.
   std::vector<size_t> state_positions;
+  /// The input whose place new outputs take, or -1.
+  int leading_input = -1;
 };
 
 struct Model::Shared {
@@ -71,19 +83,23 @@ struct Model::Shared {
   std::vector<StateSpec> state;
   int threads = 1;
   ProgramSource source;
+  Device device;
 
-  void add_method(Method method) {
+  void add_method(Method method, gpu::WeightPool& weights) {
     if (std::ranges::count(method_names, method.name) > 0) {
       fail(ErrorKind::Value, "two methods are called '{}'", method.name);
     }
     method_names.push_back(method.name);
-    LoadedMethod& loaded = methods.emplace_back(
-        LoadedMethod{std::move(method.name), Executable(std::move(method.programs.at(0))),
-                     std::move(method.signature)});
+    LoadedMethod& loaded = methods.emplace_back(LoadedMethod{
+        std::move(method.name), Executable(std::move(method.programs.at(0)), device, &weights),
+        std::move(method.signature)});
     const Program& program = loaded.executable.program();
     const size_t state_count = loaded.signature.state.size();
     loaded.inputs = std::span(program.inputs).first(program.inputs.size() - state_count);
     loaded.outputs = program.outputs;
+    for (const Parameter& parameter : loaded.signature.parameters) {
+      if (loaded.leading_input < 0) loaded.leading_input = first_tensor(parameter.tree);
+    }
     loaded.state_positions.resize(state_count);
     for (const StateSpec& spec : loaded.signature.state) {
       loaded.state_positions.at(spec.slot - loaded.inputs.size()) =
@@ -94,9 +110,12 @@ struct Model::Shared {
 
 struct Model::State {
   template <class Items, class Value>
-  State(const Items& items, Value value_of) {
+  State(const Items& items, Value value_of, const Device& device) {
     const StreamScope synchronous(Device::cpu().default_stream());
-    for (const auto& item : items) buffers.push_back(std::invoke(value_of, item).copy());
+    for (const auto& item : items) {
+      const Buffer& value = std::invoke(value_of, item);
+      buffers.emplace_back(value.dtype(), value.shape(), device).inplace_copy_from(value);
+    }
   }
 
   std::vector<Buffer> buffers;
@@ -104,18 +123,20 @@ struct Model::State {
   std::vector<TensorView> arguments;  // of the call that holds the lock
 };
 
-Model::Model(std::vector<Method> methods, int threads, ProgramSource source) {
-  auto shared = std::make_shared<Shared>(Shared{.threads = threads, .source = std::move(source)});
-  for (Method& method : methods) shared->add_method(std::move(method));
+Model::Model(std::vector<Method> methods, int threads, ProgramSource source, const Device& device) {
+  auto shared = std::make_shared<Shared>(
+      Shared{.threads = threads, .source = std::move(source), .device = device});
+  gpu::WeightPool weights;
+  for (Method& method : methods) shared->add_method(std::move(method), weights);
   for (const LoadedMethod& method : shared->methods) {
     if (methods.size() == 1 || method.name == kDefaultMethod) method_ = &method;
   }
-  state_ = std::make_shared<State>(shared->state, &StateSpec::initial);
+  state_ = std::make_shared<State>(shared->state, &StateSpec::initial, device);
   shared_ = std::move(shared);
 }
 
-Model::Model(Program program, Signature signature, int threads)
-    : Model(only_method(std::move(program), std::move(signature)), threads, {}) {}
+Model::Model(Program program, Signature signature, int threads, const Device& device)
+    : Model(only_method(std::move(program), std::move(signature)), threads, {}, device) {}
 
 std::span<const std::string> Model::method_names() const { return shared_->method_names; }
 
@@ -138,6 +159,7 @@ const std::string& Model::method_name() const { return chosen().name; }
 const Executable& Model::executable() const { return chosen().executable; }
 const Signature& Model::signature() const { return chosen().signature; }
 int Model::threads() const { return shared_->threads; }
+const Device& Model::device() const { return shared_->device; }
 std::span<const TensorSpec> Model::inputs() const { return chosen().inputs; }
 std::span<const TensorSpec> Model::outputs() const { return chosen().outputs; }
 const std::string& Model::state_name(size_t i) const { return shared_->state[i].name; }
@@ -153,7 +175,11 @@ void Model::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
                 std::vector<LaunchTiming>* timings) const {
   require_input_count(inputs.size());
   const LoadedMethod& method = *method_;
-  const RunOptions options{.threads = threads(), .timings = timings};
+  const Buffer* leading = method.leading_input >= 0 ? &inputs[method.leading_input] : nullptr;
+  const RunOptions options{
+      .threads = threads(),
+      .timings = timings,
+      .results_on_host = leading == nullptr || !leading->defined() || leading->in_host_memory()};
   if (method.state_positions.empty()) return method.executable.run(inputs, outputs, options);
 
   std::vector<Buffer> arguments(inputs.begin(), inputs.end());
@@ -167,6 +193,10 @@ void Model::run(std::span<const TensorView> inputs, std::span<const TensorView> 
   const LoadedMethod& method = *method_;
   const RunOptions options{.threads = threads()};
   if (method.state_positions.empty()) return method.executable.run(inputs, outputs, options);
+  if (!device().is_host()) {
+    std::vector<Buffer> results = buffers_over(outputs, method.outputs, "output");
+    return run(buffers_over(inputs, method.inputs, "input"), results);
+  }
 
   const std::lock_guard lock(state_->lock);
   std::vector<TensorView>& arguments = state_->arguments;
@@ -216,14 +246,14 @@ void Model::reset() const {
 
 Model Model::clone() const {
   Model other = *this;
-  other.state_ = std::make_shared<State>(shared_->state, &StateSpec::initial);
+  other.state_ = std::make_shared<State>(shared_->state, &StateSpec::initial, device());
   return other;
 }
 
 Model Model::snapshot() const {
   Model other = *this;
   const std::lock_guard lock(state_->lock);
-  other.state_ = std::make_shared<State>(state(), std::identity());
+  other.state_ = std::make_shared<State>(state(), std::identity(), device());
   return other;
 }
 

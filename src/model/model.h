@@ -37,9 +37,10 @@ size_t merge_state(std::vector<StateSpec>& state, const StateSpec& spec, const s
 class Model {
  public:
   /// Each method runs its first Program. State of one name is one buffer.
-  Model(std::vector<Method> methods, int threads, ProgramSource source);
+  Model(std::vector<Method> methods, int threads, ProgramSource source,
+        const Device& device = Device::cpu());
   /// One that cannot be saved for other targets.
-  Model(Program program, Signature signature, int threads);
+  Model(Program program, Signature signature, int threads, const Device& device = Device::cpu());
 
   std::span<const std::string> method_names() const;
   Model method(std::string_view name) const;
@@ -51,21 +52,23 @@ class Model {
   const Program& program() const { return executable().program(); }
   const Signature& signature() const;
   int threads() const;
+  const Device& device() const;
   /// What the caller passes: the Program's inputs without the state.
   std::span<const TensorSpec> inputs() const;
   std::span<const TensorSpec> outputs() const;
 
-  /// Takes `inputs` and `outputs` as `Executable::run` does, and updates the state.
+  /// Takes `inputs` and `outputs` as `Executable::run` does, and updates the state. On a GPU, new
+  /// outputs are on the device if the first tensor argument is, and otherwise on the host.
   void run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
            std::vector<LaunchTiming>* timings = nullptr) const;
-  /// The same for the caller's memory. A steady call allocates nothing.
+  /// The same for the caller's memory. A steady call on the CPU allocates nothing.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs) const;
   /// Checks the inputs without reading them. Throws if a shape depends on their values.
   std::vector<Sizes> output_shapes(std::span<const TensorView> inputs) const;
   /// Throws unless a call takes that many.
   void require_input_count(size_t count) const;
 
-  /// The live buffers of all methods. They stay the same Buffers for good.
+  /// The live buffers of all methods, on the device. They stay the same Buffers for good.
   std::span<const Buffer> state() const;
   const std::string& state_name(size_t i) const;
   /// Restores the state that was exported.

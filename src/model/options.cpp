@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
+#include "devices/registry.h"
+#include "runtime/executable.h"
 #include "runtime/host_info.h"
 
 namespace wootz {
@@ -13,15 +15,11 @@ namespace {
 
 using Type = OptionSpec::Type;
 
-void set_device(Options&, const Literal& value) {
-  const auto& device = std::get<std::string>(value);
-  if (device == "cpu" || device == "cpu:0" || device == "auto") return;
-  const std::string kind = device.substr(0, device.find(':'));
-  if (kind == "opencl" || kind == "cuda") {
-    fail(ErrorKind::NotImplemented, "device '{}': this version of Wootz runs models only on 'cpu'",
-         device);
-  }
-  fail(ErrorKind::Value, "unknown device '{}'; expected 'cpu' or 'auto'", device);
+void set_device(Options& options, const Literal& value) {
+  const auto& name = std::get<std::string>(value);
+  options.device = find_device(name);
+  options.device_is_automatic = name == "auto";
+  if (!options.device.is_host()) gpu_target_of(options.device);
 }
 
 /// The value that `choices` lists under the given name.
@@ -71,10 +69,14 @@ constexpr OptionSpec kOptions[] = {
      "quota allow.",
      set_threads},
     {"target", Type::Text,
-     "The CPU to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64, then "
-     "optionally +vnni, +bf16 and :lanes=4, 8 or 16. Default: WOOTZ_TARGET, or native.",
+     "What to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64, then "
+     "optionally +vnni, +bf16 and :lanes=4, 8 or 16; on a GPU, opencl or such as sm_80. Default: "
+     "WOOTZ_TARGET, or the device itself.",
      set_target},
-    {"device", Type::Text, "Where the model runs: cpu, or auto, which picks it.", set_device},
+    {"device", Type::Text,
+     "Where the model runs: cpu, opencl or cuda, optionally with a number, as in cuda:1; or auto, "
+     "for a real GPU if there is one. Default: cpu.",
+     set_device},
     {"precision", Type::Text,
      "bfloat16 or int8: the arithmetic of matmuls and convolutions. Default: as the model is "
      "typed.",

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/precision.h"
+#include "runtime/device.h"
 #include "runtime/signature.h"
 #include "runtime/target.h"
 
@@ -15,6 +16,9 @@ namespace wootz {
 
 /// An option that is not set comes from the environment, or else from this machine.
 struct Options {
+  Device device = Device::cpu();
+  /// Whether it came from "auto", so that code for the CPU alone may run there instead.
+  bool device_is_automatic = false;
   std::optional<int> threads;
   std::optional<Target> target;
   bool autotune = false;

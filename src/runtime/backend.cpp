@@ -62,6 +62,10 @@ std::unique_ptr<DeviceCode> Backend::compile(const std::string& /*source*/,
   return nullptr;
 }
 
+std::unique_ptr<DeviceCode> Backend::compile_generated(const std::string& /*source*/) {
+  return nullptr;
+}
+
 std::unique_ptr<DeviceCode> Backend::load(std::span<const std::byte> /*binary*/) { return nullptr; }
 
 }  // namespace wootz

@@ -25,6 +25,8 @@ class Queue;
 struct DeviceMemory {
   void* handle = nullptr;     // the driver's name for it
   std::byte* host = nullptr;  // its address, if the host can use one
+
+  bool operator==(const DeviceMemory&) const = default;
 };
 
 /// Where a tensor starts.
@@ -76,6 +78,9 @@ class Backend {
   virtual int64_t recommended_memory() const = 0;
   /// Whether the child of a `fork` can go on using the device, which GPU drivers do not allow.
   virtual bool survives_fork() const { return false; }
+  /// Whether `DeviceMemory::handle` is an address in the process's one space, as CUDA's are. Memory
+  /// that was imported twice then overlaps under different handles.
+  virtual bool handles_are_addresses() const { return false; }
 
   /// What models are compiled for to run here. Nothing if the device takes no generated source.
   virtual std::optional<GpuTarget> gpu_target() const { return std::nullopt; }
@@ -88,6 +93,11 @@ class Backend {
   /// Null if the device takes no source. See device_code.h.
   virtual std::unique_ptr<DeviceCode> compile(const std::string& source,
                                               const std::vector<std::string>& include_folders);
+  /// The same for generated kernels, as gpu_abi.h asks. Their parameters need not be described.
+  virtual std::unique_ptr<DeviceCode> compile_generated(const std::string& source);
+  /// All that generated kernels' binaries depend on besides their source, such as the device and
+  /// the driver's version. If it is empty, they are not cached.
+  virtual std::string compiler_version() const { return {}; }
   /// Takes what `DeviceCode::binary` gave on a device like this one. Null if it takes no code.
   virtual std::unique_ptr<DeviceCode> load(std::span<const std::byte> binary);
 };

@@ -130,6 +130,8 @@ bool Buffer::may_overlap(const Buffer& other) const {
   int64_t distance = 0;
   if (mine.host != nullptr && theirs.host != nullptr) {
     distance = reinterpret_cast<intptr_t>(theirs.host) - reinterpret_cast<intptr_t>(mine.host);
+  } else if (device() == other.device() && device().backend().handles_are_addresses()) {
+    distance = reinterpret_cast<intptr_t>(theirs.handle) - reinterpret_cast<intptr_t>(mine.handle);
   } else if (mine.handle != theirs.handle || device() != other.device()) {
     return false;
   }

@@ -14,7 +14,8 @@
 namespace wootz {
 
 struct KernelParameter {
-  enum class Kind : uint8_t { Pointer, ConstPointer, Value, GroupMemory, Unsupported };
+  /// Of an `Untyped` one only the size is known, as in PTX: `dtype` is the unsigned integer of it.
+  enum class Kind : uint8_t { Pointer, ConstPointer, Value, GroupMemory, Unsupported, Untyped };
 
   std::string name;
   Kind kind = Kind::Value;

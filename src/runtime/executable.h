@@ -3,14 +3,21 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "runtime/buffer.h"
+#include "runtime/device.h"
 #include "runtime/program.h"
 #include "runtime/tensor_view.h"
 
 namespace wootz {
+
+namespace gpu {
+class WeightPool;
+}
 
 struct LaunchTiming {
   const step::Launch* launch = nullptr;
@@ -23,24 +30,41 @@ struct RunOptions {
   int threads = 1;
   /// If set, receives one entry for each launch that ran.
   std::vector<LaunchTiming>* timings = nullptr;
+  /// On a GPU, whether new outputs go to the host, so that the call waits for them. By default they
+  /// do unless the first input is on the device.
+  std::optional<bool> results_on_host;
 };
+
+/// What code for `device`, which is not the CPU, is compiled for. Throws if it runs no models.
+GpuTarget gpu_target_of(const Device& device);
+/// Throws an error that says why, unless `device` runs code for `target`.
+void require_support(const Target& target, const Device& device);
 
 /// A Program with its code loaded. Any number of threads may run it at once.
 class Executable {
  public:
+  /// For the CPU.
   explicit Executable(Program program);
+  /// On a GPU it compiles the kernels, and uploads those weights that `shared_weights` lacks.
+  Executable(Program program, const Device& device, gpu::WeightPool* shared_weights = nullptr);
   Executable(Executable&&) noexcept;
   Executable& operator=(Executable&&) noexcept;
   ~Executable();
 
   const Program& program() const;
+  const Device& device() const;
 
   /// Checks `inputs` against the Program and runs it. `outputs` has one entry for each output:
   /// a default-constructed Buffer is replaced by a new one, and any other is checked and written.
   /// After an error the Executable works as before.
+  ///
+  /// On a GPU the work goes to the current stream, and each tensor may be on the device or on the
+  /// host. The call waits only if it writes to ordinary host memory. If it does not, a kernel's
+  /// fault is raised as any error of queued work is.
   void run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
            const RunOptions& options) const;
-  /// The same, into the caller's outputs. Once it has seen the largest shapes it allocates nothing.
+  /// The same, into the caller's outputs. On the CPU, once it has seen the largest shapes it
+  /// allocates nothing.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
            const RunOptions& options) const;
 
@@ -52,5 +76,9 @@ class Executable {
   struct Loaded;
   std::unique_ptr<Loaded> loaded_;
 };
+
+/// Buffers over the memory of `views`, which they do not keep alive. `specs` and `role` name them.
+std::vector<Buffer> buffers_over(std::span<const TensorView> views,
+                                 std::span<const TensorSpec> specs, std::string_view role);
 
 }  // namespace wootz

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <mutex>
-#include <string>
-#include <string_view>
 
+#include "runtime/fault.h"
 #include "runtime/host_info.h"
 #include "runtime/math_table.h"
 
@@ -27,17 +26,7 @@ class FirstFault {
 
   void raise_if_any() const {
     if (launch_ == nullptr) return;
-    WOOTZ_ASSERT(context_.fault > 0 && context_.fault <= std::ssize(launch_->faults));
-    const Fault& fault = launch_->faults[context_.fault - 1];
-    std::string message = fault.message;
-    const auto fill_in = [&](std::string_view name, int64_t value) {
-      for (size_t at = message.find(name); at != std::string::npos; at = message.find(name)) {
-        message.replace(at, name.size(), std::to_string(value));
-      }
-    };
-    fill_in("{value}", context_.fault_value);
-    fill_in("{limit}", context_.fault_limit);
-    throw Error(fault.kind, message);
+    raise_fault(*launch_, context_.fault - 1, context_.fault_value, context_.fault_limit);
   }
 
  private:

@@ -2,11 +2,13 @@
 
 #include <span>
 
+#include "runtime/tensor_checker.h"
 #include "runtime/workspace.h"
 
 namespace wootz {
 
-/// Gives the kernels the caller's tensors: as they are where possible, and otherwise as copies.
+/// Gives the CPU's kernels the caller's tensors: as they are where possible, and otherwise as
+/// copies.
 class TensorBinding {
  public:
   /// The inputs must have passed their checks. If there are `results`, one for each output, those
@@ -24,16 +26,11 @@ class TensorBinding {
   void abandon() noexcept;
 
  private:
-  /// Checks a tensor's description, and notes the memory that it covers. Gives the bytes from its
-  /// first element to its end.
-  int64_t locate(const TensorView& tensor, Region region, bool written);
-  void check_sharing();
-  void check_provided(int index, SizeSpan shape) const;
   void copy_back(Region region, const TensorView& destination) const;
-  const TensorSpec& spec_of(Region region) const;
 
   const Program& program_;
   Workspace& workspace_;
+  TensorChecker checker_;
   std::span<const TensorView> inputs_;
   std::span<const TensorView> outputs_;
   std::span<Buffer> results_;

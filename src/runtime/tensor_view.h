@@ -19,11 +19,15 @@ struct TensorView {
   uint8_t bit_offset = 0;  // only a packed 4-bit tensor can start in the middle of a byte
 };
 
-/// Valid while that very Buffer object is. It does not wait for queued work.
+/// Valid while that very Buffer object is. It does not wait for queued work. A Buffer in a device's
+/// memory gives null `data`.
 inline TensorView view_of(const Buffer& buffer) {
-  return {buffer.data(),      buffer.dtype(),
-          buffer.shape(),     buffer.strides().data(),
-          buffer.read_only(), static_cast<uint8_t>(buffer.bit_offset() % 8)};
+  return {buffer.in_host_memory() ? buffer.data() : nullptr,
+          buffer.dtype(),
+          buffer.shape(),
+          buffer.strides().data(),
+          buffer.read_only(),
+          static_cast<uint8_t>(buffer.bit_offset() % 8)};
 }
 
 }  // namespace wootz

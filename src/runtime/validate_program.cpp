@@ -1,6 +1,9 @@
 #include "runtime/validate_program.h"
 
+#include <algorithm>
 #include <string_view>
+
+#include "runtime/gpu_abi.h"
 
 namespace wootz {
 namespace {
@@ -47,12 +50,28 @@ class Validator {
     if (!weight.defined() || !weight.in_host_memory()) refuse("a weight is not in host memory");
   }
 
+  void operator()(const Kernel& kernel) const {
+    if (!program_.target.gpu) return;
+    if (kernel.group_size < 1 || kernel.group_size > program_.target.gpu->max_group_size) {
+      refuse(format("kernel '{}' has groups of {} threads", kernel.name, kernel.group_size));
+    }
+    if (std::ranges::find(kernel.code, std::byte()) != kernel.code.end()) {
+      refuse(format("kernel '{}' is not source text", kernel.name));
+    }
+  }
+
   void operator()(const Step& step) const { std::visit(*this, step.action); }
 
   void operator()(const step::Launch& launch) const {
     index("kernel", launch.kernel, std::ssize(program_.kernels));
     all(launch.buffers, launch.scalars, launch.tasks, launch.grain, launch.scratch_bytes,
         launch.flops, launch.bytes_moved);
+    if (program_.target.gpu &&
+        gpu_parameter_bytes(std::ssize(launch.buffers), std::ssize(launch.scalars)) >
+            program_.target.gpu->max_parameter_bytes) {
+      refuse(format("kernel '{}' has more parameters than its target allows",
+                    program_.kernels[launch.kernel].name));
+    }
   }
   void operator()(const step::Copy& copy) const { all(copy.destination, copy.source, copy.bytes); }
   void operator()(const step::EvaluateSize& size) const {
@@ -137,7 +156,8 @@ void validate_program(const Program& program) {
   if (program.symbol_count < 0 || program.segment_count < 0) {
     Validator::refuse("a count is negative");
   }
-  Validator(program).all(program.inputs, program.outputs, program.weights, program.steps);
+  Validator(program).all(program.inputs, program.outputs, program.weights, program.kernels,
+                         program.steps);
 }
 
 }  // namespace wootz

@@ -5,13 +5,10 @@
 namespace wootz {
 
 Workspace::Workspace(const Program& program)
-    : symbols(program.symbol_count),
+    : RunState(program),
       segments(program.segment_count),
-      input_views(program.inputs.size()),
-      output_views(program.outputs.size()),
       staged_inputs(program.inputs.size()),
-      staged_outputs(program.outputs.size()),
-      outputs(program.outputs.size()) {
+      staged_outputs(program.outputs.size()) {
   const auto of_kind = [&](Region::Kind kind) -> auto& {
     return regions[static_cast<size_t>(kind)];
   };
@@ -21,7 +18,6 @@ Workspace::Workspace(const Program& program)
   for (const Buffer& weight : program.weights) {
     of_kind(Region::Kind::Weight).push_back(span_from_first_element(weight));
   }
-  footprints.reserve(program.inputs.size() + program.outputs.size());
 }
 
 WorkspacePool::~WorkspacePool() {

@@ -1,4 +1,4 @@
-// The memory that one run of a Program works in. It is kept for later runs.
+// The memory that one run of a Program on the CPU works in. It is kept for later runs.
 #pragma once
 
 #include <array>
@@ -10,34 +10,17 @@
 #include <vector>
 
 #include "runtime/growing_block.h"
-#include "runtime/host_call.h"
 #include "runtime/launch_group.h"
 #include "runtime/program.h"
-#include "runtime/tensor_view.h"
+#include "runtime/run_state.h"
 
 namespace wootz {
 
-struct Workspace {
+struct Workspace : RunState {
   /// Stands in for a caller's tensor that the kernels cannot use as it is.
   struct Staging {
     GrowingBlock block;
     bool copy_back = false;
-  };
-  struct OutputState {
-    bool provided = false;
-    bool overlaps_input = false;
-    bool allocated = false;
-    int64_t bytes = 0;  // of a provided one, from its first element on
-  };
-  /// The addresses from the lowest element of a caller's tensor to the end of the highest.
-  struct Footprint {
-    uintptr_t begin = 0;
-    uintptr_t end = 0;
-    Region region;
-  };
-  struct PendingCall {
-    int ticket;
-    HostCallWait wait;
   };
 
   explicit Workspace(const Program& program);
@@ -46,16 +29,10 @@ struct Workspace {
     return regions[static_cast<size_t>(region.kind)][region.index];
   }
 
-  std::vector<int64_t> symbols;
   std::array<std::vector<std::span<std::byte>>, 4> regions;  // for each Region::Kind
   std::vector<GrowingBlock> segments;
-  std::vector<TensorView> input_views;  // of a run that was given Buffers
-  std::vector<TensorView> output_views;
-  std::vector<Footprint> footprints;
   std::vector<Staging> staged_inputs;
   std::vector<Staging> staged_outputs;
-  std::vector<OutputState> outputs;
-  std::vector<PendingCall> pending_calls;
   LaunchGroup launches;
 };
 

@@ -46,7 +46,7 @@ def test_accepted(archive, options):
         ({"threads": [2]}, TypeError, "threads cannot be a list"),
         ({"target": "pentium"}, ValueError, "pentium.*x86-64-v3"),
         ({"device": "tpu"}, ValueError, "tpu"),
-        ({"device": "cuda:1"}, NotImplementedError, "only on 'cpu'"),
+        ({"device": "cuda:99"}, ValueError, "cuda"),
         ({"precision": "half"}, ValueError, "expected 'bfloat16' or 'int8'"),
         ({"weight_dtype": "int2"}, ValueError, "weight_dtype 'int2'; expected 'int8' or 'int4'"),
         ({"target": "x86-64-v3+bf16"}, ValueError, "x86-64-v3 takes .vnni"),

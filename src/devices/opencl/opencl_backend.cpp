@@ -1,5 +1,7 @@
 #include "devices/opencl/opencl_backend.h"
 
+#include <algorithm>
+#include <array>
 #include <mutex>
 #include <utility>
 
@@ -20,6 +22,27 @@ bool shares_host_memory(cl_device_id device) {
          (capabilities & CL_DEVICE_SVM_FINE_GRAIN_BUFFER) != 0;
 }
 
+GpuTarget target_of(cl_device_id device) {
+  const auto ask = [&]<class Value>(Value /*type*/, cl_device_info what) {
+    return query<Value>(cl().GetDeviceInfo, device, what);
+  };
+  std::vector<size_t> axes(std::max(ask(cl_uint(), CL_DEVICE_MAX_WORK_ITEM_DIMENSIONS), 1U));
+  check(cl().GetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, axes.size() * sizeof(size_t),
+                           axes.data(), nullptr),
+        "answer a query");
+  const bool is_cpu = (ask(cl_device_type(), CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+  const cl_uint lanes = std::max(ask(cl_uint(), CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 1U);
+  return {
+      .language = GpuLanguage::OpenCL,
+      .max_group_size = static_cast<int>(
+          std::min({ask(size_t(), CL_DEVICE_MAX_WORK_GROUP_SIZE), axes[0], size_t{1} << 30})),
+      .group_memory_bytes = ask(int64_t(), CL_DEVICE_LOCAL_MEM_SIZE),
+      .max_parameter_bytes = static_cast<int64_t>(ask(size_t(), CL_DEVICE_MAX_PARAMETER_SIZE)),
+      .float64 = ask(std::string(), CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos,
+      .compute_units = static_cast<int>(ask(cl_uint(), CL_DEVICE_MAX_COMPUTE_UNITS)),
+      .cpu_lanes = is_cpu ? static_cast<int>(lanes) : 0};
+}
+
 class OpenClBackend final : public Backend {
  public:
   explicit OpenClBackend(cl_device_id device)
@@ -32,6 +55,8 @@ class OpenClBackend final : public Backend {
   int64_t recommended_memory() const override {
     return query<int64_t>(cl().GetDeviceInfo, device_, CL_DEVICE_GLOBAL_MEM_SIZE);
   }
+
+  std::optional<GpuTarget> gpu_target() const override { return target_of(device_); }
 
   std::optional<DeviceMemory> allocate(int64_t bytes, bool pinned) override {
     cl_context owner = context().handle();
@@ -75,6 +100,15 @@ class OpenClBackend final : public Backend {
   std::unique_ptr<DeviceCode> compile(const std::string& source,
                                       const std::vector<std::string>& include_folders) override {
     return compile_code(context(), source, include_folders);
+  }
+
+  std::unique_ptr<DeviceCode> compile_generated(const std::string& source) override {
+    return compile_generated_code(context(), source);
+  }
+
+  std::string compiler_version() const override {
+    return join(std::array{CL_DEVICE_NAME, CL_DEVICE_VERSION, CL_DRIVER_VERSION}, "\n",
+                [&](int what) { return query<std::string>(cl().GetDeviceInfo, device_, what); });
   }
 
   std::unique_ptr<DeviceCode> load(std::span<const std::byte> binary) override {

@@ -79,18 +79,22 @@ OwnedKernel create_kernel(cl_program program, const std::string& name) {
   return kernel;
 }
 
-std::vector<Declaration> describe_kernels(cl_program program) {
+/// Without their parameters.
+std::vector<Declaration> list_kernels(cl_program program) {
   std::vector<Declaration> declarations;
   if (query<size_t>(cl().GetProgramInfo, program, CL_PROGRAM_NUM_KERNELS) == 0) return declarations;
   std::istringstream names(
       query<std::string>(cl().GetProgramInfo, program, CL_PROGRAM_KERNEL_NAMES));
-  for (std::string name; std::getline(names, name, ';');) {
+  for (std::string name; std::getline(names, name, ';');) declarations.push_back({name});
+  return declarations;
+}
+
+std::vector<Declaration> describe_kernels(cl_program program) {
+  std::vector<Declaration> declarations = list_kernels(program);
+  for (auto& [name, parameters] : declarations) {
     const OwnedKernel kernel = create_kernel(program, name);
-    Declaration& declaration = declarations.emplace_back(Declaration{name});
     const auto count = query<cl_uint>(cl().GetKernelInfo, kernel.get(), CL_KERNEL_NUM_ARGS);
-    for (cl_uint i = 0; i < count; ++i) {
-      declaration.parameters.push_back(describe_parameter(kernel.get(), i));
-    }
+    for (cl_uint i = 0; i < count; ++i) parameters.push_back(describe_parameter(kernel.get(), i));
   }
   return declarations;
 }
@@ -117,6 +121,19 @@ void build(const Context& context, cl_program program, const std::string& option
          query<std::string>(cl().GetProgramBuildInfo, program, device, CL_PROGRAM_BUILD_LOG));
   }
   check(status, "build the shader");
+}
+
+OwnedProgram build_source(const Context& context, const std::string& source,
+                          const std::string& options) {
+  // The line break keeps a source from being empty, which drivers refuse.
+  const std::string text = source + "\n";
+  const char* start = text.data();
+  const size_t length = text.size();
+  cl_int status = CL_SUCCESS;
+  OwnedProgram program(cl().CreateProgramWithSource(context.handle(), 1, &start, &length, &status));
+  check(status, "take the shader's source");
+  build(context, program.get(), options);
+  return program;
 }
 
 class OpenClCode final : public DeviceCode {
@@ -174,12 +191,15 @@ class OpenClCode final : public DeviceCode {
                      [&](int64_t group_bytes) { set(group_bytes, nullptr); }},
           launch.arguments[i]);
     }
-    const std::vector<size_t> threads(launch.threads.begin(), launch.threads.end());
-    const std::vector<size_t> group(launch.group_size.begin(), launch.group_size.end());
-    check(cl().EnqueueNDRangeKernel(static_cast<OpenClQueue&>(queue).handle(), kernel,
-                                    threads.size(), nullptr, threads.data(),
-                                    group.empty() ? nullptr : group.data(), 0, nullptr, nullptr),
-          format("launch kernel '{}'", kernels_[launch.kernel].name).c_str());
+    std::array<size_t, 3> threads{};
+    std::array<size_t, 3> group{};
+    std::ranges::copy(launch.threads, threads.begin());
+    std::ranges::copy(launch.group_size, group.begin());
+    const cl_int status = cl().EnqueueNDRangeKernel(
+        static_cast<OpenClQueue&>(queue).handle(), kernel, launch.threads.size(), nullptr,
+        threads.data(), launch.group_size.empty() ? nullptr : group.data(), 0, nullptr, nullptr);
+    if (status == CL_SUCCESS) return;
+    check(status, format("launch kernel '{}'", kernels_[launch.kernel].name).c_str());
   }
 
  private:
@@ -204,15 +224,24 @@ std::unique_ptr<DeviceCode> compile_code(const Context& context, const std::stri
       options += format(" -I /proc/self/fd/{}", dirfd(handle));
     }
   }
-  // The line break keeps a source from being empty, which drivers refuse.
-  const std::string text = source + "\n";
-  const char* start = text.data();
-  const size_t length = text.size();
-  cl_int status = CL_SUCCESS;
-  OwnedProgram program(cl().CreateProgramWithSource(context.handle(), 1, &start, &length, &status));
-  check(status, "take the shader's source");
-  build(context, program.get(), options);
+  OwnedProgram program = build_source(context, source, options);
   std::vector<Declaration> declarations = describe_kernels(program.get());
+  return std::make_unique<OpenClCode>(context.device(), std::move(program),
+                                      std::move(declarations));
+}
+
+std::unique_ptr<DeviceCode> compile_generated_code(const Context& context,
+                                                   const std::string& source) {
+  std::string options = "-w";  // some drivers count their warnings on stderr
+  const auto rounding =
+      query<cl_device_fp_config>(cl().GetDeviceInfo, context.device(), CL_DEVICE_SINGLE_FP_CONFIG);
+  if ((rounding & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
+    options += " -cl-fp32-correctly-rounded-divide-sqrt";
+  }
+  // No option turns contraction off.
+  OwnedProgram program =
+      build_source(context, "#pragma OPENCL FP_CONTRACT OFF\n" + source, options);
+  std::vector<Declaration> declarations = list_kernels(program.get());
   return std::make_unique<OpenClCode>(context.device(), std::move(program),
                                       std::move(declarations));
 }

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "buffer_testing.h"
+#include "devices/gate.h"
 #include "devices/registry.h"
 #include "runtime/generator.h"
 #include "runtime/profiler.h"
@@ -55,24 +56,6 @@ std::vector<Device> register_and_list_devices() {
   });
   return all_devices();
 }
-
-/// Holds up a stream until it is opened, so that no test depends on how long anything takes.
-class Gate {
- public:
-  explicit Gate(const Stream& stream) {
-    stream.submit({.run = [latch = latch_](Queue*) { latch->wait(); }});
-  }
-  Gate(const Gate&) = delete;
-  Gate& operator=(const Gate&) = delete;
-  ~Gate() { open(); }
-
-  void open() {
-    if (!latch_->try_wait()) latch_->count_down();
-  }
-
- private:
-  std::shared_ptr<std::latch> latch_ = std::make_shared<std::latch>(1);
-};
 
 class Conformance : public testing::TestWithParam<Device> {
  protected:

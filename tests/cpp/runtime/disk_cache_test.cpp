@@ -1,4 +1,4 @@
-#include "compiler/disk_cache.h"
+#include "runtime/disk_cache.h"
 
 #include <gtest/gtest.h>
 #include <sys/wait.h>
@@ -9,7 +9,7 @@
 #include <functional>
 #include <string>
 
-#include "compiler/build_id.h"
+#include "runtime/build_id.h"
 
 namespace wootz {
 namespace {

@@ -1,4 +1,4 @@
-#include "compiler/build_id.h"
+#include "runtime/build_id.h"
 
 #include <elf.h>
 #include <link.h>

@@ -1,4 +1,4 @@
-// Object code kept between processes. The cache only ever saves time: when it cannot be read or
+// Compiled code kept between processes. The cache only ever saves time: when it cannot be read or
 // written, compilation goes on without it.
 #pragma once
 
@@ -11,6 +11,9 @@
 #include <vector>
 
 namespace wootz {
+
+/// WOOTZ_CACHE_DIR, or else the user's folder for caches. Empty for no cache.
+std::filesystem::path default_cache_directory();
 
 class DiskCache {
  public:

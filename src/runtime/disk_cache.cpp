@@ -4,7 +4,7 @@
 //
 // The length of the file `usage` counts the blocks stored. Appending is atomic, so processes share
 // that count, and `trim` need not list a cache that is still below its capacity.
-#include "compiler/disk_cache.h"
+#include "runtime/disk_cache.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -21,7 +21,7 @@
 #include <xxhash.h>
 
 #include "base/format.h"
-#include "compiler/build_id.h"
+#include "runtime/build_id.h"
 
 namespace wootz {
 namespace {
@@ -104,6 +104,17 @@ std::vector<Entry> list_entries(const fs::path& directory) {
 }
 
 }  // namespace
+
+fs::path default_cache_directory() {
+  // Set but empty turns the cache off.
+  if (const char* chosen = std::getenv("WOOTZ_CACHE_DIR")) return chosen;
+  for (const auto& [variable, below] :
+       {std::pair("XDG_CACHE_HOME", "wootz"), std::pair("HOME", ".cache/wootz")}) {
+    const char* folder = std::getenv(variable);
+    if (folder != nullptr && *folder != '\0') return fs::path(folder) / below;
+  }
+  return {};
+}
 
 DiskCache::DiskCache(fs::path directory, int64_t capacity)
     : directory_(std::move(directory)), capacity_(capacity) {

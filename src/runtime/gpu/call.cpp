@@ -1,0 +1,146 @@
+#include "runtime/gpu/call.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/profiler.h"
+#include "runtime/storage.h"
+#include "runtime/strided_copy.h"
+#include "runtime/tensor_checker.h"
+
+namespace wootz::gpu {
+namespace {
+
+using enum Region::Kind;
+
+DevicePosition position_of(const Buffer& tensor) {
+  return {tensor.storage()->memory(), tensor.bit_offset()};
+}
+
+}  // namespace
+
+Buffer new_tensor(const Device& device, int64_t bytes, DType dtype, Sizes shape, Sizes strides) {
+  return {std::make_shared<Storage>(device, bytes, /*pinned=*/false), 0, dtype, std::move(shape),
+          std::move(strides)};
+}
+
+Buffer host_twin(const Buffer& tensor) {
+  return new_tensor(Device::cpu(), bytes_needed(tensor.dtype(), tensor.shape(), tensor.strides()),
+                    tensor.dtype(), tensor.shape(), tensor.strides());
+}
+
+Pointer Span::pointer() const { return {storage ? storage->memory() : DeviceMemory(), offset}; }
+
+Buffer Span::as_buffer(DType dtype, Sizes shape, Sizes strides) const {
+  WOOTZ_ASSERT(storage != nullptr);
+  return {storage, offset * 8, dtype, std::move(shape), std::move(strides)};
+}
+
+Call::Call(const Program& program, std::shared_ptr<const std::vector<Buffer>> weights,
+           Workspace& workspace, Stream stream, std::vector<LaunchTiming>* timings)
+    : weights_(std::move(weights)),
+      workspace_(workspace),
+      stream_(std::move(stream)),
+      timings_(timings),
+      will_wait_(timings != nullptr) {
+  regions_[static_cast<size_t>(Input)].resize(program.inputs.size());
+  regions_[static_cast<size_t>(Output)].resize(program.outputs.size());
+  regions_[static_cast<size_t>(Arena)].resize(program.segment_count);
+}
+
+Span Call::region(Region region) const {
+  if (region.kind != Weight) return regions_[static_cast<size_t>(region.kind)][region.index];
+  const std::shared_ptr<Storage>& storage = (*weights_)[region.index].storage();
+  return {storage, 0, storage->bytes()};
+}
+
+Pointer Call::pointer(Region region) const {
+  if (region.kind == Weight) return {(*weights_)[region.index].storage()->memory()};
+  return regions_[static_cast<size_t>(region.kind)][region.index].pointer();
+}
+
+void Call::bind(Region region, Span span) {
+  regions_[static_cast<size_t>(region.kind)][region.index] = std::move(span);
+}
+
+void Call::use(const std::shared_ptr<Storage>& storage, Access access) {
+  uses_.push_back({storage, access});
+}
+
+Span Call::reserve(GrowingStorage& storage, int64_t bytes) {
+  if (storage == nullptr || bytes < 0 || bytes > storage->bytes()) {
+    storage.reset();  // first, since its memory may be needed
+    storage = std::make_shared<Storage>(device(), bytes, /*pinned=*/false);
+  }
+  // A loop reserves the same again and again.
+  if (std::ranges::find(uses_.rbegin(), uses_.rend(), storage, &Work::Use::storage) ==
+      uses_.rend()) {
+    use(storage, Access::Write);
+  }
+  return {storage, 0, bytes};
+}
+
+void Call::add(Commands::value_type command) {
+  if (script_.empty() || !std::holds_alternative<Commands>(script_.back())) {
+    script_.emplace_back(Commands());
+  }
+  std::get<Commands>(script_.back()).push_back(std::move(command));
+}
+
+void Call::transfer(const Buffer& to, const Buffer& from) {
+  if (to.num_elements() == 0) return;
+  if (!to.in_host_memory() && !from.in_host_memory()) {
+    return add(Transfer{"device to device", to.size_in_bytes(), [to, from](Queue& queue) {
+                          queue.copy(position_of(to), position_of(from),
+                                     CopyLoops(to.shape(), to.strides(), from.strides()),
+                                     to.dtype());
+                        }});
+  }
+  const int64_t bytes = bytes_needed(to.dtype(), to.shape(), to.strides());
+  const auto size = static_cast<size_t>(bytes);
+  if (from.in_host_memory()) {
+    return add(Transfer{"host to device", bytes, [to, from, size](Queue& queue) {
+                          queue.write(to.storage()->memory(), to.bit_offset() / 8,
+                                      {from.data(), size});
+                        }});
+  }
+  add(Transfer{"device to host", bytes, [to, from, size](Queue& queue) {
+                 queue.read(from.storage()->memory(), from.bit_offset() / 8, {to.data(), size});
+               }});
+}
+
+void Call::submit(bool keeps_error) {
+  if (script_.empty()) return;
+  // The weights were uploaded before any call, and are never written, so they need no ordering.
+  auto play = [weights = weights_, player = workspace_.player, script = std::move(script_),
+               timings = timings_, error = keeps_error ? error_ : nullptr](Queue* queue) {
+    if (error != nullptr && *error != nullptr) return;
+    try {
+      player->play(*queue, script, timings);
+    } catch (...) {
+      if (error == nullptr) throw;
+      *error = std::current_exception();
+    }
+  };
+  script_.clear();
+  workspace_.last_work = stream_.timeline()->submit(
+      {.uses = uses_, .run = std::move(play)}, {},
+      keeps_error ? Timeline::Completion::Prompt : Timeline::Completion::Batched);
+  has_submitted_ = true;
+  if (profiler_waits_for_work()) Timeline::wait_for(workspace_.last_work, Timeline::Errors::Keep);
+}
+
+void Call::wait() {
+  submit(/*keeps_error=*/true);
+  if (!has_submitted_) return;
+  Timeline::wait_for(workspace_.last_work, Timeline::Errors::Keep);
+  const std::exception_ptr own_error = std::exchange(*error_, nullptr);
+  Timeline::wait_for(workspace_.last_work, Timeline::Errors::Raise);
+  // An input may have come from failed work on another stream.
+  for (const auto& [storage, access] : uses_) {
+    if (access == Access::Read) storage->wait_for(access);
+  }
+  if (own_error != nullptr) std::rethrow_exception(own_error);
+}
+
+}  // namespace wootz::gpu
