@@ -20,6 +20,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -44,7 +45,9 @@ def gradient_tasks(flags: argparse.Namespace) -> Iterator[Task]:
 
     every = differentiable_core()
     # The first compilation imports much of PyTorch, which each worker would otherwise do again.
-    check_gradients(every["aten.neg.default"])
+    # A GPU that is opened here would be lost to the workers.
+    with mock.patch.dict(os.environ, WOOTZ_TEST_DEVICE="cpu"):
+        check_gradients(every["aten.neg.default"])
     for name, cases in every.items():
         yield name, partial(check_gradients, cases)
 
@@ -83,6 +86,7 @@ def parse_flags() -> argparse.Namespace:
     add("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     add("--only", nargs="+", default=["*"], metavar="GLOB", help="the names of the tasks to run")
     add("--shard", type=shard, default=(1, 1), metavar="I/N", help="the I-th of N equal shares")
+    add("--device", default="cpu", help="where Wootz runs, such as opencl or cuda")
     add("--dtype", default="float32", help="of the OpInfo samples")
     add("--samples", type=int, metavar="N", help="at most so many of each OpInfo entry")
     add("--seeds", type=int, default=500, metavar="N", help="how many random graphs")
@@ -107,7 +111,7 @@ def run_suite(suite: str, flags: argparse.Namespace) -> dict[str, Outcome]:
         for task in SUITES[suite](flags)
         if any(fnmatch.fnmatchcase(task[0], pattern) for pattern in flags.only)
     ][index - 1 :: count]
-    folder = FOLDER / "outcomes" / suite
+    folder = FOLDER / "outcomes" / flags.device / suite
     if suite == "opinfo":
         folder /= f"{flags.dtype}-{flags.samples or 'all'}"
     stamp = build_stamp()
@@ -152,6 +156,7 @@ def main() -> int:
     logging.disable(logging.CRITICAL)
     # OpenMP's threads do not survive a fork.
     torch.set_num_threads(1)
+    os.environ["WOOTZ_TEST_DEVICE"] = flags.device
     os.environ.setdefault("WOOTZ_CACHE_DIR", os.fspath(FOLDER / "kernels"))
     # The first export imports much of PyTorch, which each worker would otherwise do again.
     torch.export.export(torch.nn.ReLU(), (torch.zeros(1),))

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 import wootz
+from eager_oracle import load
 from tests.conformance.samples import NotExportableError, Sample, archive_of, inputs_of, samples_of
 from tests.conformance.verdicts import (
     Outcome,
@@ -52,7 +53,7 @@ def check_entry(name: str, dtype: torch.dtype, folder: Path, most: int | None = 
 def _check_batch(name: str, samples: Sequence[Sample], folder: Path) -> Iterator[Outcome]:
     """A batch that fails as a whole is taken apart, so that no sample hides another's fault."""
     try:
-        run = partial(_run, wootz.load(archive_of(samples, folder)), samples)
+        run = partial(_run, load(archive_of(samples, folder)), samples)
         results = run()
     except Exception as error:
         if len(samples) > 1 and not _lacks_operator(error):

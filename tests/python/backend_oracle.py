@@ -9,10 +9,14 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from eager_oracle import device_under_test
+
 
 def compiled(function: Callable[..., Any], dynamic: bool | None = False, **options: Any) -> Any:
     """Nothing may run in PyTorch, unless `fallback=True` is given."""
     options = {"fallback": False} | options
+    if (device := device_under_test()) != "cpu":
+        options.setdefault("device", device)
     return torch.compile(function, backend="wootz", dynamic=dynamic, options=options)
 
 

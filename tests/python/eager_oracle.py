@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import io
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -34,6 +35,15 @@ def archive_of(
     return file.getvalue()
 
 
+def device_under_test() -> str:
+    """WOOTZ_TEST_DEVICE moves every comparison with eager to a GPU."""
+    return os.environ.get("WOOTZ_TEST_DEVICE", "cpu")
+
+
+def load(archive: bytes) -> wootz.Model:
+    return wootz.load(archive, device=device_under_test())
+
+
 def assert_same_call(compiled: wootz.Model, model: Any, *args: Any, **kwargs: Any) -> None:
     ours, eagers = copy.deepcopy((args, kwargs)), copy.deepcopy((args, kwargs))
     actual = compiled(*ours[0], **ours[1])
@@ -48,7 +58,7 @@ def assert_same_call(compiled: wootz.Model, model: Any, *args: Any, **kwargs: An
 
 def check(model: Any, *args: Any, **options: Any) -> wootz.Model:
     """Compiles for these arguments and compares one call. The options are `archive_of`'s."""
-    compiled = wootz.load(archive_of(model, *args, **options))
+    compiled = load(archive_of(model, *args, **options))
     kwargs = {k: v for k, v in options.items() if k not in ("dynamic_shapes", "decompose")}
     assert_same_call(compiled, model, *args, **kwargs)
     return compiled

@@ -13,8 +13,7 @@ import torch.ao.quantization.fx._decomposed  # registers the operators of PT2E
 import transformers.integrations.moe  # noqa: F401  (registers an operator that Wootz declares)
 from torch.utils import _pytree as pytree
 
-import wootz
-from eager_oracle import archive_of
+from eager_oracle import archive_of, load
 from wootz._core import OperatorInfo
 
 # Their operators are also given NaN, infinities, zeros and the limits of the integers.
@@ -242,7 +241,7 @@ def failures_of(
     archive = None
     try:
         archive = archive_of(Batch(cases), tensors, decompose=decompose)
-        results = wootz.load(archive)(tensors)
+        results = load(archive)(tensors)
     except Exception as error:
         if len(cases) > 1:
             halves = cases[: len(cases) // 2], cases[len(cases) // 2 :]

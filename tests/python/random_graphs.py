@@ -20,9 +20,8 @@ from typing import Any
 import torch
 from torch.export import Dim
 
-import wootz
 from backend_oracle import compiled
-from eager_oracle import archive_of
+from eager_oracle import archive_of, load
 
 SIZES = (1, 2, 3, 3, 4, 5, 7, 8, 16, 17, 19, 33, 67)
 DTYPES = ("float32",) * 6 + ("float64", "float16", "bfloat16", "int64", "int32", "int8", "uint8")
@@ -335,7 +334,7 @@ def compile_for(route: str, program: Program) -> Any:
         return compiled(function)
     shapes = program.dynamic_shapes if route == "dynamic shapes" else None
     decompose = route == "decomposed"
-    return wootz.load(archive_of(function, *inputs, dynamic_shapes=shapes, decompose=decompose))
+    return load(archive_of(function, *inputs, dynamic_shapes=shapes, decompose=decompose))
 
 
 def check_seed(seed: int) -> None:

@@ -34,8 +34,8 @@ def test_a_wrong_answer_is_found(
     assert check_entry(name, torch.float32, tmp_path).verdict == "right"
     load = wootz.load
 
-    def load_wrongly(archive):
-        model = load(archive)
+    def load_wrongly(archive, **options):
+        model = load(archive, **options)
         return lambda inputs: [[x * factor for x in results] for results in model(inputs)]
 
     monkeypatch.setattr(wootz, "load", load_wrongly)

@@ -71,7 +71,7 @@ void CheckedGraph::expect_results(const Values& results, const CompileOptions& o
       const LoadedCode code(
           compile(simplify(graph()), {.target = Target::parse("x86-64-v4")}).kernels);
     }
-    const Executable executable(compile(finish(), options));
+    const Executable executable(compile(finish(), options), device_for(options.target));
     executable.run(inputs_, outputs, {.threads = 1});
     executable.run(inputs_, threaded, {.threads = 3});
   });

@@ -169,6 +169,13 @@ TEST(RandomGraphs, MatchTheReference) {
   });
 }
 
+TEST(RandomGraphs, MatchTheReferenceOnGpus) {
+  for_each_gpu_seed(8, [](unsigned seed, const CompileOptions& options) {
+    RandomGraph graph(seed);
+    graph.expect_results(graph.grow(), options);
+  });
+}
+
 TEST(RandomGraphs, LongReductionsAndLargeTransposes) {
   for_each_seed(18, [](unsigned seed, const CompileOptions& options) {
     CheckedGraph g(seed, {9 + seed});

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/compile.h"
+#include "devices/registry.h"
 #include "graph/builder.h"
 #include "runtime/executable.h"
 
@@ -32,10 +33,15 @@ inline std::vector<Target> test_targets() {
   return targets;
 }
 
+/// The CPU, or the first device of a GPU target's kind.
+inline Device device_for(const Target& target) {
+  return target.gpu ? find_device(target.gpu->device_kind()) : Device::cpu();
+}
+
 inline Buffer run_graph(GraphBuilder& b, Value result, const std::vector<Buffer>& inputs,
                         const Target& target) {
   b.graph().outputs = {{"result", result}};
-  const Executable executable(compile(b.finish(), {.target = target}));
+  const Executable executable(compile(b.finish(), {.target = target}), device_for(target));
   Buffer output;
   executable.run(inputs, {&output, 1}, {});
   return output;
