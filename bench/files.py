@@ -43,3 +43,11 @@ class ModelFiles:
 
     def load_facts(self) -> dict[str, int]:
         return dict(json.loads(self.facts.read_text()))
+
+    def error_of(self, answer: NDArray[Any]) -> float:
+        """The distance from eager's answer, relative to that answer's norm."""
+        expected = np.load(self.expected).astype(np.float64)
+        if answer.shape != expected.shape:
+            raise ValueError(f"expected the shape {expected.shape}, got {answer.shape}")
+        # Not numpy.linalg.norm, whose BLAS threads would go on spinning beside the engine's.
+        return float(np.sqrt(np.square(answer - expected).sum() / np.square(expected).sum()))

@@ -55,13 +55,7 @@ class Session(Timer):
         self.threads = threads
 
     def error(self) -> float:
-        """The distance from eager's answer, relative to that answer's norm."""
-        answer = np.asarray(self.call(), dtype=np.float64)
-        expected = np.load(self.files.expected).astype(np.float64)
-        if answer.shape != expected.shape:
-            raise ValueError(f"expected the shape {expected.shape}, got {answer.shape}")
-        # Not numpy.linalg.norm, whose BLAS threads would go on spinning beside the engine's.
-        return float(np.sqrt(np.square(answer - expected).sum() / np.square(expected).sum()))
+        return self.files.error_of(np.asarray(self.call()))
 
     def peak_bytes(self) -> int | None:
         """None if torch was imported, whose own hundreds of megabytes would be counted."""

@@ -1,4 +1,4 @@
-"""Compares Wootz with eager PyTorch on PyTorch's operator samples, gradients and random graphs.
+"""Compares Wootz with eager PyTorch on operator samples, gradients, random graphs and models.
 
 Outcomes are kept in build/conformance, so a run that was stopped goes on where it was, until Wootz
 is built again.
@@ -66,10 +66,18 @@ def graph_tasks(flags: argparse.Namespace) -> Iterator[Task]:
         yield f"seed-{seed}", partial(check, seed)
 
 
+def model_tasks(flags: argparse.Namespace) -> Iterator[Task]:
+    from tests.conformance.models import MODELS, check_model
+
+    for name in MODELS:
+        yield name, partial(check_model, name)
+
+
 SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Task]]] = {
     "opinfo": opinfo_tasks,
     "gradients": gradient_tasks,
     "graphs": graph_tasks,
+    "models": model_tasks,
 }
 
 

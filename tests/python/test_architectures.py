@@ -11,6 +11,7 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 import wootz
+from eager_oracle import device_under_test
 
 ENCODER = dict(
     hidden_size=32, intermediate_size=48, num_hidden_layers=2, num_attention_heads=4, vocab_size=99
@@ -171,7 +172,7 @@ def assert_agrees(compiled, model, inputs):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_agrees_with_eager(name):
     model, inputs = build(name)
-    assert_agrees(wootz.compile(model, (), inputs), model, inputs)
+    assert_agrees(wootz.compile(model, (), inputs, device=device_under_test()), model, inputs)
 
 
 @pytest.mark.slow
@@ -179,7 +180,7 @@ def test_agrees_with_eager(name):
 def test_agrees_after_decomposition(name):
     model, inputs = build(name)
     program = torch.export.export(model, (), inputs).run_decompositions()
-    assert_agrees(wootz.compile(program), model, inputs)
+    assert_agrees(wootz.compile(program, device=device_under_test()), model, inputs)
 
 
 @pytest.mark.parametrize(
@@ -193,6 +194,6 @@ def test_agrees_after_decomposition(name):
 def test_dynamic_batch_and_length(name):
     model, inputs = build(name)
     shapes = {key: {0: Dim.DYNAMIC, 1: Dim.DYNAMIC} for key in inputs}
-    compiled = wootz.compile(model, (), inputs, dynamic_shapes=shapes)
+    compiled = wootz.compile(model, (), inputs, dynamic_shapes=shapes, device=device_under_test())
     for batch, length in [(1, 21), (3, 6), (2, 1)]:
         assert_agrees(compiled, model, text(batch, length))

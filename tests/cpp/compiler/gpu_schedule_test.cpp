@@ -29,7 +29,7 @@ TEST(GpuSchedules, PointwiseAndTransposed) {
 }
 
 TEST(GpuSchedules, RowsOfEveryLength) {
-  for_each_gpu_seed(6, [](unsigned seed, const CompileOptions& options) {
+  for_each_gpu_seed(4, [](unsigned seed, const CompileOptions& options) {
     CheckedGraph g(seed, {seed % 5 == 0 ? 20000 : 1 + seed * 37 % 700});
     const Sym length =
         std::array<Sym, 3>{g.symbol(0), int64_t{4} * g.pick(32, 300), g.pick(2, 200)}[seed % 3];

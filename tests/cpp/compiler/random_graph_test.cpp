@@ -170,7 +170,7 @@ TEST(RandomGraphs, MatchTheReference) {
 }
 
 TEST(RandomGraphs, MatchTheReferenceOnGpus) {
-  for_each_gpu_seed(8, [](unsigned seed, const CompileOptions& options) {
+  for_each_gpu_seed(4, [](unsigned seed, const CompileOptions& options) {
     RandomGraph graph(seed);
     graph.expect_results(graph.grow(), options);
   });

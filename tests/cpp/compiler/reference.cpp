@@ -82,6 +82,18 @@ const Dense& Reference::evaluate(Value node) {
       target = scatter->combine ? compute(*scatter->combine, {target, updates[position]})
                                 : updates[position];
     });
+  } else if (const auto* scan = node->as<prim::Scan>()) {
+    result = map_lines(node->operands[0], scan->axis, [&](std::vector<double>& x) {
+      std::partial_sum(x.begin(), x.end(), x.begin(),
+                       [&](double a, double b) { return compute(combiner(scan->op), {a, b}); });
+    });
+  } else if (const auto* sort = node->as<prim::ArgSort>()) {
+    result = map_lines(node->operands[0], sort->axis, [&](std::vector<double>& x) {
+      std::vector<std::pair<double, size_t>> keyed;
+      for (size_t i = 0; i < x.size(); ++i) keyed.emplace_back(sort->descending ? -x[i] : x[i], i);
+      std::ranges::sort(keyed);
+      for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<double>(keyed[i].second);
+    });
   } else {
     for_each_position(result.shape, [&](const Sizes& position) {
       result.values.push_back(element(node, position));
@@ -96,6 +108,22 @@ std::vector<double> Reference::line(Value node, int axis, Sizes position) {
   for (position[axis] = 0; position[axis] < x.shape[axis]; ++position[axis])
     values.push_back(x[position]);
   return values;
+}
+
+Dense Reference::map_lines(Value node, int axis,
+                           const std::function<void(std::vector<double>&)>& change) {
+  Dense result = evaluate(node);
+  Sizes starts = result.shape;
+  starts[axis] = 1;
+  for_each_position(starts, [&](Sizes position) {
+    std::vector<double> values = line(node, axis, position);
+    change(values);
+    for (const double value : values) {
+      result[position] = value;
+      ++position[axis];
+    }
+  });
+  return result;
 }
 
 double Reference::element(Value node, const Sizes& position) {
@@ -133,18 +161,6 @@ double Reference::element(Value node, const Sizes& position) {
       if (inner[concat->axis] < x.shape[concat->axis]) return x[inner];
       inner[concat->axis] -= x.shape[concat->axis];
     }
-  }
-  if (const auto* scan = node->as<prim::Scan>()) {
-    const std::vector<double> x = line(operands[0], scan->axis, position);
-    return std::accumulate(x.begin() + 1, x.begin() + position[scan->axis] + 1, x[0],
-                           [&](double a, double b) { return compute(combiner(scan->op), {a, b}); });
-  }
-  if (const auto* sort = node->as<prim::ArgSort>()) {
-    const std::vector<double> x = line(operands[0], sort->axis, position);
-    std::vector<std::pair<double, size_t>> keyed;
-    for (size_t i = 0; i < x.size(); ++i) keyed.emplace_back(sort->descending ? -x[i] : x[i], i);
-    std::ranges::sort(keyed);
-    return static_cast<double>(keyed[position[sort->axis]].second);
   }
   if (node->is<prim::MatMul>()) {
     const std::vector<double> row = line(operands[0], node->rank() - 1, position);

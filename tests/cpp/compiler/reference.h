@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -37,6 +38,7 @@ class Reference {
   double convolve(Value node, const prim::Convolution& window, const Sizes& position);
   double attend(Value node, const prim::Attention& attention, const Sizes& position);
   std::vector<double> line(Value node, int axis, Sizes position);
+  Dense map_lines(Value node, int axis, const std::function<void(std::vector<double>&)>& change);
 
   std::vector<int64_t> symbols_;
   std::unordered_map<Value, Dense> known_;
