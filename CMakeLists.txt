@@ -24,10 +24,16 @@ add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 # The disk cache is keyed by the build id. LLVM lists libraries, such as Z3, that are never called.
 add_link_options(LINKER:--build-id=sha1,--as-needed)
 
-# With paths relative to the source, every clone and every wheel build shares one cache.
+# A launcher of the user's own may not know of precompiled headers.
+if(CMAKE_CXX_COMPILER_LAUNCHER OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+endif()
+
+# With paths relative to the source, clones and wheel builds without those headers share one cache.
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${CCACHE}")
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_DEPEND=1
+      CCACHE_SLOPPINESS=pch_defines,time_macros "${CCACHE}")
 endif()
 
 include(cmake/Dependencies.cmake)
@@ -84,3 +90,5 @@ endif()
 if(WOOTZ_BUILD_FUZZERS)
   add_subdirectory(tests/fuzz)
 endif()
+
+include(cmake/Precompile.cmake)

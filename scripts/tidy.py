@@ -33,9 +33,19 @@ def record_of(source: Path) -> Path:
     return RECORDS / hashlib.sha256(b"\0".join(contents)).hexdigest()
 
 
-def passes(build: Path, source: Path) -> bool:
+def write_plain_commands(build: Path, commands: list[dict[str, str]]) -> Path:
+    """Without precompiled headers, which may not be built yet, and would hide a missing include."""
+    precompiled = re.compile(r'-Xclang -include(-pch)? -Xclang ("[^"]+"|\S+)')
+    plain = [entry | {"command": precompiled.sub("", entry["command"])} for entry in commands]
+    folder = build / "tidy"
+    folder.mkdir(exist_ok=True)
+    (folder / "compile_commands.json").write_text(json.dumps(plain))
+    return folder
+
+
+def passes(database: Path, source: Path) -> bool:
     record = record_of(source)
-    command = ["clang-tidy-19", "--quiet", "-p", str(build), str(source)]
+    command = ["clang-tidy-19", "--quiet", "-p", str(database), str(source)]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -50,13 +60,14 @@ def main() -> int:
     sources = [
         source
         for source in (Path(command["file"]).resolve() for command in commands)
-        if source.is_relative_to(ROOT) and not source.is_relative_to(ROOT / ".venv")
+        if source.is_relative_to(ROOT)
+        and not any(map(source.is_relative_to, [ROOT / ".venv", build.resolve()]))
     ]
     changed = [source for source in sources if not record_of(source).exists()]
     print(f"clang-tidy: {len(changed)} of {len(sources)} files have changed", flush=True)
     RECORDS.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        outcomes = list(pool.map(partial(passes, build), changed))
+        outcomes = list(pool.map(partial(passes, write_plain_commands(build, commands)), changed))
     return 0 if all(outcomes) else 1
 
 
