@@ -6,11 +6,16 @@ JOBS ?= $(shell nproc)
 BUILD := build/dev
 VENV := .venv/bin
 DEBIAN_PACKAGES := $(shell sed '/^\#/d' requirements/debian.txt)
+# A worker takes whole files, in the order that tests/python/conftest.py gives them.
+PYTEST_ON_ALL_CORES = $(VENV)/python -m pytest -q --numprocesses $(JOBS) --maxprocesses 8 \
+  --dist loadfile --no-loadscope-reorder
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-precision bench-runtime bench-lightning bench-sharing bench-sparse sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks lint format build clean system lint-tools
+.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-precision bench-runtime bench-lightning bench-sharing bench-sparse sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow lint format build compile clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 19
@@ -21,7 +26,10 @@ demo: build ## Rank sentences with a pretrained model, beside PyTorch
 test: build ## Run the C++ and Python tests
 	cmake --build --preset dev --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
-	$(VENV)/python -m pytest -q
+	$(PYTEST_ON_ALL_CORES)
+
+test-slow: build ## Run the Python tests that `make test` leaves out: more dtypes and architectures
+	$(PYTEST_ON_ALL_CORES) -m slow
 
 conformance: build ## Check PyTorch's operator samples, gradients and random graphs; ARGS=--help
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m tests.conformance $(ARGS)
@@ -97,7 +105,7 @@ test-ranks: build ## Run Lightning and RPC on several processes, with their faul
 test-install: system .venv/test.installed ## Install in each way, and run a model from each
 	$(VENV)/python -m pytest -q tests/install
 
-lint: lint-tools $(BUILD)/build.ninja ## Check formatting, types and clang-tidy
+lint: lint-tools .venv/test.installed $(BUILD)/build.ninja ## Check formatting, types and clang-tidy
 	@echo clang-format-19 --dry-run; clang-format-19 --dry-run --Werror $(CXX_FILES)
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
@@ -110,13 +118,17 @@ format: lint-tools ## Format all C++ and Python
 	$(VENV)/ruff check --select I --fix
 	$(VENV)/ruff format
 
+# Installing PyTorch keeps one core busy for minutes, and the compiler does not need it.
 build: $(BUILD)/build.ninja ## Build the program and the Python package in build/dev
+	@$(MAKE) --no-print-directory --jobs 2 SIDE_BY_SIDE=1 compile .venv/test.installed
+
+compile:
 	cmake --build --preset dev --parallel $(JOBS) --target wootz_cli wootz_python bench_machine
 
 clean: ## Remove what was built
 	rm -rf build dist
 
-$(BUILD)/build.ninja: CMakePresets.json | system .venv/test.installed
+$(BUILD)/build.ninja: CMakePresets.json | system .venv/build.installed
 	cmake --preset dev
 
 system:
