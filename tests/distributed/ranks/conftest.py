@@ -13,6 +13,8 @@ def process_group():
     dist.init_process_group("gloo", timeout=timedelta(minutes=15))
     yield
     torch.compiler.reset()
+    # A rank that ends closes its connections, and pytest may then remove its temporary folders.
+    dist.barrier()
     dist.destroy_process_group()
 
 

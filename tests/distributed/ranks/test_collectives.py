@@ -168,6 +168,7 @@ def test_a_rank_that_outlives_its_error_leaves_no_one_hanging():
 
     fast, table = compiled(function), torch.arange(5.0)
     assert fast(table, torch.tensor([1])).tolist() == [3]
+    dist.barrier()  # The timeout closes the group, so no rank may still be in the first call.
     dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1), group)
     if dist.get_rank() == 1:
         with pytest.raises(IndexError, match="77") as error:
