@@ -3,7 +3,6 @@
 Run it with `make bench-deploy`, and nothing else meanwhile.
 """
 
-import argparse
 import json
 import statistics
 import subprocess
@@ -22,9 +21,10 @@ from torch import nn
 import wootz
 from bench import report
 from bench.__main__ import export_missing
+from bench.checks import run_checks
 from bench.files import ModelFiles
 from bench.goals import TOLERANCE, Goal, at_least, at_most
-from bench.measure import Contender, Settings, add_settings, compare, settings_from
+from bench.measure import Contender, Settings, compare
 
 FIRST_ANSWER_MODEL = "bert"
 
@@ -110,18 +110,9 @@ CHECKS = {
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.deploy", description=__doc__)
-    add = parser.add_argument
-    add("--checks", nargs="+", choices=CHECKS, default=list(CHECKS), help="default: all")
-    add_settings(parser, rounds=7)
-    given = parser.parse_args()
-    settings = settings_from(given)
-    goals: list[Goal] = []
     with tempfile.TemporaryDirectory(prefix="wootz-bench-") as scratch:
-        for name in given.checks:
-            print(f"measuring {name}", file=sys.stderr)
-            goals += CHECKS[name](settings, Path(scratch))
-    return report.conclude(goals)
+        checks = {name: partial(check, scratch=Path(scratch)) for name, check in CHECKS.items()}
+        return run_checks("deploy", __doc__, checks, rounds=7)
 
 
 if __name__ == "__main__":

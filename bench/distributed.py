@@ -3,18 +3,18 @@
 The ranks divide the batch and the threads. Run nothing else meanwhile.
 """
 
-import argparse
 import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 
 from bench import goals, report
 from bench.backend import TASKS
+from bench.checks import run_checks
 from bench.goals import Goal
 from bench.measure import Result, Settings, start_process, take_turns
-from bench.tasks import measure_tasks
 
 
 def check_step(task: str, settings: Settings) -> Iterator[Goal]:
@@ -42,8 +42,8 @@ def check_step(task: str, settings: Settings) -> Iterator[Goal]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.distributed", description=__doc__)
-    return measure_tasks(parser, TASKS, check_step)
+    checks = {task: partial(check_step, task) for task in TASKS}
+    return run_checks("distributed", __doc__, checks, rounds=3, flag="--tasks")
 
 
 if __name__ == "__main__":

@@ -3,16 +3,16 @@
 Run nothing else meanwhile.
 """
 
-import argparse
 import statistics
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 
 from bench import goals, report
+from bench.checks import run_checks
 from bench.goals import Goal
-from bench.measure import Result, Settings, start_process
-from bench.tasks import measure_tasks
+from bench.measure import Result, Settings, start_process, take_turns
 
 TASKS = ["convnet", "transformer"]
 
@@ -24,10 +24,7 @@ def check_epoch(task: str, settings: Settings) -> Iterator[Goal]:
             command = ["bench.lightning_tasks", engine, task]
             workers[engine] = running.enter_context(start_process(command, settings))
             first[engine] = workers[engine].ask("first_call")
-        times: dict[str, list[float]] = {engine: [] for engine in workers}
-        for _ in range(settings.rounds):
-            for engine, worker in workers.items():
-                times[engine].append(worker.ask("epoch_seconds"))
+        times = take_turns(workers, settings.rounds, seconds=0)
         error = workers["wootz"].ask("error")
     seconds = {engine: statistics.median(values) for engine, values in times.items()}
     rows = [[name, f"{seconds[name]:.2f}", f"{first[name]:.1f}"] for name in seconds]
@@ -37,8 +34,8 @@ def check_epoch(task: str, settings: Settings) -> Iterator[Goal]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.lightning", description=__doc__)
-    return measure_tasks(parser, TASKS, check_epoch)
+    checks = {task: partial(check_epoch, task) for task in TASKS}
+    return run_checks("lightning", __doc__, checks, rounds=3, flag="--tasks")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import logging
 import sys
-import time
 import warnings
 from typing import Any
 
@@ -106,11 +105,6 @@ class Epochs(Timer):
         return lambda: self._trainer(self.accelerator).fit(
             self.module, self.training, self.validation
         )
-
-    def epoch_seconds(self) -> float:
-        start = time.perf_counter()
-        self.call()
-        return time.perf_counter() - start
 
     def error(self) -> float:
         """The distance of the validation loss from eager's, relative to that."""
