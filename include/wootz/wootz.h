@@ -32,7 +32,7 @@ enum {
   WOOTZ_ERROR_OS = 5,     /* a file cannot be read or written */
   WOOTZ_ERROR_NOT_IMPLEMENTED = 6,
   WOOTZ_ERROR_ZERO_DIVISION = 7,
-  WOOTZ_ERROR_RUNTIME = 8, /* no code for this CPU; a device or a registered operator failed */
+  WOOTZ_ERROR_RUNTIME = 8, /* no code for the device; a device or a registered operator failed */
   WOOTZ_ERROR_INTERNAL = 9 /* a fault in Wootz itself */
 };
 
@@ -60,7 +60,7 @@ typedef struct wootz_dtype {
   uint16_t lanes;
 } wootz_dtype;
 
-enum { WOOTZ_CPU = 1, WOOTZ_OPENCL = 4 };
+enum { WOOTZ_CPU = 1, WOOTZ_CUDA = 2, WOOTZ_OPENCL = 4 };
 
 /* A kind of device, and which one of that kind. */
 typedef struct wootz_location {
@@ -95,6 +95,7 @@ typedef struct wootz_event wootz_event;
 /* Start from `{sizeof(wootz_options)}`. A field that is 0 or NULL keeps its default. */
 typedef struct wootz_options {
   size_t struct_size;
+  /* As wootz_device_open takes it. By default, the CPU. */
   const char* device;
   /* These four need the compiler, and are errors with a .wootz file. */
   const char* target;
@@ -165,14 +166,23 @@ wootz_status wootz_model_output_shapes(const wootz_model* model, const wootz_ten
  * and all tensors may have any strides. After a failure the outputs' elements are unspecified.
  *
  * Once a thread has made a call as large, this allocates nothing, unless the model calls a
- * registered operator or draws random numbers. The calls of a model with state take turns. */
+ * registered operator, draws random numbers or runs on a GPU, to and from which the tensors are
+ * then copied. The calls of a model with state take turns. */
 wootz_status wootz_model_run(const wootz_model* model, const wootz_tensor* inputs,
                              size_t input_count, const wootz_tensor* outputs, size_t output_count);
 /* The same with Buffers. An output that is NULL becomes a new Buffer, which the caller frees. This
- * is the way to run a model whose outputs' shapes depend on its inputs' values. */
+ * is the way to run a model whose outputs' shapes depend on its inputs' values.
+ *
+ * On a GPU, each Buffer may be on the device or on the host, and new outputs are where the first
+ * tensor input is. Unless something is written to the host, the call only queues its work, on the
+ * default stream: an index out of range is then the error of the next wait for that work. */
 wootz_status wootz_model_run_buffers(const wootz_model* model, const wootz_buffer* const* inputs,
                                      size_t input_count, wootz_buffer** outputs,
                                      size_t output_count);
+/* The same on another stream of the model's device. On the CPU, the call still does the work. */
+wootz_status wootz_model_run_on_stream(const wootz_model* model, const wootz_buffer* const* inputs,
+                                       size_t input_count, wootz_buffer** outputs,
+                                       size_t output_count, const wootz_stream* stream);
 
 /* State: the buffers that a model mutates, which carry over from call to call. */
 
@@ -180,7 +190,7 @@ wootz_status wootz_model_run_buffers(const wootz_model* model, const wootz_buffe
 size_t wootz_model_state_count(const wootz_model* model);
 /* NULL past the last. */
 const char* wootz_model_state_name(const wootz_model* model, size_t index);
-/* The live buffer. Do not touch its elements during a call. */
+/* The live buffer, on the model's device. Do not touch its elements during a call. */
 wootz_status wootz_model_state(const wootz_model* model, const char* name, wootz_buffer** result);
 /* Restores the state that was exported. */
 wootz_status wootz_model_reset(const wootz_model* model);
@@ -212,7 +222,7 @@ wootz_status wootz_manual_seed(uint64_t seed);
 
 /* Devices. Wherever one is taken, NULL is the CPU. */
 
-/* `kind` is "cpu" or "opencl". An unknown one has no devices. */
+/* `kind` is "cpu", "cuda" or "opencl". An unknown one has no devices. */
 wootz_status wootz_device_count(const char* kind, size_t* count);
 /* `name` is such as "cpu", "opencl:1" or "auto". */
 wootz_status wootz_device_open(const char* name, wootz_device** result);

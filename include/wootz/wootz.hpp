@@ -293,19 +293,21 @@ class Model : public detail::Handle<wootz_model, wootz_model_free> {
     return shapes;
   }
 
-  /// Gives new Buffers.
-  std::vector<Buffer> run(const std::vector<Buffer>& arguments) const {
+  /// Gives new Buffers. A GPU's work goes to `stream`, or else to the default one.
+  std::vector<Buffer> run(const std::vector<Buffer>& arguments,
+                          const Stream* stream = nullptr) const {
     std::vector<wootz_buffer*> made(wootz_model_output_count(get()));
     std::vector<Buffer> results;
     results.reserve(made.size());
-    run_buffers(arguments, made);
+    run_buffers(arguments, made, stream);
     for (wootz_buffer* buffer : made) results.emplace_back(buffer);
     return results;
   }
   /// Writes to the caller's.
-  void run(const std::vector<Buffer>& arguments, const std::vector<Buffer>& results) const {
+  void run(const std::vector<Buffer>& arguments, const std::vector<Buffer>& results,
+           const Stream* stream = nullptr) const {
     std::vector<wootz_buffer*> given = handles_of(results);
-    run_buffers(arguments, given);
+    run_buffers(arguments, given, stream);
   }
   /// The same for plain descriptions. A steady call allocates nothing.
   void run(const wootz_tensor* arguments, size_t argument_count, const wootz_tensor* results,
@@ -370,11 +372,14 @@ class Model : public detail::Handle<wootz_model, wootz_model_free> {
     return handles;
   }
 
-  void run_buffers(const std::vector<Buffer>& arguments,
-                   std::vector<wootz_buffer*>& results) const {
+  void run_buffers(const std::vector<Buffer>& arguments, std::vector<wootz_buffer*>& results,
+                   const Stream* stream) const {
     const std::vector<wootz_buffer*> given = handles_of(arguments);
-    detail::check(
-        wootz_model_run_buffers(get(), given.data(), given.size(), results.data(), results.size()));
+    detail::check(stream == nullptr
+                      ? wootz_model_run_buffers(get(), given.data(), given.size(), results.data(),
+                                                results.size())
+                      : wootz_model_run_on_stream(get(), given.data(), given.size(), results.data(),
+                                                  results.size(), stream->get()));
   }
 };
 

@@ -1,6 +1,8 @@
 #include "api/load.h"
 
 #include <algorithm>
+#include <iterator>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -34,6 +36,14 @@ std::vector<Target> portable_targets(bool vnni, bool bf16) {
     target.bf16 &= bf16;
   }
   return targets;
+}
+
+/// The one that runs on the most GPUs like `own`, and on that too. Nothing for a CPU.
+std::optional<Target> portable_gpu_target(const Target& own) {
+  if (!own.gpu) return std::nullopt;
+  const Target portable =
+      Target::parse(own.gpu->language == GpuLanguage::OpenCL ? "opencl" : "sm_80");
+  return why_unfit(*portable.gpu, *own.gpu) || !own.gpu->float64 ? own : portable;
 }
 
 std::vector<Target> distinct_targets(std::span<const Target> targets) {
@@ -72,7 +82,8 @@ std::vector<ImportedMethod> import_methods(std::span<const MethodArchive> archiv
 /// Methods that have been through all that does not depend on the target.
 class PreparedMethods {
  public:
-  PreparedMethods(std::vector<ImportedMethod> imported, const CompileOptions& options) {
+  PreparedMethods(std::vector<ImportedMethod> imported, const CompileOptions& options)
+      : portable_gpu_(portable_gpu_target(options.target)) {
     const StreamScope synchronous(Device::cpu().default_stream());
     std::vector<StateSpec> state;
     for (auto& [name, model] : imported) {
@@ -96,9 +107,10 @@ class PreparedMethods {
       return std::ranges::any_of(
           methods_, [&](const Prepared& each) { return each.compilation.uses(packing); });
     };
-    const std::vector<Target> portable =
+    std::vector<Target> portable =
         portable_targets(uses(prim::Packing::Bytes) || uses(prim::Packing::SmallBytes),
                          uses(prim::Packing::BFloat16s));
+    if (portable_gpu_) portable.push_back(*portable_gpu_);
     if (targets.empty()) targets = portable;
     std::vector<Method> methods;
     for (const auto& [name, signature, compilation] : methods_) {
@@ -117,6 +129,7 @@ class PreparedMethods {
     Compilation compilation;
   };
 
+  std::optional<Target> portable_gpu_;
   std::vector<Prepared> methods_;
 };
 
@@ -155,7 +168,26 @@ Model compile_methods(std::span<const MethodArchive> archives, const Options& op
 
 std::vector<Method> compile_methods(std::span<const MethodArchive> archives,
                                     std::span<const Target> targets, const Options& options) {
-  return PreparedMethods(import_methods(archives), resolve_options(options)).build(targets);
+  std::vector<Target> cpus;
+  std::vector<Target> gpus;
+  for (const Target& target : targets) (target.gpu ? gpus : cpus).push_back(target);
+  CompileOptions resolved = resolve_options(options);
+  if (const auto gpu = portable_gpu_target(resolved.target); gpu && targets.empty()) gpus = {*gpu};
+
+  // The passes differ between CPUs and GPUs, so each family gets a compilation of its own.
+  std::vector<Method> methods;
+  if (targets.empty() || !cpus.empty()) {
+    if (resolved.target.gpu) resolved.target = resolve_options({}).target;
+    methods = PreparedMethods(import_methods(archives), resolved).build(cpus);
+  }
+  if (gpus.empty()) return methods;
+  resolved.target = gpus.front();
+  std::vector<Method> on_gpus = PreparedMethods(import_methods(archives), resolved).build(gpus);
+  if (methods.empty()) return on_gpus;
+  for (size_t i = 0; i < methods.size(); ++i) {
+    std::ranges::move(on_gpus[i].programs, std::back_inserter(methods[i].programs));
+  }
+  return methods;
 }
 
 }  // namespace wootz

@@ -30,8 +30,8 @@ struct MethodArchive {
 
 /// The methods share equal weights, and the buffers of one name that any of them mutates.
 Model compile_methods(std::span<const MethodArchive> archives, const Options& options);
-/// The same for a file, and for CPUs that this one need not be. With no `targets` it takes a set
-/// that runs on any CPU of this architecture.
+/// The same for a file, and for CPUs and GPUs that need not be here. With no `targets` it takes a
+/// set that runs on any CPU of this architecture, and on GPUs like the device of the options.
 std::vector<Method> compile_methods(std::span<const MethodArchive> archives,
                                     std::span<const Target> targets, const Options& options);
 

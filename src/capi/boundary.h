@@ -9,6 +9,7 @@
 
 #include "formats/dlpack.h"
 #include "runtime/buffer.h"
+#include "runtime/stream.h"
 
 struct wootz_buffer {
   explicit wootz_buffer(wootz::Buffer from);
@@ -17,6 +18,10 @@ struct wootz_buffer {
 
   const wootz::Buffer buffer;
   const wootz_tensor tensor;
+};
+
+struct wootz_stream {
+  wootz::Stream stream;
 };
 
 namespace wootz::capi {

@@ -2,13 +2,9 @@
 #include "base/error.h"
 #include "capi/boundary.h"
 #include "devices/registry.h"
-#include "runtime/stream.h"
 
 struct wootz_device {
   wootz::Device device;
-};
-struct wootz_stream {
-  wootz::Stream stream;
 };
 struct wootz_event {
   wootz::Event event;

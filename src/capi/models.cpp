@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -121,9 +122,11 @@ DType other_dtype(const wootz_tensor& tensor, const Port& port) {
 }
 
 /// What the executor does not check, since a TensorView cannot have it wrong.
-TensorView view_from_c(const wootz_tensor& tensor, const Port& port) {
-  if (tensor.device.device_type != WOOTZ_CPU) {
-    fail(ErrorKind::Value, "'{}' has device_type {}, but the model runs on WOOTZ_CPU, which is {}",
+TensorView view_from_c(const wootz_tensor& tensor, const Port& port, bool is_read) {
+  if (is_read && tensor.device.device_type != WOOTZ_CPU) {
+    fail(ErrorKind::Value,
+         "'{}' has device_type {}, not WOOTZ_CPU, which is {}; a GPU's memory goes to "
+         "wootz_model_run_buffers",
          port.spec->name, tensor.device.device_type, int{WOOTZ_CPU});
   }
   if (tensor.ndim < 0 || tensor.ndim > kMaxRank || (tensor.ndim > 0 && tensor.shape == nullptr)) {
@@ -138,9 +141,11 @@ TensorView view_from_c(const wootz_tensor& tensor, const Port& port) {
 }
 
 void append_views(std::vector<TensorView>& views, const wootz_tensor* tensors,
-                  const std::vector<Port>& ports, std::string_view parameter) {
+                  const std::vector<Port>& ports, std::string_view parameter,
+                  bool are_read = true) {
   required(tensors, parameter, ports.size());
-  for (size_t i = 0; i < ports.size(); ++i) views.push_back(view_from_c(tensors[i], ports[i]));
+  for (size_t i = 0; i < ports.size(); ++i)
+    views.push_back(view_from_c(tensors[i], ports[i], are_read));
 }
 
 /// Borrows this thread's list of views. A registered operator that runs a model gets another.
@@ -243,7 +248,7 @@ wootz_status wootz_model_output_shapes(const wootz_model* model, const wootz_ten
            port.spec->name, port.shape.size(), room);
     }
     std::vector<TensorView> views;
-    append_views(views, inputs, model->inputs, "inputs");
+    append_views(views, inputs, model->inputs, "inputs", /*are_read=*/false);
     const std::vector<Sizes> shapes = model->model.output_shapes(views);
     for (size_t i = 0; i < output_count; ++i) {
       outputs[i].device = {WOOTZ_CPU, 0};
@@ -289,6 +294,22 @@ wootz_status wootz_model_run_buffers(const wootz_model* model, const wootz_buffe
       if (made[i]) outputs[i] = made[i].release();
     }
   });
+}
+
+wootz_status wootz_model_run_on_stream(const wootz_model* model, const wootz_buffer* const* inputs,
+                                       size_t input_count, wootz_buffer** outputs,
+                                       size_t output_count, const wootz_stream* stream) {
+  std::optional<StreamScope> current;
+  const wootz_status status = guarded([&] {
+    const Device& device = required(stream, "stream")->stream.device();
+    if (device != model_of(model).device()) {
+      fail(ErrorKind::Value, "the stream is of {}, but the model runs on {}", device,
+           model->model.device());
+    }
+    current.emplace(stream->stream);
+  });
+  if (status != WOOTZ_OK) return status;
+  return wootz_model_run_buffers(model, inputs, input_count, outputs, output_count);
 }
 
 size_t wootz_model_state_count(const wootz_model* model) {

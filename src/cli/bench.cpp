@@ -33,8 +33,11 @@ double time_call(Model& model, std::span<const Buffer> inputs) {
   model.reset();
   const std::vector<Buffer> arguments = copy_mutated_inputs(model, inputs);
   std::vector<Buffer> outputs(model.outputs().size());
+  const bool is_queued = !model.device().is_host();
+  if (is_queued) model.device().synchronize();
   const Stopwatch stopwatch;
   model.run(arguments, outputs);
+  if (is_queued) model.device().synchronize();
   return stopwatch.seconds();
 }
 
@@ -43,12 +46,15 @@ Measurement measure(const Request& request) {
   const Stopwatch loading;
   Model model = open_model(request);
   result.load_seconds = loading.seconds();
+  result.device = to_string(model.device());
   result.target = model.program().target;
   result.threads = model.threads();
 
-  std::vector<Buffer> inputs = read_inputs(model.inputs(), request.inputs);
-  make_up_inputs(model.inputs(), request.sizes, inputs);
-  result.inputs = with_names(model.inputs(), inputs);
+  std::vector<Buffer> on_host = read_inputs(model.inputs(), request.inputs);
+  make_up_inputs(model.inputs(), request.sizes, on_host);
+  result.inputs = with_names(model.inputs(), on_host);
+  std::vector<Buffer> inputs;
+  for (const Buffer& input : on_host) inputs.push_back(input.to(model.device()));
 
   std::optional<Progress> progress(std::in_place, "timing " + request.model);
   result.first_call_seconds = time_call(model, inputs);
@@ -75,7 +81,7 @@ Measurement measure(const Request& request) {
     as_typed.options.precision = {};
     progress.reset();
     Model reference = open_model(as_typed);
-    result.errors = compare_outputs(model, reference, inputs);
+    result.errors = compare_outputs(model, reference, on_host);
   }
   return result;
 }
@@ -92,6 +98,7 @@ std::string errors_as_text(const std::vector<OutputError>& errors) {
 std::string as_text(const Measurement& result) {
   const std::string summary = format_table(
       {{"inputs", join(result.inputs, "; ", [](const auto& input) { return describe(input); })},
+       {"device", result.device},
        {"target", to_string(result.target)},
        {"threads", format("{}", result.threads)},
        {"load", format_seconds(result.load_seconds)},

@@ -54,9 +54,13 @@ void require_method(const Request& request, const std::vector<std::string>& name
   fail(ErrorKind::Value, "the model has no method '{}'; it has {}", request.method, join(names));
 }
 
-/// The Program that would run here, or else the best. No code is loaded, so any machine will do.
-Explanation explain_best(const Method& method) {
-  const auto runs_here = [](const Program& program) { return program.target.runs_on_host(); };
+/// The Program that would run on that GPU or else on this CPU, or else the best. No code is loaded,
+/// so any machine will do.
+Explanation explain_best(const Method& method, const std::optional<GpuTarget>& gpu) {
+  const auto runs_here = [&](const Program& program) {
+    if (!gpu) return program.target.runs_on_host();
+    return program.target.gpu && !why_unfit(*program.target.gpu, *gpu);
+  };
   const auto best = std::ranges::find_if(method.programs, runs_here);
   return explain(best != method.programs.end() ? *best : method.programs[0], method.signature);
 }
@@ -65,6 +69,7 @@ void inspect_compiled(const Buffer& bytes, const Request& request) {
   refuse_compiler_options(request.model, request.options);
   const WootzFile file(bytes, request.model);
   with_progress("checking " + request.model, [&] { file.verify_weights(); });
+  const std::optional<GpuTarget> gpu = gpu_target_of(device_for(file, request.options));
   std::vector<Method> methods = file.read();
   std::vector<std::string> names;
   for (const Method& method : methods) names.push_back(method.name);
@@ -73,13 +78,13 @@ void inspect_compiled(const Buffer& bytes, const Request& request) {
     std::erase_if(methods, [&](const Method& method) { return method.name != request.method; });
   }
   if (request.json) {
-    return print(as_json(explain_best(methods[0]), methods[0].name, names, file.targets()));
+    return print(as_json(explain_best(methods[0], gpu), methods[0].name, names, file.targets(gpu)));
   }
   for (const Method& method : methods) {
-    print(format("method {}\n{}\n", method.name, explain_best(method)));
+    print(format("method {}\n{}\n", method.name, explain_best(method, gpu)));
   }
   std::vector<TableRow> rows;
-  for (const auto& [name, missing] : file.targets()) {
+  for (const auto& [name, missing] : file.targets(gpu)) {
     rows.push_back({name, missing.empty() ? "runs here" : "needs " + join(missing)});
   }
   print(format("targets:\n{}file: {}, with {} of weights; all checksums match\n",
@@ -96,7 +101,13 @@ void inspect(const Request& request) {
   const Explanation explanation = with_progress("compiling " + request.model, [&] {
     ImportedModel imported = import_pt2(bytes, request.model);
     if (!imported.unsupported.empty()) report_unsupported(imported, request);
-    return explain(compile_model(std::move(imported), request.options));
+    const Options& options = request.options;
+    if (!options.target || !options.target->gpu || !options.device.is_host()) {
+      return explain(compile_model(std::move(imported), options));
+    }
+    // Code for a GPU can be looked at without one.
+    const MethodArchive archive{std::string(kDefaultMethod), bytes, request.model};
+    return explain_best(compile_methods({&archive, 1}, {&*options.target, 1}, options)[0], {});
   });
   print(request.json ? as_json(explanation) : to_string(explanation));
 }

@@ -88,6 +88,7 @@ std::string outputs_as_json(std::span<const NamedTensor> outputs) {
 
 std::string as_json(const Measurement& measurement) {
   Json json = {{"inputs", array_of(measurement.inputs, tensor_json)},
+               {"device", measurement.device},
                {"target", to_string(measurement.target)},
                {"threads", measurement.threads},
                {"load_seconds", measurement.load_seconds},

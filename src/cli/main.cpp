@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "devices/registry.h"
 #include "formats/file_error.h"
 #include "runtime/interrupt.h"
 
@@ -16,6 +17,12 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 
+bool is_known_device(const OptionSpec& spec, const Literal& value) {
+  if (spec.name != "device") return false;
+  const auto& name = std::get<std::string>(value);
+  return std::ranges::count(device_kinds(), name.substr(0, name.find(':'))) > 0;
+}
+
 void add_option(CLI::App& command, const OptionSpec& spec, Options& options) {
   std::string flag = format("--{}", spec.name);
   std::ranges::replace(flag, '_', '-');
@@ -23,7 +30,8 @@ void add_option(CLI::App& command, const OptionSpec& spec, Options& options) {
     try {
       set_option(options, spec.name, value);
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::NotImplemented) throw;
+      // A device that this machine lacks is no fault of the command line.
+      if (error.kind() == ErrorKind::NotImplemented || is_known_device(spec, value)) throw;
       throw CLI::ValidationError(error.what());
     }
   };
@@ -90,8 +98,10 @@ void declare_compile(CLI::App& program, Request& request) {
   command
       .add_option_function<std::vector<std::string>>(
           "--target", set_targets,
-          "A CPU to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64. "
-          "Repeat it as needed. Default: a set that runs on any CPU of this architecture.")
+          "What to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, opencl, "
+          "or CUDA's, such as sm_80. "
+          "Repeat it as needed. Default: a set that runs on any CPU of this architecture, and on "
+          "GPUs like --device.")
       ->type_name("TARGET")
       ->allow_extra_args(false);
   for (const OptionSpec& spec : option_specs()) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "api/profile.h"
@@ -14,6 +15,7 @@ namespace wootz::cli {
 /// What `wootz bench` found.
 struct Measurement {
   std::vector<NamedTensor> inputs;
+  std::string device;
   Target target;
   int threads = 1;
   double load_seconds = 0;

@@ -204,15 +204,13 @@ class Decoder {
   Kernel get(const stored::Kernel* kernel) {
     charge(kernel->code()->size());
     const auto code = std::as_bytes(std::span(kernel->code()->data(), kernel->code()->size()));
-    return {get(kernel->name()), {code.begin(), code.end()}};
+    return {get(kernel->name()), {code.begin(), code.end()}, kernel->group_size()};
   }
 
   Program get(const stored::Program* program) {
     require(program->symbol_count() <= kMostSymbols, "it has too many symbols");
     require(program->segment_count() <= kMostSegments, "its arena has too many segments");
-    Target target = Target::parse(get(program->target()));
-    target.l1_bytes = program->l1_bytes();
-    target.l2_bytes = program->l2_bytes();
+    const Target target = decode_target(*program);
     sizes_.clear();
     for (const stored::Size* size : *program->sizes()) define_size(*size);
     return {.target = target,
@@ -260,6 +258,22 @@ class Decoder {
 };
 
 }  // namespace
+
+Target decode_target(const stored::Program& program) {
+  Target target = Target::parse(program.target()->str());
+  target.l1_bytes = program.l1_bytes();
+  target.l2_bytes = program.l2_bytes();
+  const stored::GpuLimits* limits = program.gpu();
+  require(target.gpu.has_value() == (limits != nullptr), "a target does not match its limits");
+  if (!target.gpu) return target;
+  target.gpu->max_group_size = limits->max_group_size();
+  target.gpu->group_memory_bytes = limits->group_memory_bytes();
+  target.gpu->max_parameter_bytes = limits->max_parameter_bytes();
+  target.gpu->float64 = limits->float64();
+  target.gpu->compute_units = limits->compute_units();
+  target.gpu->cpu_lanes = limits->cpu_lanes();
+  return target;
+}
 
 Method decode_method(const stored::Method& method, std::span<const stored::Program* const> programs,
                      DecodeContext& context) {

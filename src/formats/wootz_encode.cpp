@@ -188,7 +188,15 @@ class Encoder {
   Offset<stored::Kernel> put(const Kernel& kernel) {
     const auto name = put(kernel.name);
     const auto* code = reinterpret_cast<const uint8_t*>(kernel.code.data());
-    return stored::CreateKernel(out_, name, out_.CreateVector(code, kernel.code.size()));
+    return stored::CreateKernel(out_, name, out_.CreateVector(code, kernel.code.size()),
+                                kernel.group_size);
+  }
+
+  Offset<stored::GpuLimits> put(const std::optional<GpuTarget>& gpu) {
+    if (!gpu) return {};
+    return stored::CreateGpuLimits(out_, gpu->max_group_size, gpu->group_memory_bytes,
+                                   gpu->max_parameter_bytes, gpu->float64, gpu->compute_units,
+                                   gpu->cpu_lanes);
   }
 
   Offset<stored::Program> put(const Program* program) {
@@ -203,10 +211,11 @@ class Encoder {
     const auto weights = list(program->weights);
     const auto kernels = list(program->kernels);
     const auto steps = list(program->steps);
+    const auto gpu = put(target.gpu);
     return stored::CreateProgram(out_, name, features, extensions, kKernelAbiVersion,
                                  target.l1_bytes, target.l2_bytes, program->symbol_count,
                                  program->segment_count, out_.CreateVector(sizes_), inputs, outputs,
-                                 weights, kernels, steps);
+                                 weights, kernels, steps, gpu);
   }
 
   Offset<stored::Literal> put(const Literal& literal) {
@@ -248,7 +257,9 @@ class Encoder {
     std::vector<const Program*> best_first;
     for (const Program& program : method.programs) best_first.push_back(&program);
     std::ranges::stable_sort(best_first, std::greater(), [](const Program* program) {
-      return program->target.features().size();
+      const Target& target = program->target;
+      return target.gpu ? std::pair(size_t{0}, target.gpu->compute_capability)
+                        : std::pair(target.features().size(), 0);
     });
     const Signature& signature = method.signature;
     const auto name = put(method.name);

@@ -118,9 +118,28 @@ std::vector<std::string> unknown_extensions(const stored::Program& program) {
   return unknown;
 }
 
-std::vector<std::string> missing_for(const stored::Program& program) {
+/// Nothing for a CPU's Program, and for one that this version cannot make out.
+std::optional<GpuTarget> gpu_of(const stored::Program& program) {
+  try {
+    return program.gpu() != nullptr ? decode_target(program).gpu : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+/// To run on `device`, or on this CPU if there is none.
+std::vector<std::string> missing_for(const stored::Program& program,
+                                     const std::optional<GpuTarget>& device) {
   std::vector<std::string> missing = unknown_extensions(program);
   if (!missing.empty()) return missing;
+  if (const std::optional<GpuTarget> gpu = gpu_of(program)) {
+    if (!device || device->language != gpu->language) {
+      return {format("the device '{}'", gpu->device_kind())};
+    }
+    if (const auto reason = why_unfit(*gpu, *device)) return {format("another GPU ({})", *reason)};
+    return {};
+  }
+  if (device) return {"the device 'cpu'"};
   std::vector<std::string> features;
   for (const auto* name : *program.features()) features.push_back(name->str());
   return missing_features(features);
@@ -135,20 +154,23 @@ bool is_understood(const stored::Program* program) {
   return unknown_extensions(*program).empty();
 }
 
-[[noreturn]] void refuse_targets(const std::string& name, const stored::Method& method) {
-  const auto describe = [](const stored::Program* program) {
-    return format("{} needs {}", program->target()->str(), join(missing_for(*program)));
+[[noreturn]] void refuse_targets(const std::string& name, const stored::Method& method,
+                                 const std::optional<GpuTarget>& device) {
+  const auto describe = [&](const stored::Program* program) {
+    return format("{} needs {}", program->target()->str(), join(missing_for(*program, device)));
   };
-  fail(ErrorKind::Runtime, "'{}' has no code that runs on this machine: {}. Compile it for {}",
-       name, join(*method.programs(), "; ", describe), Target::host().instruction_set);
+  fail(ErrorKind::Runtime, "'{}' has no code that runs on this {}: {}. Compile it for {}", name,
+       device ? "device" : "machine", join(*method.programs(), "; ", describe),
+       device ? to_string(*device) : to_string(Target::host().instruction_set));
 }
 
 template <class Choose>
-std::vector<Method> read_methods(const std::string& name, DecodeContext context, Choose choose) {
+std::vector<Method> read_methods(const std::string& name, DecodeContext context, Choose choose,
+                                 const std::optional<GpuTarget>& device = {}) {
   std::vector<Method> methods;
   for (const stored::Method* method : *context.model.methods()) {
     const std::vector<const stored::Program*> programs = choose(*method->programs());
-    if (programs.empty()) refuse_targets(name, *method);
+    if (programs.empty()) refuse_targets(name, *method, device);
     try {
       methods.push_back(decode_method(*method, programs, context));
     } catch (const Error& error) {
@@ -224,22 +246,23 @@ WootzFile::WootzFile(const Buffer& bytes, std::string name) : name_(std::move(na
   }
 }
 
-std::vector<StoredTarget> WootzFile::targets() const {
+std::vector<StoredTarget> WootzFile::targets(const std::optional<GpuTarget>& device) const {
   std::vector<StoredTarget> targets;
   for (const stored::Program* program : *metadata_->methods()->Get(0)->programs()) {
-    targets.push_back({program->target()->str(), missing_for(*program)});
+    targets.push_back({program->target()->str(), missing_for(*program, device)});
   }
   return targets;
 }
 
-std::vector<Method> WootzFile::read_best() const {
-  const auto first_that_runs = [](const auto& programs) -> std::vector<const stored::Program*> {
+std::vector<Method> WootzFile::read_best(const std::optional<GpuTarget>& device) const {
+  const auto first_that_runs = [&](const auto& programs) -> std::vector<const stored::Program*> {
     for (const stored::Program* program : programs) {
-      if (missing_for(*program).empty()) return {program};
+      if (missing_for(*program, device).empty()) return {program};
     }
     return {};
   };
-  return read_methods(name_, {*metadata_, pool_, budget_for(metadata_bytes_)}, first_that_runs);
+  return read_methods(name_, {*metadata_, pool_, budget_for(metadata_bytes_)}, first_that_runs,
+                      device);
 }
 
 std::vector<Method> WootzFile::read() const {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,7 +40,7 @@ void reseal_wootz_file(std::span<std::byte> bytes);
 
 struct StoredTarget {
   std::string name;
-  /// What this machine or this version of Wootz lacks for it. Empty if it runs here.
+  /// What the device or this version of Wootz lacks for it. Empty if it runs there.
   std::vector<std::string> missing;
 };
 
@@ -51,11 +52,11 @@ class WootzFile {
   WootzFile(const Buffer& bytes, std::string name);
 
   const std::string& name() const { return name_; }
-  /// Those of the first method, the best first.
-  std::vector<StoredTarget> targets() const;
-  /// Each method with its best Program for this machine. If one has none, the error says what each
-  /// target needs.
-  std::vector<Method> read_best() const;
+  /// Those of the first method, the best first, as seen from a GPU or else from this CPU.
+  std::vector<StoredTarget> targets(const std::optional<GpuTarget>& device = {}) const;
+  /// Each method with its best Program for a GPU, or else for this CPU. If one has none, the error
+  /// says what each target needs.
+  std::vector<Method> read_best(const std::optional<GpuTarget>& device = {}) const;
   /// Each method with all the Programs that this version of Wootz understands.
   std::vector<Method> read() const;
 

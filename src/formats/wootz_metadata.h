@@ -42,6 +42,8 @@ struct DecodeContext {
   int64_t budget = 0;
 };
 
+/// Throws a Value error if this version does not know it, or it makes no sense.
+Target decode_target(const stored::Program& program);
 /// The method with those of its Programs. Throws a Value error if the tables make no sense.
 Method decode_method(const stored::Method& method, std::span<const stored::Program* const> programs,
                      DecodeContext& context);

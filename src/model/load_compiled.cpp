@@ -17,6 +17,8 @@ constexpr int64_t kAlwaysVerifiedBytes = int64_t{4} << 20;
 
 /// A file has the best Programs first, and none for an extension that the model does not use.
 bool serves(const Target& stored, const Target& wanted) {
+  if (stored.gpu || wanted.gpu)
+    return stored.gpu && wanted.gpu && !why_unfit(*stored.gpu, *wanted.gpu);
   return stored.instruction_set == wanted.instruction_set && stored.lanes == wanted.lanes &&
          (wanted.vnni || !stored.vnni) && (wanted.bf16 || !stored.bf16);
 }
@@ -56,6 +58,13 @@ void refuse_compiler_options(const std::string& name, const Options& options) {
   refuse(options.precision.weights != Precision::Weights::AsTyped, "weight_dtype");
 }
 
+Device device_for(const WootzFile& file, const Options& options) {
+  if (options.device.is_host() || !options.device_is_automatic) return options.device;
+  const std::vector<StoredTarget> targets = file.targets(gpu_target_of(options.device));
+  const auto runs_there = [](const StoredTarget& target) { return target.missing.empty(); };
+  return std::ranges::any_of(targets, runs_there) ? options.device : Device::cpu();
+}
+
 Model load_compiled(const Buffer& bytes, const std::string& name, const Options& options) {
   refuse_compiler_options(name, options);
   // Where the file system can, a cold file then comes in large reads, and onto huge pages.
@@ -65,8 +74,10 @@ Model load_compiled(const Buffer& bytes, const std::string& name, const Options&
   const auto methods_for = [file](std::span<const Target> targets) {
     return stored_methods(file, targets);
   };
-  return {file.read_best(), options.threads ? *options.threads : default_thread_count(),
-          ProgramSource{methods_for}};
+  const Device device = device_for(file, options);
+  return {file.read_best(gpu_target_of(device)),
+          options.threads ? *options.threads : default_thread_count(), ProgramSource{methods_for},
+          device};
 }
 
 }  // namespace wootz

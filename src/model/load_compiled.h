@@ -12,6 +12,8 @@ namespace wootz {
 /// The Model reads its weights from `bytes` if they are a mapped file, and else from a copy.
 /// `name` is what errors call them.
 Model load_compiled(const Buffer& bytes, const std::string& name, const Options& options);
+/// Where the file is to run. "auto" gives the CPU if it has no code for the GPU that was found.
+Device device_for(const WootzFile& file, const Options& options);
 /// Throws if an option needs the compiler, as `load_compiled` does.
 void refuse_compiler_options(const std::string& name, const Options& options);
 

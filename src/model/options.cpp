@@ -19,7 +19,7 @@ void set_device(Options& options, const Literal& value) {
   const auto& name = std::get<std::string>(value);
   options.device = find_device(name);
   options.device_is_automatic = name == "auto";
-  if (!options.device.is_host()) gpu_target_of(options.device);
+  gpu_target_of(options.device);  // refuses one that runs no models
 }
 
 /// The value that `choices` lists under the given name.

@@ -37,8 +37,9 @@ void check_call(const Program& program, size_t inputs, size_t outputs, const Run
 
 }  // namespace
 
-GpuTarget gpu_target_of(const Device& device) {
-  if (const std::optional<GpuTarget> target = device.backend().gpu_target()) return *target;
+std::optional<GpuTarget> gpu_target_of(const Device& device) {
+  std::optional<GpuTarget> target = device.backend().gpu_target();
+  if (target || device.is_host()) return target;
   fail(ErrorKind::NotImplemented, "{} takes no generated kernels, so it cannot run models", device);
 }
 
@@ -48,7 +49,7 @@ void require_support(const Target& target, const Device& device) {
     fail(ErrorKind::Value, "code for {} does not run on the CPU; choose the device '{}'", target,
          target.gpu->device_kind());
   }
-  const GpuTarget own = gpu_target_of(device);
+  const GpuTarget own = *gpu_target_of(device);
   const std::optional<std::string> reason =
       target.gpu ? why_unfit(*target.gpu, own) : format("the code is for a CPU, {}", target);
   if (reason) fail(ErrorKind::Value, "{} ({}) cannot run this: {}", device, device.name(), *reason);

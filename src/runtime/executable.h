@@ -35,8 +35,9 @@ struct RunOptions {
   std::optional<bool> results_on_host;
 };
 
-/// What code for `device`, which is not the CPU, is compiled for. Throws if it runs no models.
-GpuTarget gpu_target_of(const Device& device);
+/// What code for `device` is compiled for, or nothing if it is the CPU. Throws if it runs no
+/// models.
+std::optional<GpuTarget> gpu_target_of(const Device& device);
 /// Throws an error that says why, unless `device` runs code for `target`.
 void require_support(const Target& target, const Device& device);
 

@@ -106,6 +106,36 @@ TEST_F(Run, RefusesBadTensorsAndGoesOn) {
   EXPECT_EQ(picked, (Floats{6, 7}));
 }
 
+TEST_F(Run, OnAGpuFromHostMemoryOrWithoutLeavingIt) {
+  const Model on_gpu("pick.wootz", {"opencl"});
+  ASSERT_EQ(wootz_model_run(on_gpu.get(), inputs, 2, outputs, 2), WOOTZ_OK) << wootz_last_error();
+  EXPECT_EQ(picked, (Floats{6, 7}));
+  EXPECT_EQ(doubled, (Floats{2, 4, 6, 8, 10, 12}));
+  inputs[0].data = nullptr;
+  expect_failure(wootz_model_run(on_gpu.get(), inputs, 2, outputs, 2), WOOTZ_ERROR_VALUE,
+                 "input 'x'");
+
+  const wootz::Device device("opencl");
+  const wootz::Stream stream(device);
+  const std::vector<Buffer> arguments = {Buffer::wrap(x.data(), {3, 2}).to(device),
+                                         Buffer(inputs[1])};
+  EXPECT_EQ(on_gpu.output_shapes(arguments).at(1), (Shape{3, 2}));
+  const Buffer result = on_gpu.run(arguments, &stream).at(0);
+  EXPECT_EQ(result.tensor().device.device_type, WOOTZ_OPENCL);
+  EXPECT_EQ(floats_of(result.to(wootz::Device())), (Floats{6, 7}));
+  id = 3;
+  on_gpu.run(arguments, &stream);
+  expect_failure(wootz_stream_synchronize(stream.get()), WOOTZ_ERROR_INDEX, "index 3");
+  expect_failure(status_of([&] { model.run(arguments, &stream); }), WOOTZ_ERROR_VALUE,
+                 "the model runs on cpu:0");
+
+  Floats ones(4, 1), twice(4);
+  const Buffer input = Buffer::wrap(ones.data(), {4}), output = Buffer::wrap(twice.data(), {4});
+  const Model sum("sum.wootz", {"opencl"});
+  for (int call = 0; call < 2; ++call) sum.run(&input.tensor(), 1, &output.tensor(), 1);
+  EXPECT_EQ(twice, Floats(4, 24));
+}
+
 TEST(Load, SaysWhatIsWrong) {
   wootz_model* model = nullptr;
   expect_failure(wootz_model_load("absent", nullptr, &model), WOOTZ_ERROR_OS, "'absent'");

@@ -68,7 +68,8 @@ def models(prefix, tmp_path_factory):
     export_to(folder / "pick.pt2", pick, *example, dynamic_shapes=({0: Dim("n", max=9)}, None))
     for archive in folder.glob("*.pt2"):
         output = archive.with_suffix(".wootz")
-        run(prefix / "bin/wootz", "compile", archive, "-o", output, "--target=native")
+        targets = ["--target=native", "--target=opencl"]
+        run(prefix / "bin/wootz", "compile", archive, "-o", output, *targets)
     shutil.copy(ROOT / "tests/data/format_1.wootz", folder)
 
     schema = "native::twice(Tensor x, int id) -> Tensor"

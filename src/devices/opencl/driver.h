@@ -34,6 +34,7 @@
   X(GetKernelInfo) \
   X(GetKernelWorkGroupInfo) \
   X(GetPlatformIDs) \
+  X(GetPlatformInfo) \
   X(GetProgramBuildInfo) \
   X(GetProgramInfo) \
   X(ReleaseCommandQueue) \

@@ -107,6 +107,12 @@ class OpenClBackend final : public Backend {
   }
 
   std::string compiler_version() const override {
+    // PoCL has a disk cache of its own, and compiles each kernel a second time to export it.
+    auto* platform = query<cl_platform_id>(cl().GetDeviceInfo, device_, CL_DEVICE_PLATFORM);
+    if (query<std::string>(cl().GetPlatformInfo, platform, CL_PLATFORM_NAME) ==
+        "Portable Computing Language") {
+      return {};
+    }
     return join(std::array{CL_DEVICE_NAME, CL_DEVICE_VERSION, CL_DRIVER_VERSION}, "\n",
                 [&](int what) { return query<std::string>(cl().GetDeviceInfo, device_, what); });
   }

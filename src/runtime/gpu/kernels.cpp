@@ -35,7 +35,8 @@ std::unique_ptr<DeviceCode> compile(const Device& device, const std::string& sou
     WOOTZ_ASSERT(code != nullptr);
     return code;
   } catch (const Error& error) {
-    if (!gpu_target_of(device).float64 && source.find("double") != std::string::npos) {
+    // Code for a portable target leaves float64 to the device's compiler.
+    if (!gpu_target_of(device)->float64 && source.find("double") != std::string::npos) {
       fail(ErrorKind::NotImplemented,
            "{} ({}) has no float64, which the model's kernels use; compile a float32 model for it",
            device, device.name());

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "buffer_testing.h"
 #include "runtime/program_printer.h"
 
 namespace wootz {
@@ -143,6 +144,43 @@ TEST(WootzFile, RefusesWhatPointsNowhere) {
   EXPECT_TRUE(refusal_after([](Method& m) {
                 m.programs[1].symbol_count = 1 << 30;
               }).ends_with("too many symbols"));
+}
+
+Method gpu_method() {
+  Method method = sample_method();
+  for (const char* target : {"sm_70", "opencl", "sm_80"}) {
+    method.programs.emplace_back(sample_program(target)).kernels[0].group_size = 64;
+  }
+  return method;
+}
+
+TEST(WootzFile, GivesEachGpuTheBestProgramThatFitsIt) {
+  Method method = gpu_method();
+  const GpuTarget own{.max_group_size = 64, .float64 = false, .compute_units = 3, .cpu_lanes = 8};
+  method.programs[3].target.gpu = own;
+  const WootzFile file = opened(written(method));
+  const auto best = [&](const std::optional<GpuTarget>& device) {
+    return file.read_best(device).at(0).programs.at(0);
+  };
+  EXPECT_EQ(to_string(best({}).target), "x86-64-v2");
+  EXPECT_EQ(to_string(best(GpuTarget::parse("sm_90")).target), "sm_80");
+  EXPECT_EQ(to_string(best(GpuTarget::parse("sm_75")).target), "sm_70");
+  EXPECT_EQ(best(GpuTarget()).target.gpu, own);
+  EXPECT_EQ(best(GpuTarget()).kernels.at(0).group_size, 64);
+  EXPECT_TRUE(raises(ErrorKind::Runtime, "counts on 64 threads in a group, and the device has 32",
+                     [&] { best(GpuTarget{.max_group_size = 32}); }));
+}
+
+TEST(WootzFile, RefusesDamagedGpuPrograms) {
+  const auto refuses = [](void (*change)(Program&), std::string_view text) {
+    Method method = gpu_method();
+    change(method.programs[3]);
+    return raises(ErrorKind::Value, text, [&] { opened(written(method)).read_best(GpuTarget()); });
+  };
+  EXPECT_TRUE(refuses([](Program& p) { p.kernels[0].group_size = 0; }, "groups of 0 threads"));
+  EXPECT_TRUE(refuses([](Program& p) { p.kernels[0].group_size = 257; }, "groups of 257 threads"));
+  EXPECT_TRUE(refuses([](Program& p) { p.kernels[0].code[4] = {}; }, "is not source text"));
+  EXPECT_TRUE(refuses([](Program& p) { p.target.gpu->max_parameter_bytes = 64; }, "parameters"));
 }
 
 TEST(WootzFile, WritesNothingTooDeepToRead) {
