@@ -5,9 +5,11 @@
 #include <utility>
 
 #include "api/operator_call.h"
+#include "capsules.h"
 #include "conversions.h"
 #include "literals.h"
 #include "owners.h"
+#include "runtime/stream.h"
 #include "tensors.h"
 
 namespace wootz::python {
@@ -15,6 +17,15 @@ namespace {
 
 bool is_sequence(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
+
+/// Whether it is or holds another library's tensor, which knows nothing of streams.
+bool has_foreign_tensor(nb::handle object) {
+  if (!is_sequence(object)) return !nb::isinstance<Buffer>(object) && speaks_dlpack(object);
+  for (const nb::handle item : object) {
+    if (has_foreign_tensor(item)) return true;
+  }
+  return false;
 }
 
 CallArgument to_argument(nb::handle object, const std::string& name, bool may_be_list) {
@@ -59,6 +70,9 @@ nb::object call(const std::string& name, const nb::tuple& args, const nb::dict& 
   }
 
   OperatorResults results = without_gil([&] { return call_operator(request); });
+  if (!results.device.is_host() && has_foreign_tensor(nb::make_tuple(args, kwargs.values(), out))) {
+    without_gil([&] { Stream::current(results.device).synchronize(); });
+  }
   if (in_place) return args[0];
   if (!request.out.empty()) return nb::borrow(out);
   if (results.is_list) return nb::cast(std::move(results.values));

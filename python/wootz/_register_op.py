@@ -17,8 +17,10 @@ def register_op(schema: str, kernel: Callable[..., Any] | None) -> None:
 
     - a C function from `ctypes`, of the type `wootz_op` in wootz.h;
     - a Shader, which takes the arguments and then the results, with a thread for each element of
-      the first result;
+      the first result, and in a model on its device is queued like any other kernel;
     - a Python function, which takes NumPy arrays and plain values, and returns the results.
+
+    A model on a GPU waits for the arguments of a C or Python function, and copies them to the host.
 
     Register it before loading a .pt2 file. A .wootz file records only the operator's name, and
     needs it by the first call.
@@ -42,9 +44,10 @@ def register_op(schema: str, kernel: Callable[..., Any] | None) -> None:
         raise WootzNotImplementedError(
             f"{parsed.name} takes several lists of tensors, so its kernel must be a C function"
         )
+    elif isinstance(kernel, Shader):
+        parsed.register_python_function(partial(_launch_shader, parsed, kernel), kernel.device)
     else:
-        call = _launch_shader if isinstance(kernel, Shader) else _call_function
-        parsed.register_python_function(partial(call, parsed, kernel))
+        parsed.register_python_function(partial(_call_function, parsed, kernel))
 
 
 def _is_tensor_list(type_name: str) -> bool:
@@ -101,7 +104,7 @@ def _launch_shader(
 ) -> None:
     device = shader.device
     values = _arguments(schema, arguments, lambda buffer: buffer.to(device))
-    outputs = [Buffer(result.dtype, result.shape, device) for result in results]
+    outputs = [x if x.device == device else Buffer(x.dtype, x.shape, device) for x in results]
     shader(*values, *outputs, threads=outputs[0].num_elements)
     for result, output in zip(results, outputs, strict=True):
         result.inplace_copy_from(output)

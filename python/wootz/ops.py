@@ -2,7 +2,7 @@
 
 The names and arguments are those that `wootz ops` lists. A name that ends in an underscore writes
 to its first argument. An operator is compiled on first use for the shapes, dtypes and numbers of
-the call, and runs on the CPU's current stream.
+the call, and runs on the current stream of its tensors' device.
 """
 
 import functools

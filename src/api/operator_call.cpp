@@ -71,7 +71,7 @@ class CallLowering {
       given_.push_back({name, convert(argument, name)});
   }
 
-  CompiledCall compile() {
+  CompiledCall compile(const Device& device) {
     const ops::Operator& op = choose_overload();
     builder_.set_origin(std::make_shared<const Origin>(Origin{op.schema.full_name(), ""}));
     const ops::Arguments before = op.bind(builder_, given_);
@@ -90,9 +90,9 @@ class CallLowering {
         graph.mutations.push_back({input->index, arguments[i].as<ops::Tensor>()->value()});
       }
     }
-    const CompileOptions options = resolve_options({});
+    const CompileOptions options = resolve_options({.device = device});
     const StreamScope synchronous(Device::cpu().default_stream());
-    return {Executable(wootz::compile(builder_.finish(), options)), options.threads,
+    return {Executable(wootz::compile(builder_.finish(), options), device), options.threads,
             op.declaration.ends_with("[]")};
   }
 
@@ -218,6 +218,22 @@ class CompilationCache {
   uint64_t clock_ = 0;
 };
 
+/// That of the tensors which are not in host memory. The others are copied there.
+Device device_for(const OperatorCall& call, const std::vector<Buffer>& inputs) {
+  Device device = Device::cpu();
+  for (const std::vector<Buffer>* tensors : {&inputs, &call.out}) {
+    for (const Buffer& tensor : *tensors) {
+      if (tensor.in_host_memory()) continue;
+      if (!device.is_host() && tensor.device() != device) {
+        fail(ErrorKind::Value, "{} got Buffers on both {} and {}; move one with to()", call.name,
+             device, tensor.device());
+      }
+      device = tensor.device();
+    }
+  }
+  return device;
+}
+
 std::shared_ptr<const CompiledCall> compilation_for(const OperatorCall& call,
                                                     std::vector<Buffer>& inputs) {
   static auto* const cache = new CompilationCache;
@@ -227,17 +243,11 @@ std::shared_ptr<const CompiledCall> compilation_for(const OperatorCall& call,
     key.append(1, ',').append(name).append(1, '=');
     describe(argument, key, inputs);
   }
-  for (const std::vector<Buffer>* tensors : {&std::as_const(inputs), &call.out}) {
-    for (const Buffer& tensor : *tensors) {
-      if (tensor.in_host_memory()) continue;
-      fail(ErrorKind::NotImplemented,
-           "{} got a Buffer on {}, but operators run only on the CPU; copy it with to(CPU())",
-           call.name, tensor.device());
-    }
-  }
+  const Device device = device_for(call, inputs);
+  if (!device.is_host()) key += format(")on {}", device);
   std::shared_ptr<const CompiledCall> compilation = cache->find(key);
   if (compilation == nullptr) {
-    compilation = std::make_shared<const CompiledCall>(CallLowering(call).compile());
+    compilation = std::make_shared<const CompiledCall>(CallLowering(call).compile(device));
     cache->insert(key, compilation);
   }
   return compilation;
@@ -283,9 +293,11 @@ OperatorResults call_operator(const OperatorCall& call) {
   }
 
   const Stream stream = Stream::current(Device::cpu());
-  if (stream.is_default() || !prepare_outputs(program, outputs)) {
-    compilation->executable.run(inputs, outputs, {.threads = compilation->threads});
-    return {std::move(outputs), compilation->is_list};
+  // A GPU's Executable queues its own work.
+  if (stream.is_default() || program.target.gpu || !prepare_outputs(program, outputs)) {
+    compilation->executable.run(inputs, outputs,
+                                {.threads = compilation->threads, .results_on_host = false});
+    return {std::move(outputs), compilation->is_list, compilation->executable.device()};
   }
   Work work;
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runtime/buffer.h"
+#include "runtime/device.h"
 
 namespace wootz {
 
@@ -37,11 +38,13 @@ struct OperatorResults {
   std::vector<Buffer> values;
   /// Whether the schema gives a list, which may have one item.
   bool is_list = false;
+  Device device = Device::cpu();
 };
 
 bool is_in_place(std::string_view name);
 
-/// Goes to the CPU's current stream, unless the size of a result depends on the data.
+/// Runs on the device of its tensors, and goes to that one's current stream. It waits if the size
+/// of a result depends on the data.
 OperatorResults call_operator(const OperatorCall& call);
 
 /// Sorted.

@@ -21,6 +21,7 @@ def blocks(page, language):
         "docs/cli.md",
         "docs/buffers.md",
         "docs/devices.md",
+        "docs/gpu.md",
         "docs/serving.md",
         "docs/signals-and-control-flow.md",
         "docs/sparse.md",

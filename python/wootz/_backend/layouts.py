@@ -47,7 +47,8 @@ def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
     """`tensor` if its axes lie in memory in `order`, outermost first, or else a copy that does."""
     if all(tensor.stride(a) >= tensor.stride(b) for a, b in pairwise(order)):
         return tensor
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+    result = torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device)
+    return result.copy_(tensor)
 
 
 def interleaved(tensors: Sequence[Any], positions: Iterable[int]) -> list[int]:

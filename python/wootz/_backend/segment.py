@@ -10,14 +10,13 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils import _pytree as pytree
 
 from wootz import _core
 from wootz._backend import layouts
 from wootz._backend.serialize import serialize, tensor_maker
 from wootz._backend.settings import Settings
 from wootz._errors import WootzNotImplementedError
-
-_UNUSED_SEED = torch.zeros(2, dtype=torch.int64, device="cpu")
 
 
 @dataclass
@@ -27,9 +26,20 @@ class Subgraph:
     nodes: list[fx.Node]
     outputs: list[fx.Node]
 
+    def device(self) -> torch.device:
+        """That of its tensors which are not on the CPU, if it has any."""
+        values = pytree.tree_leaves([x.meta.get("val") for x in (*self.inputs, *self.nodes)])
+        cpu = torch.device("cpu")
+        others = {x.device for x in values if isinstance(x, torch.Tensor)} - {cpu}
+        if len(others) > 1:
+            raise WootzNotImplementedError("its tensors are on several GPUs")
+        return others.pop() if others else cpu
+
     def imported(self) -> _core.TracedGraph:
         """Raises a `wootz.Error` with the reason, which may be empty, if Wootz cannot."""
-        graph = _core.TracedGraph(*serialize(self.module, self.inputs, self.nodes, self.outputs))
+        program, constants = serialize(self.module, self.inputs, self.nodes, self.outputs)
+        self.device()  # refuses several
+        graph = _core.TracedGraph(program, {name: x.cpu() for name, x in constants.items()})
         if graph.unsupported:
             raise WootzNotImplementedError(graph.unsupported[0][1])
         return graph
@@ -50,6 +60,14 @@ class Segment:
         self._graph = subgraph.imported()
         self._is_random = self._graph.is_random
         self._settings = settings
+        self._device = subgraph.device()
+        # The seed is the first argument, so the results come to its device.
+        self._unused_seed = torch.zeros(2, dtype=torch.int64, device=self._device)
+        self._bound_for_cpu = [
+            i
+            for i, node in enumerate(subgraph.outputs)
+            if isinstance(value := node.meta["val"], torch.Tensor) and value.device != self._device
+        ]
         inputs = list(enumerate(subgraph.inputs))
         self._guarded = [x.meta["val"] if x.op == "placeholder" else None for _, x in inputs]
         self._numbers = [(i, make) for i, x in inputs if (make := tensor_maker(x.meta["val"]))]
@@ -83,20 +101,20 @@ class Segment:
             results = self._settings.call(model, self._seed(), *inputs)
         for i in self._interleaved:
             arguments[i].detach().copy_(inputs[i])
+        if self._bound_for_cpu:
+            return [x.cpu() if i in self._bound_for_cpu else x for i, x in enumerate(results)]
         return results
 
     def _seed(self) -> torch.Tensor:
         if not self._is_random:
-            return _UNUSED_SEED
-        return torch.empty_like(_UNUSED_SEED).random_()
+            return self._unused_seed
+        return torch.empty_like(self._unused_seed).random_()
 
     def _compile(self, inputs: Sequence[Any]) -> _core.Model:
         strides = list(map(layouts.input_strides, inputs, self._guarded))
-        weights = dict.fromkeys(self._live)
-        frozen = [weights.get(i, tensor) for i, tensor in enumerate(inputs)]
-        return self._graph.compile(
-            [[1], *strides], [None, *frozen], self._output_strides, self._settings.model_options
-        )
+        frozen = [x.cpu() if i in self._frozen else None for i, x in enumerate(inputs)]
+        options = self._settings.options_for(self._device)
+        return self._graph.compile([[1], *strides], [None, *frozen], self._output_strides, options)
 
     def _frozen_model(self, inputs: Sequence[Any]) -> _core.Model:
         weights = [inputs[i] for i in self._frozen]

@@ -359,7 +359,7 @@ def _number_dtype(value: object) -> torch.dtype:
 def _tensor_meta(tensor: torch.Tensor) -> Json:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise WootzNotImplementedError("a tensor is not dense")
-    if tensor.device.type != "cpu":
+    if tensor.device.type not in ("cpu", "cuda"):
         raise WootzNotImplementedError(f"a tensor is on {tensor.device.type}")
     return {
         "dtype": _dtype_number(tensor.dtype),

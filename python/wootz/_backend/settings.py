@@ -19,7 +19,7 @@ _OWN_DEFAULTS = {"freeze": False, "fallback": True}
 class Settings:
     freeze: bool
     fallback: bool
-    model_options: _core.Options
+    model_options: Mapping[str, Any]
     call: Callable[..., Any]
     """Takes a Model and its arguments."""
 
@@ -49,7 +49,11 @@ class Settings:
         # For another number of them, OpenMP would start and stop threads on every call.
         shares_threads = given.get("threads") == torch.get_num_threads()
         call = _core.call_on_torch_threads if shares_threads else _core.Model.__call__
-        return Settings(**own, model_options=_core.Options(given), call=call)
+        _core.Options(given)  # so that a bad option is reported at once
+        return Settings(**own, model_options=given, call=call)
+
+    def options_for(self, tensors_device: torch.device) -> _core.Options:
+        return _core.Options({"device": str(tensors_device), **self.model_options})
 
 
 def _is_held_to_one_thread() -> bool:

@@ -71,5 +71,5 @@ def test_bad_calls():
         ops.add(x, x, out=x[:1])
     with raises(ValueError, "read-only"):
         ops.neg(x, out=Buffer.from_dlpack(bytes(16), copy=False).view(DType.float64))
-    with raises(NotImplementedError, "only on the CPU"):
+    with raises(NotImplementedError, "toy:0 takes no generated kernels"):
         ops.add(x, x.to("toy"))
