@@ -6,6 +6,7 @@
 
 #include "buffer_protocol.h"
 #include "conversions.h"
+#include "devices/cuda/nvrtc.h"
 #include "formats/atomic_file.h"
 #include "formats/mapped_file.h"
 #include "formats/raw_bytes.h"
@@ -82,14 +83,26 @@ ShaderLibrary load_library(const Device& device, nb::handle source) {
 }
 
 void bind_shaders(nb::module_& module) {
+  for (const nb::handle folder : nb::module_::import_("sys").attr("path")) {
+    // An empty entry is the working folder, from which no library is loaded unasked.
+    if (!PyUnicode_Check(folder.ptr()) || nb::len(folder) == 0) continue;
+    cuda::add_package_folder(to_path(folder));
+  }
+
   nb::class_<Shader>(module, "Shader", "One kernel of a ShaderLibrary.")
       .def("__call__", launch, "args"_a, "threads"_a.none() = nb::none(),
            "group_size"_a.none() = nb::none(),
            "Queues the kernel on the current stream. By default there is a thread for each element "
            "of the first Buffer, in groups that the driver chooses.")
-      .def_prop_ro("name", [](const Shader& self) { return self.info().name; })
-      .def_prop_ro("device", [](const Shader& self) { return self.device(); })
-      .def_prop_ro("max_group_size", [](const Shader& self) { return self.info().max_group_size; })
+      .def_prop_ro(
+          "name", [](const Shader& self) { return self.info().name; },
+          "The kernel's name in its source.")
+      .def_prop_ro(
+          "device", [](const Shader& self) { return self.device(); },
+          "The Device that it was compiled for.")
+      .def_prop_ro(
+          "max_group_size", [](const Shader& self) { return self.info().max_group_size; },
+          "The most threads in one group.")
       .def("__repr__", [](const Shader& self) {
         const auto declare = [](const KernelParameter& p) {
           return format("{} {}", p.type_name, p.name);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "devices/cuda/cuda_backend.h"
 #include "devices/opencl/opencl_backend.h"
 #include "runtime/fork.h"
 
@@ -51,6 +52,7 @@ class Kind {
 struct Registry {
   Registry() {
     kinds.emplace_back("cpu", nullptr);
+    kinds.emplace_back("cuda", cuda::probe);
     kinds.emplace_back("opencl", opencl::probe);
   }
 
@@ -87,6 +89,18 @@ std::vector<Device> require_devices(std::string_view kind) {
   auto [devices, why_none] = probe_devices(kind);
   if (devices.empty()) fail(ErrorKind::Value, "there is no '{}' device: {}", kind, why_none);
   return devices;
+}
+
+std::optional<Device> first_gpu() {
+  for (const std::string& kind : device_kinds()) {
+    for (const Device& device : probe_devices(kind).devices) {
+      // One that a forked child has lost cannot be asked, and is no choice.
+      if (!device.is_usable()) continue;
+      const std::optional<GpuTarget> target = device.backend().gpu_target();
+      if (target && target->cpu_lanes == 0) return device;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -126,10 +140,7 @@ std::vector<Device> all_devices() {
 }
 
 Device find_device(std::string_view name) {
-  if (name == "auto") {
-    const std::vector<Device> devices = all_devices();
-    return devices[devices.size() > 1 ? 1 : 0];
-  }
+  if (name == "auto") return first_gpu().value_or(Device::cpu());
   const size_t colon = name.find(':');
   const int64_t index =
       colon == std::string_view::npos ? 0 : parse_integer(name.substr(colon + 1), name);

@@ -20,7 +20,7 @@ using DeviceProbe = std::function<std::vector<std::unique_ptr<Backend>>()>;
 
 /// `kind` is new, and made of lower-case letters, digits and underscores.
 void register_device_kind(const std::string& kind, DeviceProbe probe);
-/// In the order of registration, which starts with "cpu" and "opencl".
+/// In the order of registration, which starts with "cpu", "cuda" and "opencl".
 std::vector<std::string> device_kinds();
 
 struct ProbeResult {
@@ -32,7 +32,8 @@ struct ProbeResult {
 ProbeResult probe_devices(std::string_view kind);
 std::vector<Device> all_devices();
 
-/// Takes "kind", "kind:index", or "auto" for the first device that is not the CPU, if there is one.
+/// Takes "kind", "kind:index", or "auto" for the first GPU that runs models, or else the CPU. A
+/// device that the CPU emulates is no GPU.
 Device find_device(std::string_view name);
 
 /// The first `count` devices of a kind, or all of them for -1.

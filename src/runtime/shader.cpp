@@ -31,10 +31,34 @@ bool holds(DType dtype, __int128 value) {
   return value >= lowest && value < lowest + count;
 }
 
+/// A parameter of which only the size is known takes its type from the argument.
+KernelParameter typed_by(const ShaderArgument& argument, KernelParameter parameter) {
+  if (parameter.kind != Kind::Untyped) return parameter;
+  const int bytes = size_in_bytes(parameter.dtype.value());
+  const auto* numbers = std::get_if<std::vector<ShaderNumber>>(&argument);
+  parameter.kind = Kind::Value;
+  if (numbers == nullptr && bytes == sizeof(void*)) {
+    parameter.kind = Kind::Pointer;
+    parameter.dtype.reset();
+  }
+  if (numbers == nullptr || numbers->size() != 1) return parameter;
+  const auto* integer = std::get_if<int64_t>(&numbers->front());
+  if (integer != nullptr && *integer < 0) {
+    parameter.dtype = parse_dtype(format("int{}", 8 * bytes));
+  } else if (std::holds_alternative<double>(numbers->front()) && bytes >= 4) {
+    parameter.dtype = parse_dtype(format("float{}", 8 * bytes));
+  }
+  return parameter;
+}
+
 class ArgumentChecker {
  public:
-  ArgumentChecker(const KernelInfo& kernel, size_t position)
-      : kernel_(kernel), parameter_(kernel.parameters[position]), position_(position) {}
+  ArgumentChecker(const KernelInfo& kernel, size_t position, const ShaderArgument& argument)
+      : kernel_(kernel),
+        parameter_(typed_by(argument, kernel.parameters[position])),
+        position_(position) {}
+
+  Kind kind() const { return parameter_.kind; }
 
   void check_buffer(const ShaderArgument& argument, const Device& device) const {
     const auto* buffer = std::get_if<Buffer>(&argument);
@@ -110,7 +134,7 @@ class ArgumentChecker {
   }
 
   const KernelInfo& kernel_;
-  const KernelParameter& parameter_;
+  KernelParameter parameter_;
   size_t position_;
 };
 
@@ -192,8 +216,8 @@ void Shader::launch(std::span<const ShaderArgument> arguments, Sizes threads,
   KernelLaunch launch{.kernel = index_};
   int64_t group_memory = kernel.max_group_memory;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const ArgumentChecker checker(kernel, i);
-    const Kind kind = kernel.parameters[i].kind;
+    const ArgumentChecker checker(kernel, i, arguments[i]);
+    const Kind kind = checker.kind();
     if (kind == Kind::Pointer || kind == Kind::ConstPointer) {
       checker.check_buffer(arguments[i], device_);
       launch.arguments.emplace_back(DeviceMemory());
@@ -217,7 +241,7 @@ void Shader::launch(std::span<const ShaderArgument> arguments, Sizes threads,
   for (size_t i = 0; i < arguments.size(); ++i) {
     const auto* view = std::get_if<Buffer>(&arguments[i]);
     if (view == nullptr) continue;
-    const bool written = kernel.parameters[i].kind == Kind::Pointer;
+    const bool written = kernel.parameters[i].kind != Kind::ConstPointer;
     const Buffer buffer = stand_ins.visible(*view, written);
     launch.arguments[i] = buffer.storage()->memory();
     work.uses.push_back({buffer.storage(), written ? Access::Write : Access::Read});

@@ -45,7 +45,8 @@ class ShaderLibrary {
   /// The source is in the device's own language. An error carries the compiler's log.
   static ShaderLibrary compile(const Device& device, const std::string& source,
                                const std::vector<std::string>& include_folders = {});
-  /// Takes what `to_bytes` gave on the same model of device. It holds native code.
+  /// Takes what `to_bytes` gave on the same model of device, or on CUDA also PTX or a cubin. It
+  /// holds native code.
   static ShaderLibrary load(const Device& device, std::span<const std::byte> bytes);
 
   std::vector<Shader> kernels() const;

@@ -30,7 +30,7 @@ Header header_for(const Device& device, std::span<const std::byte> binary) {
 
 [[noreturn]] void fail_no_shaders(const Device& device) {
   fail(ErrorKind::NotImplemented,
-       "{} takes no shader source or libraries; OpenCL devices take OpenCL C", device);
+       "{} takes no shader source or libraries; OpenCL and CUDA devices do", device);
 }
 
 }  // namespace
@@ -50,6 +50,8 @@ ShaderLibrary ShaderLibrary::load(const Device& device, std::span<const std::byt
   Header header{.magic = 0};
   if (bytes.size() >= sizeof(header)) std::memcpy(&header, bytes.data(), sizeof(header));
   if (header.magic != Header().magic) {
+    // PTX and cubins are standard formats, which the device checks itself.
+    if (device.kind() == "cuda") return {device, device.backend().load(bytes)};
     fail(ErrorKind::Value, "these {} bytes are not a shader library that Wootz saved",
          bytes.size());
   }

@@ -17,7 +17,9 @@ MIB = 1 << 20
 @maps("torch.mps.device_count", "torch.mps.is_available")
 def test_finding_devices():
     assert wootz.devices()[0] == wootz.CPU() == wootz.Device("cpu:0")
-    assert wootz.Device("auto") == wootz.devices()[1]
+    auto = wootz.Device("auto")
+    assert auto.kind == "cuda" if wootz.is_available("cuda") else auto.kind != "toy"
+    assert not auto.name.startswith(("pthread-", "cpu-"))  # as PoCL names its emulation
     assert (wootz.device_count("toy"), wootz.is_available("toy")) == (2, True)
     assert (wootz.device_count("abacus"), wootz.is_available("abacus")) == (0, False)
     toy = wootz.Device("toy:1")
@@ -56,6 +58,7 @@ except wootz.Error as error:
     print(error)
 """
     no_drivers = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
+    no_drivers["CUDA_VISIBLE_DEVICES"] = ""
     assert "pocl-opencl-icd" in run_python("-c", script, **no_drivers)
     assert "pocl-opencl-icd" in run_program("wootz", "devices", **no_drivers).stdout
 

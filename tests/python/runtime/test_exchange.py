@@ -142,7 +142,7 @@ def test_export_copies_only_when_it_must_and_may():
 def test_device_memory_is_exchanged_in_place_or_copied_to_the_cpu(device):
     buffer = upload([1, 2, 3], device)
     assert buffer.__dlpack_device__() == (
-        {"cpu": 1, "opencl": 4, "toy": 12}[device.kind],
+        {"cpu": 1, "cuda": 2, "opencl": 4, "toy": 12}[device.kind],
         device.index,
     )
     Buffer.from_dlpack(buffer[1:].__dlpack__(max_version=(1, 0)))[0] = 9
