@@ -57,17 +57,24 @@ Buffer consume(nb::handle capsule, Managed* managed) {
   return dlpack::import_tensor(managed->tensor, flags, std::move(owner));
 }
 
-nb::object request_capsule(nb::handle producer) {
+/// A producer of CUDA memory is to be asked `for_default_stream`, and no other may be.
+nb::object request_capsule(nb::handle producer, bool for_default_stream) {
   // Kept for good, since building them would be a tenth of the cost of an exchange.
   static const nb::handle method = PyUnicode_InternFromString("__dlpack__");
   static const nb::handle keywords = nb::make_tuple("max_version").release();
   static const nb::handle version =
       nb::make_tuple(dlpack::Version().major, dlpack::Version().minor).release();
-  PyObject* const arguments[] = {producer.ptr(), version.ptr()};
-  PyObject* capsule = PyObject_VectorcallMethod(method.ptr(), arguments, 1, keywords.ptr());
+  static const nb::handle stream_keywords = nb::make_tuple("stream", "max_version").release();
+  static const nb::handle stream_keyword = nb::make_tuple("stream").release();
+  static const nb::handle stream = nb::int_(cuda::kDefaultStream).release();
+  PyObject* const arguments[] = {producer.ptr(), (for_default_stream ? stream : version).ptr(),
+                                 version.ptr()};
+  PyObject* capsule = PyObject_VectorcallMethod(
+      method.ptr(), arguments, 1, (for_default_stream ? stream_keywords : keywords).ptr());
   if (capsule == nullptr && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {
     PyErr_Clear();  // It predates versions.
-    capsule = PyObject_VectorcallMethod(method.ptr(), arguments, 1, nullptr);
+    capsule = PyObject_VectorcallMethod(method.ptr(), arguments, 1,
+                                        for_default_stream ? stream_keyword.ptr() : nullptr);
   }
   if (capsule != nullptr) return nb::steal(capsule);
   if (PyErr_ExceptionMatches(PyExc_BufferError) == 0) throw nb::python_error();
@@ -76,23 +83,48 @@ nb::object request_capsule(nb::handle producer) {
       format("the {} cannot be exported: {}", name_of_type(producer), str_of(refusal.value())));
 }
 
+bool holds_cuda_memory(nb::handle capsule) {
+  const auto* versioned = fresh_tensor<dlpack::VersionedTensor>(capsule.ptr());
+  if (versioned != nullptr && versioned->version.major == dlpack::Version().major) {
+    return versioned->tensor.device.type == dlpack::DeviceType::Cuda;
+  }
+  const auto* legacy = fresh_tensor<dlpack::LegacyTensor>(capsule.ptr());
+  return legacy != nullptr && legacy->tensor.device.type == dlpack::DeviceType::Cuda;
+}
+
+Buffer consume_capsule(nb::handle capsule) {
+  if (auto* managed = fresh_tensor<dlpack::VersionedTensor>(capsule.ptr()))
+    return consume(capsule, managed);
+  if (auto* managed = fresh_tensor<dlpack::LegacyTensor>(capsule.ptr()))
+    return consume(capsule, managed);
+  fail(ErrorKind::Value, "{} is not a DLPack capsule, or has been consumed already",
+       nb::repr(capsule).c_str());
+}
+
 dlpack::DeviceId to_device_id(nb::handle object) {
   const Sizes pair = to_sizes(object, "dl_device");
   if (pair.size() != 2) reject_type("dl_device", "a (type, index) pair", object);
   return {static_cast<dlpack::DeviceType>(pair[0]), static_cast<int32_t>(pair[1])};
 }
 
-/// Sees to it that the consumer finds the queued work on the Buffer done.
-void hand_over(const Buffer& buffer, nb::handle stream) {
+/// Sees to it that the consumer finds the queued work on the Buffer done. Gives the consumer's CUDA
+/// stream if that is sure to outlive the export.
+std::optional<cuda::ForeignStream> hand_over(const Buffer& buffer, nb::handle stream) {
   if (nb::isinstance<Stream>(stream)) {
     const Stream& consumer = to_instance<Stream>(stream, "stream", "a Stream");
     without_gil([&] { consumer.submit({.uses = {{buffer.storage(), Access::Write}}}); });
-  } else if (stream.is_none()) {
-    if (buffer.storage()->is_claimed()) without_gil([&] { buffer.synchronize(); });
-  } else if (to_integer(stream, "stream") != -1) {
-    fail(ErrorKind::Value, "stream must be None, -1 or a wootz.Stream for a Buffer on {}",
-         buffer.device());
+    return std::nullopt;
   }
+  const int64_t number =
+      stream.is_none() ? int64_t{cuda::kDefaultStream} : to_integer(stream, "stream");
+  if (number == -1) return std::nullopt;
+  const bool on_cuda = dlpack::device_of(buffer).type == dlpack::DeviceType::Cuda;
+  if (!stream.is_none() && !(on_cuda && number > 0)) {
+    fail(ErrorKind::Value, "stream must be None, -1{} or a wootz.Stream for a Buffer on {}",
+         on_cuda ? ", a CUDA stream's number" : "", buffer.device());
+  }
+  if (buffer.storage()->is_claimed()) without_gil([&] { buffer.synchronize(); });
+  return number == cuda::kDefaultStream ? std::optional(cuda::kDefaultStream) : std::nullopt;
 }
 
 }  // namespace
@@ -122,9 +154,10 @@ nb::object export_capsule(const Buffer& buffer, nb::handle stream, nb::handle ma
   Buffer exported = !copies ? buffer : without_gil([&] {
     return wanted == own ? buffer.copy() : buffer.to(Device::cpu());
   });
-  hand_over(exported, stream);
-  return is_versioned ? make_capsule(dlpack::export_versioned(std::move(exported), copies))
-                      : make_capsule(dlpack::export_legacy(std::move(exported)));
+  const std::optional<cuda::ForeignStream> consumer = hand_over(exported, stream);
+  return is_versioned
+             ? make_capsule(dlpack::export_versioned(std::move(exported), copies, consumer))
+             : make_capsule(dlpack::export_legacy(std::move(exported), consumer));
 }
 
 nb::tuple dlpack_device(const Buffer& buffer) {
@@ -138,14 +171,14 @@ bool speaks_dlpack(nb::handle object) {
 }
 
 Buffer import_dlpack(nb::handle object) {
-  const nb::object capsule =
-      PyCapsule_CheckExact(object.ptr()) ? nb::borrow(object) : request_capsule(object);
-  if (auto* managed = fresh_tensor<dlpack::VersionedTensor>(capsule.ptr()))
-    return consume(capsule, managed);
-  if (auto* managed = fresh_tensor<dlpack::LegacyTensor>(capsule.ptr()))
-    return consume(capsule, managed);
-  fail(ErrorKind::Value, "{} is not a DLPack capsule, or has been consumed already",
-       nb::repr(capsule).c_str());
+  const bool is_capsule = PyCapsule_CheckExact(object.ptr());
+  // Asking again, where it turns out to be needed, spares the CPU a call of `__dlpack_device__`.
+  nb::object capsule = is_capsule ? nb::borrow(object) : request_capsule(object, false);
+  if (!holds_cuda_memory(capsule)) return consume_capsule(capsule);
+  if (!is_capsule) capsule = request_capsule(object, true);
+  Buffer buffer = consume_capsule(capsule);
+  without_gil([&] { cuda::wait_for(buffer.device(), cuda::kDefaultStream); });
+  return buffer;
 }
 
 }  // namespace wootz::python

@@ -13,7 +13,8 @@ nb::tuple dlpack_device(const Buffer& buffer);
 
 /// Whether the object is a capsule or has `__dlpack__`.
 bool speaks_dlpack(nb::handle object);
-/// A view that keeps the producer's memory alive. A capsule is consumed.
+/// A view that keeps the producer's memory alive, and that its work on CUDA has finished with. A
+/// capsule is consumed.
 Buffer import_dlpack(nb::handle object);
 
 }  // namespace wootz::python

@@ -7,6 +7,7 @@
 #include "conversions.h"
 #include "formats/dlpack.h"
 #include "owners.h"
+#include "runtime/storage.h"
 
 namespace wootz::python {
 namespace {
@@ -20,6 +21,7 @@ struct ExchangeTable {
   int (*export_managed)(PyObject* object, dlpack::VersionedTensor** tensor);
   int (*import_managed)(dlpack::VersionedTensor* tensor, PyObject** object);
   int (*borrow)(PyObject* object, dlpack::Tensor* tensor);
+  int (*current_stream)(dlpack::DeviceType type, int32_t index, void** stream);
 };
 
 struct Torch {
@@ -54,10 +56,35 @@ bool ask(nb::handle tensor, nb::handle method) {
   return answer.ptr() == Py_True;
 }
 
+/// The stream that PyTorch now queues its work on, for a Buffer in CUDA memory.
+std::optional<cuda::ForeignStream> current_stream(const Buffer& buffer) {
+  const dlpack::DeviceId device = dlpack::device_of(buffer);
+  if (device.type != dlpack::DeviceType::Cuda) return std::nullopt;
+  void* stream = nullptr;
+  if (torch.table->current_stream(device.type, device.index, &stream) != 0)
+    throw nb::python_error();
+  return reinterpret_cast<cuda::ForeignStream>(stream);
+}
+
 [[noreturn]] void reject_tensor(nb::handle tensor) {
   PyErr_Clear();
   fail(ErrorKind::Type, "a {} of {} with layout {} on {} is not supported", name_of_type(tensor),
        str_of(tensor.attr("dtype")), str_of(tensor.attr("layout")), str_of(tensor.attr("device")));
+}
+
+/// Does not wait for PyTorch's stream, unless there is no table.
+Buffer export_from_torch(nb::handle tensor) {
+  try {
+    if (torch.table == nullptr) return import_dlpack(tensor.attr("detach")());
+    dlpack::VersionedTensor* managed = nullptr;
+    if (torch.table->export_managed(tensor.ptr(), &managed) == 0) {
+      return dlpack::import_tensor(managed->tensor, 0, owner_with_gil(managed, managed->deleter));
+    }
+  } catch (const std::exception&) {
+    // The rest are reported in PyTorch's terms.
+    if (tensor.attr("is_cuda").is(Py_True)) throw;
+  }
+  reject_tensor(tensor);
 }
 
 }  // namespace
@@ -75,35 +102,37 @@ nb::object resolve_lazy_bits(nb::handle tensor) {
 }
 
 Buffer borrow_torch_tensor(nb::handle tensor) {
+  dlpack::Tensor view;
+  if (torch.table == nullptr) return share_torch_tensor(tensor);
+  if (torch.table->borrow(tensor.ptr(), &view) != 0) reject_tensor(tensor);
+  // Queued work may outlast the call.
+  if (view.device.type == dlpack::DeviceType::Cuda) return share_torch_tensor(tensor);
   try {
-    if (torch.table == nullptr) return import_dlpack(tensor.attr("detach")());
-    dlpack::Tensor view;
-    if (torch.table->borrow(tensor.ptr(), &view) == 0)
-      return dlpack::import_tensor(view, 0, nullptr);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): reported in PyTorch's terms
+    return dlpack::import_tensor(view, 0, nullptr);
+  } catch (const Error&) {
+    reject_tensor(tensor);
   }
-  reject_tensor(tensor);
 }
 
 Buffer share_torch_tensor(nb::handle tensor) {
-  try {
-    if (torch.table == nullptr) return import_dlpack(tensor.attr("detach")());
-    dlpack::VersionedTensor* managed = nullptr;
-    if (torch.table->export_managed(tensor.ptr(), &managed) == 0) {
-      return dlpack::import_tensor(managed->tensor, 0, owner_with_gil(managed, managed->deleter));
-    }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): reported in PyTorch's terms
+  Buffer buffer = export_from_torch(tensor);
+  if (torch.table == nullptr) return buffer;
+  if (const std::optional<cuda::ForeignStream> stream = current_stream(buffer)) {
+    without_gil([&] { cuda::wait_for(buffer.device(), *stream); });
   }
-  reject_tensor(tensor);
+  return buffer;
 }
 
 nb::object torch_tensor_over(Buffer buffer) {
   if (torch.table == nullptr || !dlpack::is_exportable(buffer)) {
     return torch.module.attr("from_dlpack")(std::move(buffer));
   }
+  if (buffer.storage()->is_claimed()) without_gil([&] { buffer.synchronize(); });
+  // PyTorch never destroys its streams, so this one is still there when the tensor is dropped.
+  const std::optional<cuda::ForeignStream> stream = current_stream(buffer);
   PyObject* tensor = nullptr;
-  if (torch.table->import_managed(dlpack::export_versioned(std::move(buffer), false), &tensor) !=
-      0) {
+  if (torch.table->import_managed(dlpack::export_versioned(std::move(buffer), false, stream),
+                                  &tensor) != 0) {
     throw nb::python_error();
   }
   return nb::steal(tensor);

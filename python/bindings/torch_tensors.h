@@ -10,11 +10,12 @@ bool is_torch_tensor(nb::handle object);
 /// The tensor itself, unless PyTorch has a negation or conjugation of it pending, which its memory
 /// does not show.
 nb::object resolve_lazy_bits(nb::handle tensor);
-/// A view that is valid for as long as the tensor keeps its storage. Gradients are ignored.
+/// A view that is valid for as long as the tensor keeps its storage. Gradients are ignored. For a
+/// CUDA tensor it waits for PyTorch's current stream, and keeps the storage alive.
 Buffer borrow_torch_tensor(nb::handle tensor);
 /// The same, but it keeps the storage alive.
 Buffer share_torch_tensor(nb::handle tensor);
-/// Only after `is_torch_tensor` has been true.
+/// Waits for the queued work on the Buffer. Only after `is_torch_tensor` has been true.
 nb::object torch_tensor_over(Buffer buffer);
 
 }  // namespace wootz::python

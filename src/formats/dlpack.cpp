@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "devices/registry.h"
+#include "runtime/gpu_abi.h"
 #include "runtime/layout.h"
 #include "runtime/storage.h"
 
@@ -35,14 +37,40 @@ bool can_pair(const Buffer& buffer) {
   return buffer.shape().back() % 2 == 0 && buffer.strides().back() == 1;
 }
 
+/// `Buffer::wrap`, for memory that lies on `location`.
+Buffer wrap(DeviceId location, std::byte* data, DType dtype, Sizes shape, Sizes strides,
+            std::shared_ptr<void> owner, bool read_only) {
+  Buffer view = Buffer::wrap(data, dtype, std::move(shape), std::move(strides), owner, read_only);
+  if (location.type != DeviceType::Cuda) return view;
+  const int alignment = size_in_bytes(dtype) / (is_complex(dtype) ? 2 : 1);
+  if (reinterpret_cast<uintptr_t>(data) % alignment != 0) {
+    fail(ErrorKind::Value, "the CUDA tensor of {} is not aligned to {} bytes", dtype, alignment);
+  }
+  // Kernels count on a Storage to start on a boundary, as the allocation that holds it does.
+  auto* lowest = static_cast<std::byte*>(view.storage()->memory().handle);
+  const auto lead = static_cast<int64_t>(reinterpret_cast<uintptr_t>(lowest) % kGpuAlignment);
+  const int64_t index = location.index;
+  auto storage = std::make_shared<Storage>(
+      Storage::Foreign{.device = listed_devices("cuda", {&index, 1}).front(),
+                       .memory = {lowest - lead},
+                       .bytes = lead + view.storage()->bytes(),
+                       .owner = std::move(owner),
+                       .read_only = read_only});
+  return {std::move(storage), 8 * lead + view.bit_offset(), dtype, view.shape(), view.strides()};
+}
+
 template <class Managed>
 struct Export {
-  static Managed* make(Buffer buffer) {
+  static Managed* make(Buffer buffer, std::optional<cuda::ForeignStream> consumer) {
     WOOTZ_ASSERT(is_exportable(buffer));
     auto* self = new Export(std::move(buffer));
+    if (self->managed.tensor.device.type == DeviceType::Cuda) self->consumer = consumer;
     return &self->managed;
   }
-  static void destroy(Managed* managed) { delete static_cast<Export*>(managed->context); }
+  static void destroy(Managed* managed) {
+    const std::unique_ptr<Export> self(static_cast<Export*>(managed->context));
+    if (self->consumer) cuda::release_after(std::move(self->buffer), *self->consumer);
+  }
   static std::optional<Buffer> buffer_of(const Managed& managed) {
     if (managed.deleter != destroy) return std::nullopt;
     return static_cast<const Export*>(managed.context)->buffer;
@@ -52,13 +80,17 @@ struct Export {
     if (can_pair(buffer)) pairs = buffer.view(DType::UInt8);
     const Buffer& shown = pairs.defined() ? pairs : buffer;
     Tensor& tensor = managed.tensor;
+    tensor.device = device_of(shown);
     if (shown.in_host_memory()) {
       tensor.data = shown.num_elements() == 0 ? nullptr : shown.data();
+    } else if (tensor.device.type == DeviceType::Cuda) {
+      // Not every consumer heeds `byte_offset`.
+      tensor.data =
+          static_cast<std::byte*>(shown.storage()->memory().handle) + shown.bit_offset() / 8;
     } else {
       tensor.data = shown.storage()->memory().handle;
       tensor.byte_offset = shown.bit_offset() / 8;
     }
-    tensor.device = device_of(shown);
     tensor.rank = shown.rank();
     tensor.dtype = type_of(buffer.dtype());
     if (pairs.defined()) tensor.dtype.lanes = 2;
@@ -70,6 +102,7 @@ struct Export {
 
   Buffer buffer;
   Buffer pairs;
+  std::optional<cuda::ForeignStream> consumer;
   Managed managed;
 };
 
@@ -98,6 +131,7 @@ DType dtype_of(DataType type) {
 DeviceId device_of(const Buffer& buffer) {
   if (buffer.in_host_memory()) return {};
   const Device device = buffer.device();
+  if (device.kind() == "cuda") return {DeviceType::Cuda, device.index()};
   return {device.kind() == "opencl" ? DeviceType::OpenCl : DeviceType::Extension, device.index()};
 }
 
@@ -106,14 +140,17 @@ bool is_exportable(const Buffer& buffer) {
          std::ranges::none_of(buffer.strides(), [](int64_t stride) { return stride < 0; });
 }
 
-VersionedTensor* export_versioned(Buffer buffer, bool is_copy) {
+VersionedTensor* export_versioned(Buffer buffer, bool is_copy,
+                                  std::optional<cuda::ForeignStream> consumer) {
   const uint64_t flags = (buffer.read_only() ? kReadOnly : 0) | (is_copy ? kIsCopied : 0);
-  VersionedTensor* managed = Export<VersionedTensor>::make(std::move(buffer));
+  VersionedTensor* managed = Export<VersionedTensor>::make(std::move(buffer), consumer);
   managed->flags = flags;
   return managed;
 }
 
-LegacyTensor* export_legacy(Buffer buffer) { return Export<LegacyTensor>::make(std::move(buffer)); }
+LegacyTensor* export_legacy(Buffer buffer, std::optional<cuda::ForeignStream> consumer) {
+  return Export<LegacyTensor>::make(std::move(buffer), consumer);
+}
 
 std::optional<Buffer> exported_buffer(const VersionedTensor& managed) {
   return Export<VersionedTensor>::buffer_of(managed);
@@ -125,7 +162,8 @@ std::optional<Buffer> exported_buffer(const LegacyTensor& managed) {
 
 Buffer import_tensor(const Tensor& tensor, uint64_t flags, std::shared_ptr<void> owner) {
   const DeviceType type = tensor.device.type;
-  if (type != DeviceType::Cpu && type != DeviceType::CudaHost && type != DeviceType::RocmHost) {
+  if (type != DeviceType::Cpu && type != DeviceType::Cuda && type != DeviceType::CudaHost &&
+      type != DeviceType::RocmHost) {
     fail(ErrorKind::Value, "the tensor is on DLPack device type {}; move it to the CPU first",
          static_cast<int>(type));
   }
@@ -136,13 +174,13 @@ Buffer import_tensor(const Tensor& tensor, uint64_t flags, std::shared_ptr<void>
   Sizes shape(tensor.shape, tensor.shape + tensor.rank);
   Sizes strides = tensor.strides == nullptr ? row_major_strides(shape)
                                             : Sizes(tensor.strides, tensor.strides + tensor.rank);
-  void* data =
+  std::byte* data =
       tensor.data == nullptr ? nullptr : static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   const bool is_paired = tensor.dtype.lanes == 2;
   const bool is_padded = tensor.dtype.bits < 8 && (flags & kSubBytePadded) != 0;
   Buffer buffer =
-      Buffer::wrap(data, is_paired || is_padded ? DType::UInt8 : dtype, std::move(shape),
-                   std::move(strides), std::move(owner), (flags & kReadOnly) != 0);
+      wrap(tensor.device, data, is_paired || is_padded ? DType::UInt8 : dtype, std::move(shape),
+           std::move(strides), std::move(owner), (flags & kReadOnly) != 0);
   if (is_paired) return buffer.rank() == 0 ? buffer.view(dtype, {2}) : buffer.view(dtype);
   return is_padded ? low_nibbles(buffer) : buffer;
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "devices/cuda/foreign_streams.h"
 #include "runtime/buffer.h"
 
 namespace wootz::dlpack {
@@ -16,6 +17,7 @@ struct Version {
 
 enum class DeviceType : int32_t {
   Cpu = 1,
+  Cuda = 2,
   CudaHost = 3,
   OpenCl = 4,
   RocmHost = 11,
@@ -75,15 +77,18 @@ DeviceId device_of(const Buffer& buffer);
 bool is_exportable(const Buffer& buffer);
 
 /// The result keeps the Buffer alive until its deleter is called. On OpenCL `data` is a `cl_mem`.
-/// 4-bit elements go in pairs, as PyTorch has them, if the last axis allows.
-VersionedTensor* export_versioned(Buffer buffer, bool is_copy);
-LegacyTensor* export_legacy(Buffer buffer);
+/// 4-bit elements go in pairs, as PyTorch has them, if the last axis allows. CUDA memory is kept
+/// longer, until the work that the `consumer` stream then has is finished.
+VersionedTensor* export_versioned(Buffer buffer, bool is_copy,
+                                  std::optional<cuda::ForeignStream> consumer = {});
+LegacyTensor* export_legacy(Buffer buffer, std::optional<cuda::ForeignStream> consumer = {});
 
 /// The Buffer itself, if one of the functions above made this.
 std::optional<Buffer> exported_buffer(const VersionedTensor& managed);
 std::optional<Buffer> exported_buffer(const LegacyTensor& managed);
 
-/// A view of another library's tensor in host memory, which `owner` keeps alive.
+/// A view of another library's tensor in host or CUDA memory, which `owner` keeps alive. The
+/// caller sees to it that the library's work on it has finished.
 Buffer import_tensor(const Tensor& tensor, uint64_t flags, std::shared_ptr<void> owner);
 
 }  // namespace wootz::dlpack
