@@ -5,6 +5,7 @@ option(WOOTZ_BUILD_COMPILER "Build the compiler and the command line; without th
 option(WOOTZ_BUILD_PYTHON "Build the Python package" OFF)
 option(WOOTZ_BUILD_TESTS "Build the C++ tests, and the benchmark's probe of the machine" OFF)
 option(WOOTZ_BUILD_FUZZERS "Build the libFuzzer programs" OFF)
+set(WOOTZ_PREBUILT "" CACHE STRING "Build only the Python package, against the library in this folder")
 
 if(NOT WOOTZ_BUILD_COMPILER AND (WOOTZ_BUILD_PYTHON OR WOOTZ_BUILD_TESTS OR WOOTZ_BUILD_FUZZERS))
   message(FATAL_ERROR "The Python package, the tests and the fuzzers need WOOTZ_BUILD_COMPILER")
@@ -34,6 +35,12 @@ find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_DEPEND=1
       CCACHE_SLOPPINESS=pch_defines,time_macros "${CCACHE}")
+endif()
+
+if(WOOTZ_PREBUILT)
+  include(cmake/Prebuilt.cmake)
+  add_subdirectory(python)
+  return()
 endif()
 
 include(cmake/Dependencies.cmake)
@@ -85,6 +92,9 @@ if(WOOTZ_BUILD_TESTS)
   add_subdirectory(tests/cpp)
   target_link_libraries(test_formats PRIVATE wootz_flatbuffers)
   add_subdirectory(bench)
+  if(WOOTZ_BUILD_PYTHON)
+    add_subdirectory(tests/gpu/stand_in)
+  endif()
 endif()
 
 if(WOOTZ_BUILD_FUZZERS)

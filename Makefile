@@ -11,7 +11,7 @@ PYTEST_ON_ALL_CORES = $(VENV)/python -m pytest -q --numprocesses $(JOBS) --maxpr
   --dist loadfile --no-loadscope-reorder
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-precision bench-runtime bench-lightning bench-sharing bench-sparse sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow lint format build compile clean system lint-tools
+.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-precision bench-runtime bench-lightning bench-sharing bench-sparse sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow test-gpu test-nvrtc bench-gpu prebuilt bindings lint format build compile clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -62,6 +62,9 @@ bench-lightning: build ## Measure an epoch of Lightning against eager PyTorch
 bench-sharing: build ## Measure sending small and large shared Buffers to another process
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.sharing
 
+bench-gpu: build ## Measure models on CUDA against eager PyTorch and Inductor
+	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.gpu $(ARGS)
+
 bench-sparse: build ## Measure sparse products against the dense kernel and PyTorch
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.sparse
 
@@ -95,6 +98,13 @@ test-emulated: build ## Run saved models on emulated ARM and older x86 CPUs
 test-distributed: build ## Run jobs of two ranks: DDP, FSDP2, DTensor, pipelines and faults
 	$(VENV)/python -m pytest -q tests/distributed/test_jobs.py
 
+test-gpu: build ## Run the device suite, operators and models on each GPU; ARGS=--stand-in needs none
+	cmake --build --preset dev --parallel $(JOBS) --target test_devices test_compiler stand_in
+	PYTHONPATH=$(BUILD)/python $(VENV)/python tests/gpu/run.py $(ARGS)
+
+test-nvrtc: build ## Compile the models' and operators' CUDA kernels, and report register spills
+	$(VENV)/python -m pytest -v -s -m "" tests/gpu/test_nvrtc.py
+
 test-hosts: build ## Run jobs across two network namespaces, as two hosts; needs root
 	@scripts/install_packages.sh iproute2
 	$(VENV)/python -m pytest -q tests/distributed/test_hosts.py
@@ -124,6 +134,16 @@ build: $(BUILD)/build.ninja ## Build the program and the Python package in build
 
 compile:
 	cmake --build --preset dev --parallel $(JOBS) --target wootz_cli wootz_python bench_machine
+
+prebuilt: build ## Put a stripped library in build/prebuilt, for `make bindings` on another host
+	mkdir -p build/prebuilt/include
+	strip --strip-unneeded -o build/prebuilt/libwootz_compiler.so.1 $(BUILD)/libwootz_compiler.so.1
+	cp -r "$$(sed -n 's/^wootz_fmt_include_dir:PATH=//p' $(BUILD)/CMakeCache.txt)/fmt" build/prebuilt/include
+
+bindings: ## Build only the Python package, in build/bindings, for PYTHON; installs nothing
+	cmake -S . -B build/bindings -DWOOTZ_PREBUILT=build/prebuilt \
+	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+	cmake --build build/bindings --parallel $(JOBS)
 
 clean: ## Remove what was built
 	rm -rf build dist

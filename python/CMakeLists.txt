@@ -1,6 +1,9 @@
 # The extension module. The build folder's python/ is also a complete package, for PYTHONPATH.
 find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
-wootz_require(Python_FOUND "Python 3.10 or newer, with its headers," python3-dev)
+if(NOT Python_FOUND)
+  message(FATAL_ERROR "Python 3.10 or newer, with its headers, was not found. "
+                      "On Debian: apt-get install python3-dev")
+endif()
 
 function(ask_python_package result package expression)
   execute_process(

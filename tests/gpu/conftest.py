@@ -1,0 +1,41 @@
+"""These run on a real GPU, or on the stand-in for NVIDIA's driver. See docs/cuda.md."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import wootz
+
+HELPERS = Path(__file__).resolve().parents[1] / "python"
+sys.path += [str(HELPERS), str(HELPERS / "runtime")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WOOTZ_CACHE_DIR", os.fspath(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    try:
+        return wootz.Device(os.environ.get("WOOTZ_TEST_DEVICE", "cuda"))
+    except wootz.Error as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def cuda(gpu):
+    if gpu.kind != "cuda":
+        pytest.skip(f"{gpu} is not a CUDA device")
+    return gpu
+
+
+@pytest.fixture(scope="session")
+def stand_in(cuda):
+    if not cuda.name.startswith("Stand-in"):
+        pytest.skip("only the stand-in runs a stream's work at a known moment")
+    return cuda

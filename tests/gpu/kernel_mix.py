@@ -1,0 +1,62 @@
+"""Small models that together reach each of the GPU's schedules and templates."""
+
+import functools
+
+import torch
+from torch.nn import functional
+
+from eager_oracle import archive_of
+
+
+def whole_numbers(*shape, dtype=torch.float32):
+    """Their products and sums are exact, in any order."""
+    return torch.randint(-2, 3, shape).to(dtype)
+
+
+def pointwise(x, h, n):
+    return (x.sigmoid() + x.double().asinh().float(), h * h + 1, (n // 3 + n % 5).bool(), x.t() + 1)
+
+
+def reductions(x, long):
+    return functional.layer_norm(x, x.shape[1:]).softmax(1), x.sum(0), x.argmax(1), long.sum()
+
+
+def indexing(x, rows):
+    return x[rows], x.index_add(0, rows, x[: len(rows)]), x.cumsum(1), *x.sort(stable=True)
+
+
+def products(a, b, image, weight):
+    return (a @ b).relu(), functional.conv2d(image, weight, padding=1)
+
+
+def tensor_cores(a, b):
+    return a @ b, a.bfloat16() @ b.bfloat16()
+
+
+def attention(q, k, v):
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def _arguments(function):
+    half = torch.float16
+    return {
+        pointwise: (torch.randn(40, 36), torch.randn(37).half(), torch.randint(-99, 99, (50,))),
+        reductions: (torch.randn(9, 200), whole_numbers(70_000)),
+        indexing: (whole_numbers(12, 70), torch.tensor([3, 0, 3, 11])),
+        products: tuple(
+            whole_numbers(*s) for s in [(70, 52), (52, 90), (1, 8, 9, 9), (12, 8, 3, 3)]
+        ),
+        tensor_cores: (whole_numbers(70, 64, dtype=half), whole_numbers(64, 72, dtype=half)),
+        attention: tuple(torch.randn(1, 2, 70, 32) for _ in range(3)),
+    }[function]
+
+
+FUNCTIONS = [pointwise, reductions, indexing, products, tensor_cores, attention]
+
+
+@functools.cache
+def exported(function):
+    """The `.pt2` file and the arguments."""
+    torch.manual_seed(0)
+    arguments = _arguments(function)
+    return archive_of(function, *arguments), arguments

@@ -1,0 +1,136 @@
+"""Sharing a GPU's memory with another library, which has streams of its own."""
+
+import ctypes
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import wootz
+from harness import Function, export_to, run_python
+from other_library import DEFAULT_STREAM, Tensor, driver, new_stream
+from toy_device import raises, upload, values
+from wootz import Buffer, DType
+
+
+@pytest.fixture(params=["default", "own"])
+def stream(request, stand_in, monkeypatch):
+    number = DEFAULT_STREAM if request.param == "default" else new_stream()
+    monkeypatch.setattr(Tensor, "stream", number)
+    return number
+
+
+@pytest.fixture
+def torch_cuda(cuda):
+    if not torch.cuda.is_available():
+        pytest.skip("this build of PyTorch has no CUDA")
+    with torch.cuda.device(cuda.index):
+        yield torch.device(str(cuda))
+
+
+def test_an_import_waits_for_the_producer_and_shares_its_memory(stand_in, stream):
+    tensor = Tensor.full(6, 7)
+    buffer = Buffer.from_dlpack(Tensor.full(6, 3))
+    assert buffer.device == stand_in and values(buffer) == [3] * 6
+    Buffer.from_dlpack(Tensor(tensor.address + 20, 3, -2))[:2] = [1, 2]
+    assert tensor.tolist() == [7, 7, 7, 2, 7, 1]
+
+
+def test_memory_that_is_imported_twice_is_seen_to_overlap(stand_in):
+    whole = upload(np.arange(16, dtype=np.float32), stand_in)
+    address = Tensor.from_dlpack(whole).address
+    head, tail = Tensor(address, 11), Tensor(address + 20, 11)
+    Buffer.from_dlpack(tail).inplace_copy_from(Buffer.from_dlpack(head))
+    stand_in.synchronize()
+    assert values(whole) == [*range(5), *range(11)]
+
+
+def test_an_export_waits_for_queued_work(stand_in, stream):
+    with wootz.Stream(stand_in):
+        buffer = upload(np.arange(4, dtype=np.float32), stand_in)[::-1].copy()
+    assert buffer.__dlpack_device__() == (2, 0)
+    assert Tensor.from_dlpack(buffer[1:]).tolist() == [2, 1, 0]
+
+
+def test_exported_memory_is_not_reused_while_the_consumer_reads_it(stand_in):
+    before = stand_in.current_allocated_memory()
+    tensor = Tensor.from_dlpack(upload(np.full(4, 5, np.float32), stand_in))
+    array = tensor.start_reading()
+    tensor.let_go()
+    Buffer.zeros(4, DType.float32, stand_in)
+    stand_in.synchronize()
+    Tensor.synchronize()
+    assert array.tolist() == [5] * 4 and stand_in.current_allocated_memory() == before
+
+
+def test_the_callers_context_is_left_alone(stand_in):
+    stand_in.compile_shader("")
+    upload([1], stand_in).__dlpack__()
+    stand_in.empty_cache()
+    context = ctypes.c_void_p(1)
+    driver().cuCtxGetCurrent(ctypes.byref(context))
+    assert context.value is None
+
+
+def test_what_cannot_be_exchanged_is_refused(stand_in):
+    tensor = Tensor.full(4, 0)
+    with raises(ValueError, "not aligned to 4 bytes"):
+        Buffer.from_dlpack(Tensor(tensor.address + 2, 1))
+    tensor.managed.tensor.device[1] = 9
+    with raises(ValueError, "cuda:9 does not exist"):
+        Buffer.from_dlpack(tensor)
+    with raises(ValueError, "a CUDA stream's number"):
+        upload([1], stand_in).__dlpack__(stream=0)
+
+
+def as_if_torch(path):
+    """Runs in a process of its own, where the other library goes by PyTorch's name."""
+    script = """
+import ctypes, sys, other_library, wootz
+from other_library import Tensor, call
+sys.modules["torch"] = other_library
+Tensor.__dlpack_c_exchange_api__ = other_library.exchange_table()
+Tensor.stream = other_library.new_stream()
+model = wootz.load(sys.argv[1], device="cuda")
+x = Tensor.full(4, 2)
+result = model(x)
+print(type(result).__name__, x.exports, x.tolist())
+array = result.start_reading()
+result.let_go()
+model(Tensor.full(4, 0)).let_go()
+Tensor.synchronize()
+print(array.tolist())
+call("cuStreamBeginCapture_v2", ctypes.c_void_p(Tensor.stream), 0)
+try:
+    model(x)
+except RuntimeError as error:
+    print("being captured" in str(error))
+"""
+    return run_python("-c", script, path, cwd=Path(__file__).parent).splitlines()
+
+
+def test_a_model_follows_the_current_stream_of_torch(stand_in, tmp_path):
+    path = export_to(tmp_path / "m.pt2", Function(lambda x: x.add_(1) * 2), torch.ones(4))
+    assert as_if_torch(path) == ["Tensor 0 [3.0, 3.0, 3.0, 3.0]", "[6.0, 6.0, 6.0, 6.0]", "True"]
+
+
+def test_torch_tensors_go_both_ways(cuda, torch_cuda):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = torch.ones(1 << 24, device=torch_cuda).cumsum(0)[-8::2]
+        buffer = Buffer.from_dlpack(tensor)
+        assert buffer.device == cuda and values(buffer) == tensor.tolist()
+        buffer[0] = -1
+        shared = torch.from_dlpack(buffer)
+        assert shared.data_ptr() == tensor.data_ptr() and tensor[0] == -1
+
+
+def test_models_and_the_backend_take_torch_tensors(cuda, torch_cuda):
+    module = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.GELU())
+    x = torch.randn(3, 8)
+    model = wootz.compile(module, (x,), device=cuda)
+    x, module = x.to(torch_cuda).requires_grad_(), module.to(torch_cuda)
+    torch.testing.assert_close(model(x), module(x))
+    compiled = torch.compile(module, backend="wootz", options={"fallback": False})
+    ours, eagers = (torch.autograd.grad(f(x).sum(), x) for f in (compiled, module))
+    torch.testing.assert_close(ours, eagers)

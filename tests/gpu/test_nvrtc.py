@@ -1,0 +1,87 @@
+"""NVIDIA's compiler takes every generated kernel. No GPU or driver is needed.
+
+With `-s`, each test prints the registers and the spills of its kernels.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from bench.__main__ import export_missing
+from bench.files import ModelFiles
+from bench.goals import LEADS
+from eager_oracle import archive_of
+from harness import ROOT, run_program
+from kernel_mix import FUNCTIONS, exported
+from nvrtc import compile_source
+
+TARGETS = ["sm_80", "sm_90"]
+
+
+def compile_kernels(model, folder, *flags):
+    """By target and name."""
+    if isinstance(model, bytes):
+        (folder / "model.pt2").write_bytes(model)
+        model = folder / "model.pt2"
+    sources = {}
+    for target in TARGETS:
+        saved = folder / "model.wootz"
+        command = ["wootz", "compile", model, "-o", saved, "--target", target, *flags]
+        result = run_program(*command, WOOTZ_DUMP=str(folder / target))
+        assert result.returncode == 0, result.stderr
+        saved.unlink()
+        sources |= {(target, x.stem): x.read_text() for x in (folder / target).rglob("*.cu")}
+    assert sources
+
+    def compile_one(key):
+        return compile_source(sources[key], key[0], "--fmad=false", "-DWOOTZ_KERNEL=kernel")
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        kernels = dict(zip(sources, pool.map(compile_one, sources), strict=True))
+    most = max(kernel.registers for kernel in kernels.values())
+    print(f"\n{len(kernels)} kernels, up to {most} registers; bytes spilled: {spills(kernels)}")
+    return kernels
+
+
+def spills(kernels):
+    return {" ".join(key): x.spilled_bytes for key, x in kernels.items() if x.spilled_bytes}
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_each_kind_of_kernel_compiles_without_spills(function, tmp_path):
+    assert spills(compile_kernels(exported(function)[0], tmp_path)) == {}
+
+
+def test_a_spill_is_seen():
+    source = """extern "C" __global__ void k(volatile float* x) {
+      float kept[64];
+      for (int i = 0; i < 64; ++i) kept[i] = x[i];
+      for (int i = 0; i < 64; ++i) x[i] = kept[63 - i];
+    }"""
+    assert compile_source(source, "sm_80").spilled_bytes == 0
+    assert compile_source(source, "sm_80", "--maxrregcount=32").spilled_bytes > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--precision", "bfloat16"]], ids=["float32", "bfloat16"])
+@pytest.mark.parametrize("name", LEADS)
+def test_the_benchmarks_models(name, flags, tmp_path):
+    export_missing([name], ROOT / "build/models", onnx=False)
+    compile_kernels(ModelFiles(ROOT / "build/models", name).pt2, tmp_path, *flags)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+def test_the_operators_cases(dtype, tmp_path):
+    # They take seconds to import.
+    from operator_cases import Batch
+    from test_operators import FAMILIES, family_cases
+
+    # PyTorch cannot export some calls on lists, whose kernels are those of other operators.
+    for family in sorted(set(FAMILIES) - {"lists"}):
+        if cases := family_cases(family, dtype):
+            tensors = [x.clone() for case in cases for x in case.tensors()]
+            (tmp_path / family).mkdir()
+            compile_kernels(archive_of(Batch(cases), tensors), tmp_path / family)
