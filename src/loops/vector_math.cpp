@@ -1,6 +1,8 @@
 // The coefficients come from tools/fit_approximations.py.
 #include "loops/vector_math.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <initializer_list>
 #include <limits>
@@ -149,11 +151,23 @@ Reg erf32(Reg x) {
       {1, 0.502074831, 0.114108548, 0.0149691063, 0.00116252461, 3.80919574e-05});
 }
 
+MathFunction function_for(ScalarOp op) {
+  using F = MathFunction;
+  using enum ScalarOp;
+  constexpr auto kFunctions = std::to_array<std::pair<ScalarOp, F>>(
+      {{Exp, F::Exp},     {Exp2, F::Exp2},     {Expm1, F::Expm1}, {Log, F::Log},
+       {Log2, F::Log2},   {Log10, F::Log10},   {Log1p, F::Log1p}, {Sin, F::Sin},
+       {Cos, F::Cos},     {Tan, F::Tan},       {Asin, F::Asin},   {Acos, F::Acos},
+       {Atan, F::Atan},   {Sinh, F::Sinh},     {Cosh, F::Cosh},   {Tanh, F::Tanh},
+       {Asinh, F::Asinh}, {Acosh, F::Acosh},   {Atanh, F::Atanh}, {Erf, F::Erf},
+       {Erfc, F::Erfc},   {Lgamma, F::Lgamma}, {Atan2, F::Atan2}, {Pow, F::Pow}});
+  const auto* found = std::ranges::find(kFunctions, op, &std::pair<ScalarOp, F>::first);
+  WOOTZ_ASSERT(found != kFunctions.end());
+  return found->second;
+}
+
 Reg transcendental(ScalarOp op, Reg x, Reg y) {
-  static_assert(static_cast<int>(ScalarOp::Pow) - static_cast<int>(ScalarOp::Exp) ==
-                static_cast<int>(MathFunction::Pow));
-  const auto function =
-      static_cast<MathFunction>(static_cast<int>(op) - static_cast<int>(ScalarOp::Exp));
+  const MathFunction function = function_for(op);
   // Ours reduce their argument in float64, which many GPUs lack or do slowly.
   const bool is_left_to_gpu =
       x.builder->target().gpu && (op == ScalarOp::Sin || op == ScalarOp::Cos);
