@@ -34,7 +34,7 @@ inline std::vector<Target> gpu_test_targets() {
   for (const char* kind : {"opencl", "cuda"}) {
     const std::vector<Device> devices = probe_devices(kind).devices;
     if (devices.empty()) continue;
-    GpuTarget gpu = gpu_target_of(devices[0]);
+    GpuTarget gpu = gpu_target_of(devices[0]).value();
     targets.push_back({.gpu = gpu});
     gpu.max_group_size = 64;
     gpu.group_memory_bytes = 16 << 10;
