@@ -242,12 +242,14 @@ wootz_status wootz_device_synchronize(const wootz_device* device);
 /* Row-major, and not initialised. */
 wootz_status wootz_buffer_create(wootz_dtype dtype, int32_t ndim, const int64_t* shape,
                                  const wootz_device* device, wootz_buffer** result);
-/* Over the caller's host memory, which must stay until `release` is called. */
+/* Over the caller's memory, on the host or on a CUDA device, which must stay until `release` is
+ * called. The caller's own work on it must have finished. */
 wootz_status wootz_buffer_wrap(const wootz_tensor* tensor, void* context, wootz_release release,
                                wootz_buffer** result);
 /* The memory lasts while queued work or another handle uses it. */
 void wootz_buffer_free(wootz_buffer* buffer);
-/* It has strides. On OpenCL its `data` is a cl_mem. This does not wait for queued work. */
+/* It has strides. Its `data` is a cl_mem on OpenCL, and a device address on CUDA. This does not
+ * wait for queued work. */
 const wootz_tensor* wootz_buffer_tensor(const wootz_buffer* buffer);
 /* Copies the elements in row-major order, between any devices. The dtypes and the numbers of
  * elements must be equal. The copy is queued on `stream`; if that is NULL, this waits for it. */

@@ -156,7 +156,7 @@ class Buffer : public detail::Handle<wootz_buffer, wootz_buffer_free> {
   Buffer(DType dtype, const Shape& shape, const Device& device = Device())
       : Handle(make(wootz_buffer_create, dtype, static_cast<int32_t>(shape.size()), shape.data(),
                     device.get())) {}
-  /// Over the caller's host memory, which must outlive it and its copies.
+  /// Over the caller's host or CUDA memory, which must outlive it and its copies.
   explicit Buffer(const wootz_tensor& tensor)
       : Handle(make(wootz_buffer_wrap, &tensor, nullptr, nullptr)) {}
   /// The same for row-major elements.

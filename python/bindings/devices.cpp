@@ -239,7 +239,7 @@ void bind_event(nb::class_<Event>& events) {
 
 void bind_devices(nb::module_& module) {
   nb::class_<Device> devices(module, "Device",
-                             "A device by name: 'cpu', 'opencl', 'opencl:1' or 'auto'.");
+                             "A device by name: 'cpu', 'cuda', 'opencl:1' or 'auto'.");
   nb::class_<Stream> streams(module, "Stream",
                              "Runs work in order, in the background. `with stream:` makes it the "
                              "current one of its device, in this thread.");

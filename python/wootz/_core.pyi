@@ -47,7 +47,7 @@ class DType(enum.Enum):
 
 @final
 class Device:
-    """A device by name: "cpu", "opencl", "opencl:1" or "auto"."""
+    """A device by name: "cpu", "cuda", "opencl:1" or "auto"."""
 
     def __init__(self, name: Device | str) -> None: ...
     @property

@@ -10,6 +10,7 @@
 #include "runtime/fork.h"
 #include "runtime/gpu/weight_pool.h"
 #include "runtime/stream.h"
+#include "runtime/transfer.h"
 
 namespace wootz {
 namespace {
@@ -240,8 +241,10 @@ std::vector<Sizes> Model::output_shapes(std::span<const TensorView> inputs) cons
 
 void Model::reset() const {
   const std::lock_guard lock(state_->lock);
-  for (size_t i = 0; i < state().size(); ++i)
-    state()[i].inplace_copy_from(shared_->state[i].initial);
+  // As one batch, which is complete even if its wait raises the error of a GPU's earlier work.
+  std::vector<Buffer> initial;
+  for (const StateSpec& spec : shared_->state) initial.push_back(spec.initial);
+  batch_inplace_copy(state(), initial);
 }
 
 Model Model::clone() const {

@@ -149,6 +149,7 @@ def compiled(index: int, *targets: str) -> bytes:
 
 def wootz_file() -> Iterator[bytes]:
     yield compiled(0, *TARGETS)
+    yield compiled(0, "opencl", "sm_80")
     yield from (compiled(index, "x86-64") for index in range(1, 7))
 
 

@@ -113,13 +113,14 @@ void Call::submit(bool keeps_error) {
   if (script_.empty()) return;
   // The weights were uploaded before any call, and are never written, so they need no ordering.
   auto play = [weights = weights_, player = workspace_.player, script = std::move(script_),
-               timings = timings_, error = keeps_error ? error_ : nullptr](Queue* queue) {
-    if (error != nullptr && *error != nullptr) return;
+               timings = timings_, outcome = outcome_, keeps_error](Queue* queue) {
+    if (outcome->failed) return;
     try {
       player->play(*queue, script, timings);
     } catch (...) {
-      if (error == nullptr) throw;
-      *error = std::current_exception();
+      outcome->failed = true;
+      if (!keeps_error) throw;
+      outcome->error = std::current_exception();
     }
   };
   script_.clear();
@@ -134,13 +135,18 @@ void Call::wait() {
   submit(/*keeps_error=*/true);
   if (!has_submitted_) return;
   Timeline::wait_for(workspace_.last_work, Timeline::Errors::Keep);
-  const std::exception_ptr own_error = std::exchange(*error_, nullptr);
+  const bool failed = std::exchange(outcome_->failed, false);
+  const std::exception_ptr own_error = std::exchange(outcome_->error, nullptr);
   Timeline::wait_for(workspace_.last_work, Timeline::Errors::Raise);
   // An input may have come from failed work on another stream.
   for (const auto& [storage, access] : uses_) {
     if (access == Access::Read) storage->wait_for(access);
   }
   if (own_error != nullptr) std::rethrow_exception(own_error);
+  // Earlier work of this call failed, and another thread's wait has raised that.
+  if (failed) {
+    fail(ErrorKind::Runtime, "the model's work on {} failed", device());
+  }
 }
 
 }  // namespace wootz::gpu

@@ -48,6 +48,8 @@ class Call {
   /// Between two tensors of one shape, at least one of which is on the device. If the other is on
   /// the host, both have the same strides, and all from the first element to the last moves.
   void transfer(const Buffer& destination, const Buffer& source);
+  /// What is added later runs only if none of the kernels so far has failed.
+  void stop_if_failed() { script_.emplace_back(Commands()); }
   void add(Transfer transfer) { script_.emplace_back(std::move(transfer)); }
 
   /// From now on, a fault is raised by this call's `wait`, and never by another thread's.
@@ -58,6 +60,12 @@ class Call {
   void wait();
 
  private:
+  /// Shared with the call's queued work.
+  struct Outcome {
+    bool failed = false;
+    std::exception_ptr error;  // unless the stream has it
+  };
+
   void submit(bool keeps_error);
 
   std::shared_ptr<const std::vector<Buffer>> weights_;
@@ -69,7 +77,7 @@ class Call {
   Script script_;
   bool will_wait_ = false;
   bool has_submitted_ = false;
-  std::shared_ptr<std::exception_ptr> error_ = std::make_shared<std::exception_ptr>();
+  std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
 };
 
 }  // namespace wootz::gpu

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/overloaded.h"
 #include "runtime/gpu/binding.h"
 #include "runtime/gpu/call.h"
 #include "runtime/profiler.h"
@@ -13,23 +14,45 @@
 namespace wootz::gpu {
 namespace {
 
+bool can_fail(const Step& step) {
+  const auto any = [](const Steps& steps) { return std::ranges::any_of(steps, can_fail); };
+  return std::visit(
+      Overloaded{[](const step::Launch& launch) { return !launch.faults.empty(); },
+                 [&](const step::If& s) { return any(s.then_steps) || any(s.else_steps); },
+                 [&](const step::While& s) { return any(s.test) || any(s.body); },
+                 [](const auto&) { return false; }},
+      step.action);
+}
+
+/// The compiler puts the writes to inputs after this step, so that a failed call leaves them as
+/// they were. Null if there are none, or nothing can fail.
+const Step* last_step_before_writes(const Program& program) {
+  if (std::ranges::none_of(program.inputs, &TensorSpec::mutated)) return nullptr;
+  const auto last = std::find_if(program.steps.rbegin(), program.steps.rend(), can_fail);
+  return last == program.steps.rend() ? nullptr : &*last;
+}
+
 /// Turns the steps of one run into commands. It waits for the device only for a value that the host
 /// needs.
 class Interpreter : public StepInterpreter<Interpreter> {
  public:
   Interpreter(const Program& program, const InputChecker& checker, Workspace& workspace, Call& call,
-              Binding& tensors, bool is_timed)
+              Binding& tensors, const Step* last_fallible, bool is_timed)
       : StepInterpreter(checker, workspace),
         program_(program),
         workspace_(workspace),
         call_(call),
         tensors_(tensors),
+        last_fallible_(last_fallible),
         is_timed_(is_timed) {}
 
   using StepInterpreter::operator();
 
   void run(const Steps& steps) {
-    for (const Step& step : steps) std::visit(*this, step.action);
+    for (const Step& step : steps) {
+      std::visit(*this, step.action);
+      if (&step == last_fallible_) call_.stop_if_failed();
+    }
   }
 
   void operator()(const step::Launch& step) {
@@ -150,6 +173,7 @@ class Interpreter : public StepInterpreter<Interpreter> {
   Workspace& workspace_;
   Call& call_;
   Binding& tensors_;
+  const Step* last_fallible_;
   bool is_timed_;
   GrowingStorage between_;  // for a copy whose sides overlap
 };
@@ -161,6 +185,7 @@ Runner::Runner(const std::shared_ptr<const Program>& program, const InputChecker
     : program_(*program),
       checker_(checker),
       device_(device),
+      last_fallible_(last_step_before_writes(*program)),
       weights_(
           std::make_shared<const std::vector<Buffer>>(weights.upload(program->weights, device))),
       workspaces_(std::make_shared<const Kernels>(program, device)) {}
@@ -176,7 +201,7 @@ void Runner::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
   Binding tensors(program_, workspace, call, inputs, outputs, options);
   try {
     tensors.bind_inputs(checker_);
-    Interpreter(program_, checker_, workspace, call, tensors,
+    Interpreter(program_, checker_, workspace, call, tensors, last_fallible_,
                 options.timings != nullptr || is_profiling())
         .run(program_.steps);
     tensors.finish();

@@ -24,6 +24,7 @@ class Runner {
   const Program& program_;
   const InputChecker& checker_;
   Device device_;
+  const Step* last_fallible_;
   std::shared_ptr<const std::vector<Buffer>> weights_;
   WorkspacePool workspaces_;
 };

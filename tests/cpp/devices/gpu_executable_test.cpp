@@ -251,6 +251,7 @@ TEST_F(GpuExecutable, ReplaysOnlyWhatHasTheSameSizesAndAddresses) {
   for (int64_t step = 2; step < 80; ++step) check(step / 2, step);
   EXPECT_EQ(toy->counts.recordings, 3 + 39);
   EXPECT_LE(toy->counts.live_recordings, 16);
+  EXPECT_EQ(toy->counts.builds, 1);
 }
 
 TEST_F(GpuExecutable, LoopsOnAValueThatItReadsAndWritesToAnInput) {

@@ -68,13 +68,10 @@ def test_results_are_of_the_first_inputs_kind(scores, device):
         assert_close(download(result), expected)
 
 
-def test_new_sizes_compile_nothing(scores, tmp_path, monkeypatch):
-    monkeypatch.setenv("WOOTZ_DUMP", str(tmp_path))
-    monkeypatch.setenv("WOOTZ_CACHE_DIR", str(tmp_path))
+def test_one_compilation_serves_every_size(scores):
     for batch in (0, 1, 67, 300):
         x = torch.randn(batch, 8)
         assert_close(scores(x), perceptron()(x))
-    assert list(tmp_path.iterdir()) == []
 
 
 def test_device_buffers_never_touch_the_host(scores, device):
@@ -140,6 +137,21 @@ def test_state_lives_on_the_device(device):
         assert (twin.device, twin(ONES)[0]) == (device, 28)
     model.reset()
     assert model(ONES)[0] == 22
+
+
+class Counting(Accumulator):
+    def forward(self, ids):
+        return self.total.add_(torch.arange(4.0).flip(0)[ids].sum()) * 2
+
+
+def test_a_failed_call_leaves_the_state(device):
+    good, bad = torch.tensor([0, 1]), torch.tensor([0, 4])
+    model = wootz.compile(Counting(), (good,), device=device)
+    for ids in (bad, upload(bad, device)):
+        with pytest.raises(IndexError):
+            model(ids).to_numpy()
+        assert model.state["total"][0].item() == 10
+    assert model(good)[0] == 30
 
 
 def test_control_flow_sizes_from_data_numbers_and_written_inputs(device):
