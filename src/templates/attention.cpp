@@ -10,6 +10,7 @@
 
 #include "loops/expr_emitter.h"
 #include "loops/vector_math.h"
+#include "templates/lone_query_attention.h"
 #include "templates/register_tile.h"
 #include "templates/templates.h"
 
@@ -369,6 +370,11 @@ class Attention {
 }  // namespace
 
 KernelCode attention_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
+  const AnchorOperand& key = nest.anchor->operands[1];
+  if (nest.anchor->operands[0].shape.end()[-2] == 1 &&
+      stride_of(key.offset, static_cast<int>(key.shape.size()) - 1) == Sym(1)) {
+    return lone_query_attention_kernel(nest, target);
+  }
   return Attention(nest, target, tuning).run();
 }
 

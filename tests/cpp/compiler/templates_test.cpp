@@ -124,11 +124,11 @@ TEST(Templates, Winograd) {
 }
 
 TEST(Templates, Attention) {
-  for_each_seed(24, [](unsigned seed, const CompileOptions& options) {
+  for_each_seed(36, [](unsigned seed, const CompileOptions& options) {
     Case g(seed, random_sizes(seed, seed % 2 == 0 ? std::vector{2, 150, 20, 9, 9}
                                                   : std::vector{2, 20, 200, 12, 20}));
     const Sym heads = g.size(0);
-    const Sym queries = g.size(1);
+    const Sym queries = seed < 24 ? g.size(1) : 1;
     const Sym keys = g.size(2);
     const Sym depth = g.size(3);
     Value bias = nullptr;
