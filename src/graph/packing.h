@@ -10,6 +10,9 @@
 //   Nibbles     A group of 32 weights is four words of eight codes from 0 to 15, then a word of two
 //               bfloat16: a scale and an offset. A weight is code * scale + offset. The left side
 //               and the result are float32.
+//   Float4s     A group of 16 weights is two words of eight codes, then a float32 scale. Codes 0 to
+//               14 are twice the float4_e2m1fn numbers in order, from -12 to 12, and a weight is
+//               that times the scale. The left side and the result are float32.
 //
 // Within a step, the left side's elements must be evenly spaced in memory.
 #pragma once
@@ -20,6 +23,8 @@ namespace wootz {
 
 inline constexpr int kNibblesInWord = 8;
 inline constexpr int kNibblesInGroup = 32;
+inline constexpr int kFloat4sInGroup = 16;
+inline constexpr prim::Packing kFloat4s{5};
 
 struct PackedStep {
   int depth = 1;
@@ -32,6 +37,7 @@ constexpr PackedStep step_of(prim::Packing packing, DType left) {
   const bool is_float = left == DType::Float32;
   if (is_float && packing == prim::Packing::BFloat16s) return {2, 1};
   if (is_float && packing == prim::Packing::Bytes) return {4, 1};
+  if (packing == kFloat4s) return {kFloat4sInGroup, kFloat4sInGroup / kNibblesInWord + 1};
   switch (packing) {
     case prim::Packing::BFloat16s: return {2, 1, DType::BFloat16};
     case prim::Packing::Bytes:

@@ -121,7 +121,7 @@ std::string name_of(const Primitive& primitive) {
     return to_string(pointwise->op);
   }
   if (const auto* matmul = std::get_if<prim::MatMul>(&primitive)) {
-    static constexpr std::array kSuffixes = {"", "_bfloat16", "_int8", "_int8", "_int4"};
+    static constexpr std::array kSuffixes = {"", "_bfloat16", "_int8", "_int8", "_int4", "_float4"};
     return format("matmul{}", kSuffixes[static_cast<size_t>(matmul->packing)]);
   }
   return kNames[primitive.index()];

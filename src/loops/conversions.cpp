@@ -142,6 +142,18 @@ Reg cast(Reg x, DType dtype) {
                                : x.builder->convert(x, dtype);
 }
 
+Reg float4_in_halves(Reg codes) {
+  KernelBuilder& b = *codes.builder;
+  constexpr int kZero = 7;
+  const auto within = [&](int distance) {
+    const Reg raised = b.apply(ScalarOp::Max, {codes, codes.like(kZero - distance)});
+    return b.apply(ScalarOp::Min, {raised, codes.like(kZero + distance)});
+  };
+  // The numbers are 1 apart up to four codes from zero, then 2 apart, and the last is 4 further.
+  const Reg steeper = codes + codes - within(6);
+  return steeper + steeper - within(4) - codes.like(kZero);
+}
+
 Reg make_constant(KernelBuilder& b, DType dtype, Scalar value) {
   return cast(b.constant(is_small_float(dtype) ? DType::Float32 : dtype, value), dtype);
 }

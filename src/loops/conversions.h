@@ -11,4 +11,8 @@ Reg cast(Reg x, DType dtype);
 /// A constant of any dtype.
 Reg make_constant(KernelBuilder& b, DType dtype, Scalar value);
 
+/// Twice the float4 numbers that codes of graph/packing.h stand for, in the codes' own integer
+/// dtype. An unsigned one wraps around.
+Reg float4_in_halves(Reg codes);
+
 }  // namespace wootz

@@ -5,24 +5,12 @@ namespace {
 
 using prim::Packing;
 
-bool multiplies_pairs(const Target& target) {
-  return target.instruction_set != InstructionSet::X86_64 &&
-         target.instruction_set != InstructionSet::AArch64;
-}
-
 Reg add_bfloat16s(Reg left, Reg right, Reg sum) {
   KernelBuilder& b = *sum.builder;
   if (b.target().bf16) return b.dot(DotInstruction::AddBFloat16s, {sum, left, right});
   const auto low = [&](Reg word) { return b.bitcast(word << 16, DType::Float32); };
   const auto high = [&](Reg word) { return b.bitcast(word & word.like(-65536), DType::Float32); };
   return fma(low(left), low(right), fma(high(left), high(right), sum));  // the instruction's order
-}
-
-/// Bytes `first` and `first + 2` of each word, as int16.
-Reg alternate_bytes(Reg word, int first, bool is_signed) {
-  KernelBuilder& b = *word.builder;
-  const Reg shorts = b.bitcast(word, is_signed ? DType::Int16 : DType::UInt16);
-  return b.bitcast((first == 0 ? shorts << 8 : shorts) >> 8, DType::Int32);
 }
 
 Reg add_bytes(Reg left, Reg right, Reg sum, bool pairs_are_small) {
@@ -37,16 +25,31 @@ Reg add_bytes(Reg left, Reg right, Reg sum, bool pairs_are_small) {
   }
   if (pairs_are_small) {
     const Reg ones = b.splat(sum.like(0x0001'0001), sum.width);
-    return sum + b.dot(ShortPairs, {b.dot(BytePairs, {left, right}), ones});
+    return add_short_products(b.dot(BytePairs, {left, right}), ones, sum);
   }
   for (const int first : {0, 1}) {
-    sum = sum + b.dot(ShortPairs,
-                      {alternate_bytes(left, first, false), alternate_bytes(right, first, true)});
+    sum = add_short_products(alternate_bytes(left, first, false),
+                             alternate_bytes(right, first, true), sum);
   }
   return sum;
 }
 
 }  // namespace
+
+bool multiplies_pairs(const Target& target) {
+  return target.instruction_set != InstructionSet::X86_64 &&
+         target.instruction_set != InstructionSet::AArch64;
+}
+
+Reg add_short_products(Reg left, Reg right, Reg sum) {
+  return sum + sum.builder->dot(DotInstruction::ShortPairs, {left, right});
+}
+
+Reg alternate_bytes(Reg word, int first, bool is_signed) {
+  KernelBuilder& b = *word.builder;
+  const Reg shorts = b.bitcast(word, is_signed ? DType::Int16 : DType::UInt16);
+  return b.bitcast((first == 0 ? shorts << 8 : shorts) >> 8, DType::Int32);
+}
 
 Reg add_dot_product(Packing packing, Reg left, Reg right, Reg sum) {
   return packing == Packing::BFloat16s

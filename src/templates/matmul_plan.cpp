@@ -9,6 +9,8 @@ namespace {
 constexpr int kProbe = 1 << 24;
 /// With this many, 64 threads finish within a few percent of each other.
 constexpr int64_t kEnoughTasks = 256;
+/// Up to this many rows multiply faster than memory delivers.
+constexpr int64_t kWaitingRows = 4;
 
 void collect_divisors(const Sym& sum, int variable, std::vector<Sym>& divisors) {
   for (const Term& term : sum.terms()) {
@@ -73,17 +75,16 @@ MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
                        const MatMulSteps& steps, const Tiling& tiling, const Target& target,
                        const Tuning& tuning) {
   MatMulPlan plan;
-  const int64_t right_bytes = size_in_bytes(right.dtype);
-  const int64_t left_step_bytes = int64_t{steps.depth()} * size_in_bytes(left.dtype);
+  const int64_t sum_bytes = size_in_bytes(steps.sum_dtype());
 
   // A slab of a column of B takes three quarters of the first-level cache. Wide tiles would make
   // slabs so short that reloading their sums costs more than reading B from the second level.
   find_strips(left, right, steps, plan);
-  const int64_t fitting = target.l1_bytes * 3 / 4 / (tiling.width() * right_bytes);
-  const int64_t most_steps =
-      tuning.scale(Knob::Depth, std::clamp<int64_t>(fitting - fitting % 64, 256, 512)) /
-      (steps.expands_words() ? steps.depth() : 1);
-  plan.steps_in_slab = even_part(plan.strip_length, most_steps, steps.steps_in_round());
+  const int64_t fitting = target.l1_bytes * 3 / 4 / (tiling.width() * sum_bytes);
+  const int64_t most_steps = steps.longest_slab(
+      tuning.scale(Knob::Depth, std::clamp<int64_t>(fitting - fitting % 64, 256, 512)));
+  plan.steps_in_slab =
+      even_part(plan.strip_length, most_steps, std::max(steps.depth_in_round() / steps.depth(), 1));
   plan.cuts = max(ceil_div(plan.strip_length, plan.steps_in_slab), 1);
   plan.strips_in_slab = even_part(plan.strips, most_steps / plan.steps_in_slab, 1);
   plan.slabs = plan.cuts * max(ceil_div(plan.strips, plan.strips_in_slab), 1);
@@ -91,11 +92,14 @@ MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
   // A slab of a block of A takes up to two thirds of the second-level cache. A small B stays in
   // cache anyway, and then low blocks are better, since they write C almost in order.
   const int64_t right_elements = element_count(std::span(right.shape).last(2)).hint();
-  plan.streams_right = right_elements > target.l2_bytes / 4 / right_bytes;
+  const bool streams_right = right_elements > target.l2_bytes / 4 / size_in_bytes(right.dtype);
+  // Rows that only wait for B read it in order, and the hardware fetches that best by itself.
+  plan.prefetches_right =
+      streams_right && (left.shape.end()[-2].bounds().max > kWaitingRows || steps.stages_left());
   const int64_t most_rows =
-      plan.streams_right
-          ? std::clamp<int64_t>(target.l2_bytes * 2 / 3 / (most_steps * left_step_bytes), 48, 256)
-          : 48;
+      streams_right ? std::clamp<int64_t>(
+                          target.l2_bytes * 2 / 3 / (most_steps * steps.left_step_bytes()), 48, 256)
+                    : 48;
   const int64_t most_tiles = tuning.scale(Knob::Block, most_rows / tiling.height());
   plan.blocks = ceil_div(tiling.row_tiles(), most_tiles);
   plan.tiles_in_block = max(ceil_div(tiling.row_tiles(), max(plan.blocks, 1)), 1);
@@ -108,8 +112,8 @@ MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
   plan.tiles_in_part = std::clamp<int64_t>(tiles * columns / kEnoughTasks, 1, tiles);
   plan.parts = ceil_div(tiles, plan.tiles_in_part).offset();
 
-  const int64_t column_bytes = plan.most_tiles_in_block * tiling.height() * tiling.width() *
-                               size_in_bytes(steps.sum_dtype());
+  const int64_t column_bytes =
+      plan.most_tiles_in_block * tiling.height() * tiling.width() * sum_bytes;
   plan.longest_run =
       plan.slabs == 1 ? INT32_MAX : std::max<int64_t>(target.l2_bytes / 4 / column_bytes, 1);
   return plan;

@@ -58,7 +58,8 @@ Tiling::Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DTyp
     auto& tile = best.emplace_back(std::numeric_limits<double>::infinity(), vectors, 1);
     for (int height = 1; height <= std::min<int64_t>(kMostRows, expected(rows)); ++height) {
       const int operands = (std::min(height, vectors) + 1) * needs.registers_per_operand;
-      if ((height + needs.registers_per_vector) * vectors + operands > registers) break;
+      const int per_vector = height * needs.registers_per_sum + needs.registers_per_vector;
+      if (per_vector * vectors + operands > registers) break;
       tile = std::min(
           tile, {matrix_cycles(expected(rows), all_vectors, height, vectors), vectors, height});
     }
@@ -80,8 +81,11 @@ Sym Tiling::rows_in(const Sym& row_tile) const {
   return floor_div(rows_, tiles) + less(row_tile, mod(rows_, tiles));
 }
 
-std::vector<int> Tiling::heights() const {
-  const Range range = rows_in(Sym::variable(0, row_tiles_)).bounds();
+std::vector<int> Tiling::heights(Range rows) const {
+  Range range = rows_in(Sym::variable(0, row_tiles_)).bounds();
+  // Several tiles are each at least half as high as the highest.
+  range.min = std::max(range.min, std::min<int64_t>(rows.min, (height_ + 1) / 2));
+  range.max = std::min(range.max, rows.max);
   std::vector<int> heights;
   for (int height = height_; height > 0; --height) {
     if (height >= range.min && height <= range.max) heights.push_back(height);
@@ -90,11 +94,12 @@ std::vector<int> Tiling::heights() const {
 }
 
 int Tiling::variants() const {
-  return static_cast<int>(heights().size()) * (mod(columns_, width()) == 0 ? 1 : 2);
+  return static_cast<int>(heights({}).size()) * (mod(columns_, width()) == 0 ? 1 : 2);
 }
 
-void Tiling::for_height(const Sym& row_tile, const std::function<void(int)>& body) const {
-  const std::vector<int> all = heights();
+void Tiling::for_height(const Sym& row_tile, const std::function<void(int)>& body,
+                        Range rows) const {
+  const std::vector<int> all = heights(rows);
   const Sym actual = rows_in(row_tile);
   const std::function<void(size_t)> from = [&](size_t i) {
     if (i + 1 == all.size()) return body(all[i]);
@@ -171,6 +176,35 @@ void RegisterTile::accumulate(const Sym& steps, const Operand& scalar, const Ope
   const auto finish = [&](const Sym& i) { add_product(rounds * kUnroll + i, scalar, vector); };
   if (!rest.is_constant()) return b_.loop(rest, finish);
   for (int i = 0; i < rest.offset(); ++i) finish(i);
+}
+
+WaitingTiles::WaitingTiles(KernelBuilder& builder, const Tiling& tiling, DType dtype, int64_t slots)
+    : b_(builder),
+      tiling_(tiling),
+      lanes_(Lanes::all(tiling.lanes())),
+      sums_(builder.scratch(dtype, slots * tiling.height() * tiling.width())) {}
+
+Sym WaitingTiles::offset(const Sym& slot, const Sym& row, int vector) const {
+  return (slot * tiling_.height() + row) * tiling_.width() + tiling_.columns_of(0, vector);
+}
+
+void WaitingTiles::store(const Sym& slot, const RegisterTile& tile) const {
+  tile.for_each([&](int row, int vector, const Local& sum) {
+    b_.store(sums_, offset(slot, row, vector), sum.get(), lanes_);
+  });
+}
+
+void WaitingTiles::add_to(const RegisterTile& tile, const Sym& slot) const {
+  tile.for_each([&](int row, int vector, const Local& sum) {
+    sum.set(sum.get() + b_.load(sums_, offset(slot, row, vector), lanes_));
+  });
+}
+
+void WaitingTiles::for_each(const Sym& slot, const Sym& rows, int vectors,
+                            const Visit& visit) const {
+  b_.interleaved_loop(rows, vectors, [&](const Sym& row, int vector) {
+    visit(row, vector, b_.load(sums_, offset(slot, row, vector), lanes_));
+  });
 }
 
 }  // namespace wootz

@@ -34,8 +34,9 @@ class Tiling {
   /// The number of different tiles that the code must handle.
   int variants() const;
 
-  /// Emits `body(height)` for each height that the tile can have.
-  void for_height(const Sym& row_tile, const std::function<void(int)>& body) const;
+  /// Emits `body(height)` for each height that the tile can have, if the matrix has that many
+  /// `rows`.
+  void for_height(const Sym& row_tile, const std::function<void(int)>& body, Range rows = {}) const;
   /// Emits `body(vectors)` for a whole tile and for the narrow one.
   void for_width(const Sym& column_tile,
                  const std::function<void(const std::vector<Lanes>&)>& body) const;
@@ -43,7 +44,7 @@ class Tiling {
   Sym columns_of(const Sym& column_tile, int vector) const;
 
  private:
-  std::vector<int> heights() const;
+  std::vector<int> heights(Range rows) const;
 
   KernelBuilder& b_;
   Sym rows_;
@@ -87,6 +88,27 @@ class RegisterTile {
   int vectors_;
   MultiplyAdd multiply_add_;
   std::vector<Local> sums_;
+};
+
+/// Scratch in which tiles of sums wait, each in its slot.
+class WaitingTiles {
+ public:
+  using Visit = std::function<void(const Sym& row, int vector, Reg sum)>;
+
+  WaitingTiles(KernelBuilder& builder, const Tiling& tiling, DType dtype, int64_t slots);
+
+  void store(const Sym& slot, const RegisterTile& tile) const;
+  void add_to(const RegisterTile& tile, const Sym& slot) const;
+  /// A loop over the tile's sums, so that a long epilogue is emitted only a few times.
+  void for_each(const Sym& slot, const Sym& rows, int vectors, const Visit& visit) const;
+
+ private:
+  Sym offset(const Sym& slot, const Sym& row, int vector) const;
+
+  KernelBuilder& b_;
+  const Tiling& tiling_;
+  Lanes lanes_;
+  Memory sums_;
 };
 
 }  // namespace wootz

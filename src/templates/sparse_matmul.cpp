@@ -7,7 +7,9 @@
 // their lanes are summed at the end.
 #include <algorithm>
 #include <bit>
+#include <optional>
 
+#include "loops/cache_line.h"
 #include "loops/conversions.h"
 #include "loops/expr_emitter.h"
 #include "loops/vector_math.h"
@@ -48,7 +50,7 @@ class SparseMatMul {
   KernelCode run() {
     const int depth_axis = static_cast<int>(right_.shape.size()) - 2;
     const bool along_depth = side_ != Side::Right && stride_of(right_.offset, depth_axis) == Sym(1);
-    if (!along_depth) sums_ = b_.scratch(dtype_, int64_t{tiling_.height()} * tiling_.width());
+    if (!along_depth) waiting_.emplace(b_, tiling_, dtype_, 1);
     if (side_ == Side::Result) {
       for_each_line(1, [&](const Sym& /*span*/) { sample(along_depth); });
     } else if (along_depth) {
@@ -160,25 +162,24 @@ class SparseMatMul {
   /// Fetches one of `shares` parts of the block that lies as far into the next line.
   void prefetch_next_line(const Block& block, const Sym& share, int64_t shares) {
     const AnchorOperand& blocks = side_ == Side::Left ? left_ : right_;
-    const int64_t in_cache_line = kKernelAlignment / size_in_bytes(blocks.dtype);
+    const int64_t in_line = in_cache_line(blocks.dtype);
     const int64_t size = element_count(std::span(blocks.shape).last(2)).hint();
-    const int64_t count = ceil_div(size, in_cache_line * std::max<int64_t>(shares, 1)).offset();
-    if (size < in_cache_line || count > kMostPrefetches) return;
+    const int64_t count = ceil_div(size, in_line * std::max<int64_t>(shares, 1)).offset();
+    if (size < in_line || count > kMostPrefetches) return;
     const Sym start = blocks.offset_at(extended(batch_, {block.number, 0, 0})) + count_ * size;
     for (int64_t i = 0; i < count; ++i)
-      b_.prefetch(memory_of(blocks), start + (share * count + i) * in_cache_line);
+      b_.prefetch(memory_of(blocks), start + (share * count + i) * in_line);
   }
 
   /// Fetches one of `shares` parts of what block `number` from the line's start will meet in
   /// `column_tile`. A dense left factor is read so much more slowly that it needs no such help.
   void prefetch_right(const Sym& number, const Sym& column_tile, const Sym& share, int64_t shares) {
-    const int64_t in_cache_line = kKernelAlignment / size_in_bytes(right_.dtype);
+    const int64_t in_line = in_cache_line(right_.dtype);
     const int64_t steps = ceil_div(depth_.hint(), shares).offset();
-    if (depth_.hint() < in_cache_line || steps * tiling_.width() > kMostPrefetches * in_cache_line)
-      return;
+    if (depth_.hint() < in_line || steps * tiling_.width() > kMostPrefetches * in_line) return;
     const Block block = block_at(min(number, blocks_ - 1 - first_));
     for (int64_t i = 0; i < steps; ++i) {
-      for (int64_t column = 0; column < tiling_.width(); column += in_cache_line) {
+      for (int64_t column = 0; column < tiling_.width(); column += in_line) {
         b_.prefetch(memory_of(right_),
                     right_at(block, share * steps + i, column_tile * tiling_.width() + column));
       }
@@ -205,14 +206,10 @@ class SparseMatMul {
   void run_tile(const Sym& row_tile, const Sym& column_tile, const Sym& result_block,
                 const std::function<void(const AddBlock&)>& for_blocks) {
     const Sym first_row = b_.let(tiling_.first_row(row_tile), rows_);
-    const Lanes whole = Lanes::all(tiling_.lanes());
-    const auto sum_at = [&](const Sym& row, int vector) {
-      return row * tiling_.width() + tiling_.columns_of(0, vector);
-    };
     tiling_.for_width(column_tile, [&](const std::vector<Lanes>& vectors) {
       const int count = static_cast<int>(vectors.size());
       tiling_.for_height(row_tile, [&](int height) {
-        const RegisterTile tile(b_, dtype_, height, count, whole.width);
+        const RegisterTile tile(b_, dtype_, height, count, tiling_.lanes());
         for_blocks([&](const Block& block) {
           tile.accumulate(
               depth_,
@@ -224,15 +221,14 @@ class SparseMatMul {
                             vectors[v]);
               });
         });
-        tile.for_each([&](int row, int vector, const Local& sum) {
-          b_.store(sums_, sum_at(row, vector), sum.get(), whole);
-        });
+        waiting_->store(0, tile);
       });
-      b_.interleaved_loop(tiling_.rows_in(row_tile), count, [&](const Sym& row, int vector) {
-        const Index position = result_at(result_block, b_.let(first_row + row, rows_),
-                                         tiling_.columns_of(column_tile, vector));
-        emit_epilogue(nest_, position, vectors[vector], b_.load(sums_, sum_at(row, vector), whole));
-      });
+      waiting_->for_each(
+          0, tiling_.rows_in(row_tile), count, [&](const Sym& row, int vector, Reg sum) {
+            const Index position = result_at(result_block, b_.let(first_row + row, rows_),
+                                             tiling_.columns_of(column_tile, vector));
+            emit_epilogue(nest_, position, vectors[vector], sum);
+          });
     });
   }
 
@@ -297,7 +293,7 @@ class SparseMatMul {
   Sym depth_;
   KernelBuilder b_;
   Tiling tiling_;
-  Memory sums_;
+  std::optional<WaitingTiles> waiting_;
 
   // The line in hand, and its blocks.
   Index batch_;

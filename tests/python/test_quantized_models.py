@@ -79,6 +79,23 @@ def test_layers_between_pairs_compute_in_integers(dtype, target):
         assert_close(model(x), module(x), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("target", ["native", "x86-64-v2"])
+def test_deep_sums_of_the_largest_codes_are_exact(target):
+    class Layer(Weights):
+        def forward(self, codes):
+            x = OPS.dequantize_per_tensor(codes, 1.0, 0, 0, 255, torch.uint8)
+            return functional.linear(x, super().forward())
+
+    # A prime number of words leaves a short last slab.
+    module, sizes = Layer(21, 4 * 401), ({0: torch.export.Dim("rows")},)
+    codes = (torch.arange(70 * 4 * 401) * 37).view(70, -1).byte()
+    codes[0] = 255
+    model = wootz.compile(module, (codes,), dynamic_shapes=sizes, target=target)
+    exact = (codes.double() @ module.codes.double().T * module.scales).float()
+    for rows in (3, 9, 70):
+        assert_close(model(codes[:rows]), exact[:rows], rtol=0, atol=0)
+
+
 def test_requantisation_is_the_epilogue():
     class Layer(Weights):
         def forward(self, codes):
