@@ -41,6 +41,19 @@ Tensor joined_rows(Tensor matrix, int count) {
   return joined(parts);
 }
 
+/// [batch..., groups, size, columns]
+Tensor in_groups(Tensor matrix, int size) {
+  matrix = padded(matrix, -2, size);
+  return matrix.unflatten(-2, {floor_div(matrix.size(-2), size), size});
+}
+
+/// The matrix of words in which each group's 4-bit codes are followed by its parameters.
+Tensor groups_in_words(Tensor codes, Tensor parameters) {
+  const Tensor words = joined_rows(as_bytes(codes, DType::UInt8), kNibblesInWord);
+  return words.wrap(words.graph().concat({words.value(), parameters.value()}, words.axis(-2)))
+      .flatten(-3, -2);
+}
+
 }  // namespace
 
 Tensor padded(Tensor x, int64_t dim, int multiple) {
@@ -80,18 +93,30 @@ Tensor in_words(Tensor matrix) {
 
 Tensor in_nibbles(Tensor matrix) {
   constexpr int kHighest = 15;
-  matrix = padded(matrix, -2, kNibblesInGroup);
-  const Tensor groups =
-      matrix.unflatten(-2, {floor_div(matrix.size(-2), kNibblesInGroup), kNibblesInGroup});
+  const Tensor groups = in_groups(matrix, kNibblesInGroup);
   const ops::Axes within{groups.axis(-2)};
   const Tensor offset = groups.reduce(Min, within).to(DType::BFloat16);
   const Tensor range = groups.reduce(Max, within) / kHighest - offset.widened() / kHighest;
   const Tensor scale = maximum(range, kSmallestScale).to(DType::BFloat16);
   const Tensor codes = clamp(rounded((groups - offset.widened()) / scale.widened()), 0, kHighest);
-  const Tensor words = joined_rows(as_bytes(codes, DType::UInt8), kNibblesInWord);
-  const Tensor parameters = joined({bits_of(scale), bits_of(offset)});
-  return matrix.wrap(matrix.graph().concat({words.value(), parameters.value()}, within[0]))
-      .flatten(-3, -2);
+  return groups_in_words(codes, joined({bits_of(scale), bits_of(offset)}));
+}
+
+Tensor in_float4s(Tensor matrix) {
+  const Tensor groups = in_groups(matrix, kFloat4sInGroup);
+  const ops::Axes within{groups.axis(-2)};
+  const Tensor largest = abs(groups).reduce(Max, within);
+  const auto scale_for = [&](Tensor highest) { return maximum(largest / highest, kSmallestScale); };
+  const auto codes_for = [&](Tensor scale) {
+    const Tensor halves = groups / scale;
+    return clamp(halves, -4, 4) / 2 + (clamp(halves, -8, 8) + halves) / 4 + 7;
+  };
+  // Doubling makes any group's largest number 4 or 6, and the wrong guess falls between codes.
+  const Tensor guess = codes_for(scale_for(12));
+  const Tensor misfit = abs(guess - rounded(guess)).reduce(Max, within);
+  const Tensor scale = where(misfit < 0.125, scale_for(12), scale_for(8));
+  return groups_in_words(rounded(codes_for(scale)),
+                         scale.wrap(scale.graph().bitcast(scale.value(), DType::Int32)));
 }
 
 Standardized standardize(Tensor matrix) {

@@ -27,6 +27,8 @@ Quantized in_unsigned_bytes(Tensor x, const ops::Axes& axes);
 Tensor in_words(Tensor matrix);
 /// The words of Packing::Nibbles.
 Tensor in_nibbles(Tensor matrix);
+/// The words of Packing::Float4s, for a matrix of which each group is float4 numbers times a scale.
+Tensor in_float4s(Tensor matrix);
 
 /// A matrix is mean + spread * rest, with one mean and spread for each step of the depth.
 struct Standardized {

@@ -6,6 +6,7 @@
 
 #include "graph/packing.h"
 #include "passes/encodings.h"
+#include "passes/float4_weights.h"
 #include "passes/layouts.h"
 #include "passes/pack_operands.h"
 #include "passes/rewrite.h"
@@ -118,6 +119,9 @@ class Product {
     if (has_dtype(left, DType::UInt8) && has_dtype(right, DType::Int8) && fits_bytes()) {
       return multiply(Packing::Bytes, {b_, left}, in_words({b_, right}), lies_in_rows())
           .to(DType::Float32);
+    }
+    if (has_weights_ && fits(kFloat4s) && is_scaled_float4(right_.value())) {
+      return multiply(kFloat4s, left_, in_float4s(right_), true);
     }
     const bool has_bytes = right != nullptr && size_in_bits(right->dtype) == 8;
     if (may_round() && has_weights_ && !has_bytes && precision.quantizes_weights()) {

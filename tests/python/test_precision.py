@@ -83,7 +83,7 @@ class Layers(nn.Module):
 
 
 def layer_inputs(rows):
-    return exact_inputs(rows, 70), exact_inputs(7, 2112), exact_inputs(2, 32, 5, 6)
+    return exact_inputs(rows, 70), exact_inputs(11, 2112), exact_inputs(2, 32, 5, 6)
 
 
 @functools.cache
@@ -99,7 +99,7 @@ def test_numbers_that_fit_lose_nothing(mode, target):
     model = wootz.load(exported_layers(weights), target=target, **MODES[mode])
     (dtype,) = MODES[mode].values()
     assert {name for name in kernels(model) if "matmul" in name} == {f"matmul_{dtype}"}
-    for rows in (1, 2, 11, 60):
+    for rows in (1, 2, 8, 9, 60):
         inputs = layer_inputs(rows)
         expected = Layers(weights).double()(*(x.double() for x in inputs))
         for ours, exact in zip(model(*inputs), expected, strict=True):
@@ -107,7 +107,7 @@ def test_numbers_that_fit_lose_nothing(mode, target):
 
 
 @functools.cache
-def linear():
+def linear(copies=1):
     torch.manual_seed(0)
     layer = nn.Linear(512, 256).requires_grad_(False)
     layer.weight[0] = 0
@@ -118,12 +118,14 @@ def linear():
     x[1] *= 1e-20
     x[2, 5] = 1e4
     x[5] = 3
+    x = x.repeat(copies, 1)
     return layer, x, archive_of(layer, x)
 
 
+@pytest.mark.parametrize("copies", [1, 2], ids=["few rows", "many rows"])
 @pytest.mark.parametrize("mode", MODES)
-def test_zeros_and_outliers_harm_nothing_else(mode):
-    layer, x, archive = linear()
+def test_zeros_and_outliers_harm_nothing_else(mode, copies):
+    layer, x, archive = linear(copies)
     model = wootz.load(archive, **MODES[mode])
     ours, exact = model(x), layer(x)
     assert_close(ours[:2, 3:], exact[:2, 3:])
@@ -139,6 +141,33 @@ def test_zeros_and_outliers_harm_nothing_else(mode):
     assert answer[3].isnan().all()
     assert not answer[4].isfinite().any()
     assert torch.equal(answer[[0, 1, 2, 5]], ours[[0, 1, 2, 5]])
+
+
+@pytest.mark.parametrize("target", ["native", "x86-64-v2"])
+@pytest.mark.parametrize("mode", ["int8 weights", "int4 weights"])
+def test_few_rows_lose_next_to_nothing_more(mode, target):
+    """Their inputs are rounded to 15 bits, and the deepest sum of the largest must not overflow."""
+    layer = nn.Linear(2080, 40, bias=False).requires_grad_(False)
+    layer.weight.copy_(random(40, 2080))
+    layer.weight[0], layer.weight[1] = 1, -1
+    x = random(9, 2080)
+    x[0] = 2 - 2**-20
+    x[1] *= 1e-30
+    x[2] *= 1e30
+    sizes = ({0: torch.export.Dim("rows")},)
+    model = wootz.compile(layer, (x,), dynamic_shapes=sizes, target=target, **MODES[mode])
+    for few, many in zip(model(x[:8]).double(), model(x)[:8].double(), strict=True):
+        assert error(few, many) < 3e-4
+
+
+@pytest.mark.parametrize("target", ["native", "native:lanes=16"])
+def test_long_sums_of_the_largest_bytes_are_exact(target):
+    layer = nn.Linear(4096, 16, bias=False).requires_grad_(False)
+    layer.weight.copy_(torch.tensor([[127, -1], [-127, 1], [1, 0], [-1, 0]]).repeat(4, 2048))
+    layer.weight[:, :2] = torch.tensor([127, -1])
+    x = torch.full((9, 4096), 255.0)
+    model = wootz.compile(layer, (x,), precision="int8", target=target)
+    assert_close(model(x), (x.double() @ layer.weight.double().T).float())
 
 
 @pytest.mark.parametrize(
@@ -296,6 +325,71 @@ def test_scaled_bytes_stay_bytes(dtype, tmp_path):
     model = wootz.compile(module, (x,))
     assert error(model(x), module(x)) < 1e-6
     assert weight_bytes(model, tmp_path / "bytes.wootz") < 1.1 * module.codes.numel()
+
+
+class Float4(nn.Module):
+    """Bytes of two float4 codes, which a table decodes, and a scale for each block."""
+
+    def __init__(self, block, scales, dtype=torch.float32, last=6, seed=0):
+        super().__init__()
+        codes = integers(0, 255, 40 + seed, 48).byte()
+        codes[:8] &= torch.arange(8).byte()[:, None] * 0x11 | 0x88  # so that the largest differs
+        numbers = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, last])
+        self.register_buffer("codes", codes)
+        self.register_buffer("table", torch.cat([numbers, -numbers]).to(dtype))
+        self.register_buffer("scales", integers(110, 125, len(codes), 96 // block, 1).byte())
+        self.scaled = getattr(self, scales)
+
+    def exponents(self, blocks):
+        return torch.ldexp(blocks, self.scales.int() - 127)
+
+    def e8m0(self, blocks):
+        return blocks * self.scales.view(torch.float8_e8m0fnu).to(blocks.dtype)
+
+    def e4m3(self, blocks):
+        return blocks * (self.scales.view(torch.float8_e4m3fn).to(blocks.dtype) * 0.0123)
+
+    def forward(self, x):
+        numbers = x.new_empty(len(self.codes), 96)
+        numbers[:, 0::2] = self.table[(self.codes & 15).long()]
+        numbers[:, 1::2] = self.table[(self.codes >> 4).long()]
+        blocks = self.scaled(numbers.view(*self.scales.shape[:2], -1))
+        return functional.linear(x, blocks.view_as(numbers))
+
+
+class Siblings(nn.ModuleList):
+    def forward(self, x):
+        return [layer(x) for layer in self]
+
+
+@pytest.mark.parametrize("target", ["native", "x86-64"])
+def test_float4_weights_stay_narrow(target, tmp_path):
+    module = Siblings([Float4(32, "exponents"), Float4(16, "e4m3", seed=8)])
+    sizes = ({0: torch.export.Dim("rows")},)
+    model = wootz.compile(module, (random(2, 96),), dynamic_shapes=sizes, target=target)
+    assert {name for name in kernels(model) if "matmul" in name} == {"matmul_float4"}
+    for x in random(1, 96), random(5, 96), torch.eye(96):
+        for ours, exact in zip(model(x), module(x), strict=True):
+            assert error(ours, exact) < 1e-6
+    assert weight_bytes(model, tmp_path / "float4.wootz") <= 96 * 96 * 6 / 8
+
+
+@pytest.mark.parametrize(
+    ("settings", "kernel"),
+    [
+        ((32, "e8m0", torch.bfloat16), "matmul_float4"),
+        ((32, "exponents", torch.bfloat16), "matmul_float4"),
+        ((16, "e4m3", torch.bfloat16), "matmul_bfloat16"),  # The products are rounded.
+        ((24, "e8m0"), "matmul"),
+        ((32, "e8m0", torch.float32, 5), "matmul"),
+    ],
+)
+def test_only_exact_float4_weights_are_stored_so(settings, kernel):
+    module = Float4(*settings)
+    x = torch.eye(96, dtype=module.table.dtype)
+    model = wootz.compile(module, (x,))
+    assert_close(model(x), module(x), rtol=0, atol=0)
+    assert kernel in kernels(model)
 
 
 def test_arithmetic_in_float8_is_refused():
