@@ -95,12 +95,22 @@ std::vector<Buffer> call_sparse(const std::string& name, const nb::tuple& args,
   return without_gil([&] { return call_operator(request); }).values;
 }
 
+nb::object of_kind(Buffer buffer, TensorKind kind) {
+  if (kind != TensorKind::Buffer) without_gil([&] { buffer.synchronize(); });
+  return tensor_to_python(std::move(buffer), kind);
+}
+
 }  // namespace
 
 void bind_operators(nb::module_& module) {
   using namespace nb::literals;
   module.def("call_operator", call, "name"_a, "args"_a, "kwargs"_a, "out"_a.none());
   module.def("call_sparse_operator", call_sparse, "name"_a, "args"_a, "varying_axes"_a);
+  nb::enum_<TensorKind>(module, "TensorKind")
+      .value("numpy", TensorKind::NumPy)
+      .value("torch", TensorKind::Torch)
+      .value("buffer", TensorKind::Buffer);
+  module.def("of_kind", of_kind, "buffer"_a, "kind"_a);
   module.def("operator_names", operator_names);
 }
 

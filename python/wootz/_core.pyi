@@ -46,6 +46,11 @@ class DType(enum.Enum):
     def to_numpy(self) -> np.dtype[Any]: ...
 
 @final
+class TensorKind(enum.Enum):
+    numpy = 0
+    torch = 1
+    buffer = 2
+
 class Device:
     """A device by name: "cpu", "cuda", "opencl:1" or "auto"."""
 
@@ -393,4 +398,5 @@ def call_operator(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], out:
 def call_sparse_operator(
     name: str, args: tuple[Any, ...], varying_axes: Sequence[int]
 ) -> list[Buffer]: ...
+def of_kind(buffer: Buffer, kind: TensorKind) -> Any: ...
 def operator_names() -> list[str]: ...

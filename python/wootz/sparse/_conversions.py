@@ -9,11 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from wootz import _core
-from wootz._core import Buffer, DType
+from wootz._core import Buffer, DType, TensorKind
 from wootz._errors import Error, WootzIndexError, WootzTypeError, WootzValueError
 from wootz.sparse._dense import (
     FLOATS,
-    Kind,
     bits_of,
     is_nonzero,
     is_torch_sparse,
@@ -110,7 +109,7 @@ class _Target:
     blocksize: tuple[int, int]
     shape: tuple[int, ...]
     dtype: DType
-    kind: Kind
+    kind: TensorKind
 
     def __post_init__(self) -> None:
         require_whole_blocks(self.shape, self.blocksize)
@@ -163,7 +162,7 @@ def _convert(x: Any, layout: Literal["bsr", "csr"], blocksize: tuple[int, int]) 
             x = _from_compressed(x)
         else:
             elements, dtype = _coo_elements(x) if _layout_of(x) == "coo" else _csc_elements(x)
-            target = _Target(layout, blocksize, tuple(x.shape), dtype, "torch")
+            target = _Target(layout, blocksize, tuple(x.shape), dtype, TensorKind.torch)
             return target.from_elements(elements)
     if not isinstance(x, SparseTensor):
         dense = to_buffer(x, f"the input of to_{layout}")

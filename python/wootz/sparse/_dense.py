@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wootz._core import Buffer, DType
+from wootz._core import Buffer, DType, TensorKind
 from wootz._errors import WootzNotImplementedError, WootzTypeError
 
-Kind: TypeAlias = Literal["torch", "numpy", "buffer"]
 Array: TypeAlias = NDArray[Any]
 
 FLOATS = (DType.float16, DType.bfloat16, DType.float32, DType.float64)
 _BITS = {1: DType.uint8, 2: DType.uint16, 4: DType.uint32, 8: DType.uint64}
 
 
-def kind_of(x: object) -> Kind:
+def kind_of(x: object) -> TensorKind:
     torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
     if torch and isinstance(x, torch.Tensor):
-        return "torch"
-    return "numpy" if isinstance(x, np.ndarray | list | tuple) else "buffer"
+        return TensorKind.torch
+    return TensorKind.numpy if isinstance(x, np.ndarray | list | tuple) else TensorKind.buffer
 
 
 def is_torch_sparse(x: Any) -> bool:
-    return kind_of(x) == "torch" and str(x.layout).startswith("torch.sparse")
+    return kind_of(x) is TensorKind.torch and str(x.layout).startswith("torch.sparse")
 
 
 def to_buffer(x: Any, name: str) -> Buffer:
@@ -39,7 +38,7 @@ def to_buffer(x: Any, name: str) -> Buffer:
             x = np.array(x)
         except ValueError as error:
             raise WootzTypeError(f"{name} is not a tensor: {error}") from None
-    elif kind_of(x) == "torch":
+    elif kind_of(x) is TensorKind.torch:
         x = x.detach()
     buffer = x if isinstance(x, Buffer) else Buffer.from_dlpack(x)
     if not buffer.is_host:
@@ -53,13 +52,6 @@ def to_buffer(x: Any, name: str) -> Buffer:
 
 def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name
-
-
-def of_kind(buffer: Buffer, kind: Kind) -> Any:
-    """As a model's results: a dtype that NumPy lacks stays a Buffer."""
-    if kind == "torch":
-        return sys.modules["torch"].from_dlpack(buffer)
-    return buffer.to_numpy() if kind == "numpy" and buffer.dtype != DType.bfloat16 else buffer
 
 
 def bits_of(buffer: Buffer) -> Array:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from wootz import _core
-from wootz._core import Buffer, DType
+from wootz._core import Buffer, DType, of_kind
 from wootz._errors import WootzTypeError, WootzValueError
 from wootz.sparse._conversions import as_sparse
-from wootz.sparse._dense import FLOATS, kind_of, of_kind, to_buffer
+from wootz.sparse._dense import FLOATS, kind_of, to_buffer
 from wootz.sparse._tensors import SemiStructuredTensor, SparseTensor
 
 _Operand = Buffer | SparseTensor | SemiStructuredTensor

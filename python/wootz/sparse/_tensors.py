@@ -11,9 +11,9 @@ from typing import Any, Literal, NamedTuple, SupportsInt
 import numpy as np
 
 from wootz import _core
-from wootz._core import Buffer, DType
+from wootz._core import Buffer, DType, TensorKind, of_kind
 from wootz._errors import WootzValueError
-from wootz.sparse._dense import Array, Kind, bits_of, from_bits, of_kind
+from wootz.sparse._dense import Array, bits_of, from_bits
 
 
 class Entries(NamedTuple):
@@ -55,7 +55,7 @@ class SparseTensor:
     _starts: Array
     _places: Array
     _blocks: Buffer  # [*batch, blocks, height, width], for CSR too
-    _kind: Kind
+    _kind: TensorKind
 
     @property
     def dtype(self) -> DType:
@@ -99,7 +99,7 @@ class SparseTensor:
             matrices, rows, columns, bits = self._elements()
             batch = np.unravel_index(matrices, self.shape[:-2]) if self.shape[:-2] else ()
             indices = torch.from_numpy(np.stack([*batch, rows, columns]).astype(np.int64))
-            values = of_kind(from_bits(bits, self.dtype), "torch")
+            values = of_kind(from_bits(bits, self.dtype), TensorKind.torch)
             coo = torch.sparse_coo_tensor(indices, values, self.shape, check_invariants=False)
             return coo.coalesce()
         if layout not in (None, own):
@@ -110,7 +110,7 @@ class SparseTensor:
                 f"{self._starts[(*short, -1)]}{in_matrix(short)} and {self.nnz} in another; "
                 "use to_torch(torch.sparse_coo)"
             )
-        ours = replace(self, _kind="torch")
+        ours = replace(self, _kind=TensorKind.torch)
         arrays = ours.crow_indices(), ours.col_indices(), ours.values()
         return torch.sparse_compressed_tensor(
             *arrays, self.shape, layout=own, check_invariants=False
@@ -183,7 +183,7 @@ class SemiStructuredTensor:
     shape: tuple[int, ...]
     _elements: Buffer
     _positions: Buffer
-    _kind: Kind
+    _kind: TensorKind
 
     @property
     def dtype(self) -> DType:
