@@ -13,7 +13,8 @@
 namespace wootz::gpu {
 namespace {
 
-/// Each build costs a driver a fixed time, but several can run at once.
+/// Each build costs a driver a fixed time, on PoCL that of several kernels, but builds can run at
+/// once.
 constexpr int64_t kMostKernelsInBuild = 16;
 
 /// By its place in a build, so that equal builds are one entry of the cache.
