@@ -9,4 +9,5 @@ set_target_properties(wootz::compiler PROPERTIES
   IMPORTED_LOCATION "${prebuilt}/libwootz_compiler.so.1"
   IMPORTED_SONAME libwootz_compiler.so.1)
 # fmt's types cross between the two, so its headers come with the library.
-target_include_directories(wootz::compiler INTERFACE "${PROJECT_SOURCE_DIR}/src" "${prebuilt}/include")
+target_include_directories(wootz::compiler INTERFACE
+  "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src" "${prebuilt}/include")
