@@ -33,10 +33,16 @@ Values copy_part(GraphBuilder& b, const Graph& graph, const std::vector<bool>& w
 
 SplitGraph split_constants(const Graph& graph, bool fold) {
   const std::vector<bool> constant = find_constants(graph);
+  // A number for a host call is stored, so that a GPU's model need not fetch it from the device.
+  std::vector<bool> is_passed_number(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    if (!node->is<prim::HostCall>()) continue;
+    for (Value operand : node->operands) is_passed_number[operand->id] = operand->shape.empty();
+  }
   // Views and generated values cost nothing where they are used, and may be far larger stored.
   const auto is_prepared = [&](Value x) {
-    return fold ? constant[x->id] && !x->is<prim::View, prim::Full, prim::Iota>()
-                : x->is<prim::Weight>();
+    const bool is_free = x->is<prim::View, prim::Full, prim::Iota>() && !is_passed_number[x->id];
+    return fold ? constant[x->id] && !is_free : x->is<prim::Weight>();
   };
 
   std::vector<bool> in_main(graph.nodes.size());

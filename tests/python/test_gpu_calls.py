@@ -194,7 +194,7 @@ def test_operators_of_ones_own(device):
         model, x = wootz.compile(function, (X,), device=device), upload(X, device)
         with wootz.profiler.profile() as trace:
             result = model(x)
-        assert "host to device" not in transfers_in(trace)
+        assert transfers_in(trace) == []
         assert_close(download(result), (X + 1) * 3 + 1)
         assert_close(model(X), (X + 1) * 3 + 1)
         wootz.register_op(SCALE, lambda x, by: x - by)
