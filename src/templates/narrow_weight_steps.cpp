@@ -40,6 +40,13 @@ Enlarged nibble(Reg word, int part) {
   return {b.convert(b.bitcast(last, DType::Int32), DType::Float32)};
 }
 
+Enlarged float4(Reg word, int part) {
+  KernelBuilder& b = *word.builder;
+  // Half of a word's codes are decoded at once, as bytes.
+  const Reg codes = b.bitcast((word >> (part % 2 * 4)) & word.like(0x0f0f'0f0f), DType::UInt8);
+  return byte(b.bitcast(float4_in_halves(codes), DType::Int32), part / 2);
+}
+
 /// What the ways share: how a step's words are read.
 class WeightSteps : public MatMulSteps {
  public:
@@ -76,14 +83,18 @@ class WeightSteps : public MatMulSteps {
   Reg weight(const Strip& strip, const Sym& step, int vector, Reg word, int part) const {
     if (packing_ == Packing::None) return cast(word, DType::Float32);
     if (packing_ == Packing::BFloat16s) return as_float(at_top(word, 16, part));
-    if (packing_ == Packing::Bytes) return byte(word, part).value();
-    if (packing_ == Packing::Nibbles)
-      return fma(nibble(word, part).value(), scale(strip, step, vector),
-                 offset(strip, step, vector));
-    // Half of a word's codes are decoded at once, as bytes.
-    const Reg codes = b_.bitcast((word >> (part % 2 * 4)) & word.like(0x0f0f'0f0f), DType::UInt8);
-    return byte(b_.bitcast(float4_in_halves(codes), DType::Int32), part / 2).value() *
-           as_float(parameters(strip, step, vector));
+    const Reg x = code(word, part).value();
+    return packing_ == Packing::Bytes ? x : scaled(x, strip, step, vector);
+  }
+
+  Enlarged code(Reg word, int part) const {
+    if (packing_ == Packing::Bytes) return byte(word, part);
+    return packing_ == Packing::Nibbles ? nibble(word, part) : float4(word, part);
+  }
+
+  Reg scaled(Reg x, const Strip& strip, const Sym& group, int vector) const {
+    if (packing_ != Packing::Nibbles) return x * scale(strip, group, vector);
+    return fma(x, scale(strip, group, vector), offset(strip, group, vector));
   }
 
   /// The word after a group's codes.
@@ -91,7 +102,8 @@ class WeightSteps : public MatMulSteps {
     return strip.right(vector, (group + 1) * right_rows() - 1);
   }
   Reg scale(const Strip& strip, const Sym& group, int vector) const {
-    return as_float(at_top(parameters(strip, group, vector), 16, 0));
+    const Reg word = parameters(strip, group, vector);
+    return as_float(packing_ == Packing::Nibbles ? at_top(word, 16, 0) : word);
   }
   Reg offset(const Strip& strip, const Sym& group, int vector) const {
     return as_float(at_top(parameters(strip, group, vector), 16, 1));
@@ -101,8 +113,10 @@ class WeightSteps : public MatMulSteps {
   void add_group(const RegisterTile& tile, const Strip& strip, const Sym& group,
                  const RegisterTile& with_codes, const std::function<Reg(int row)>& sum_of) const {
     tile.for_each([&](int row, int v, const Local& sum) {
+      if (packing_ == Packing::Nibbles)
+        sum.set(fma(sum_of(row), offset(strip, group, v), sum.get()));
       sum.set(fma(b_.convert(with_codes.sum(row, v).get(), DType::Float32), scale(strip, group, v),
-                  fma(sum_of(row), offset(strip, group, v), sum.get())));
+                  sum.get()));
     });
   }
 };
@@ -121,8 +135,7 @@ class InRegisters : public WeightSteps {
     slab.for_each_strip([&](const Strip& strip) {
       for_each_step(strip, [&](const Sym& step) {
         if (slab.rows == 1 && packing_ == Packing::Bytes) return add_lone_bytes(tile, strip, step);
-        if (slab.rows == 1 && packing_ == Packing::Nibbles)
-          return add_lone_nibbles(tile, slab, strip, step);
+        if (slab.rows == 1 && right_rows() > 1) return add_lone_group(tile, slab, strip, step);
         for_each_place(strip, step, slab.vectors, [&](const Sym& place, const Weights& weights) {
           tile.add_product(
               place, [&](int row, const Sym&) { return strip.left(row, place, {}); },
@@ -150,15 +163,15 @@ class InRegisters : public WeightSteps {
   }
 
   /// The group is scaled once.
-  void add_lone_nibbles(const RegisterTile& tile, const Slab& slab, const Strip& strip,
-                        const Sym& group) const {
+  void add_lone_group(const RegisterTile& tile, const Slab& slab, const Strip& strip,
+                      const Sym& group) const {
     const RegisterTile with_codes = new_tile(slab, DType::Float32);
     const Local left_sum = b_.local(b_.constant(DType::Float32, 0), lanes_.width);
     for_each_word(strip, group, slab.vectors, [&](const Sym& first, const std::vector<Reg>& words) {
       for (int part = 0; part < kNibblesInWord; ++part) {
         const Reg x = b_.splat(strip.left(0, first + part, {}), lanes_.width);
         left_sum.set(left_sum.get() + x);
-        add_lone(with_codes, x, [&](int v) { return nibble(words[v], part); });
+        add_lone(with_codes, x, [&](int v) { return code(words[v], part); });
       }
     });
     add_group(tile, strip, group, with_codes, [&](int) { return left_sum.get(); });
