@@ -407,6 +407,19 @@ def test_backend(mode):
     assert_close(ours, wootz.load(archive, **MODES[mode])(x))
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+def test_backend_takes_small_floats(freeze):
+    options = {"freeze": freeze, "fallback": False}
+    for module, x in [
+        (Scaled(torch.float8_e4m3fn), random(3, 100)),
+        (Float4(32, "e8m0"), random(3, 96)),
+    ]:
+        torch.compiler.reset()
+        with torch.no_grad():
+            ours = torch.compile(module, backend="wootz", options=options)(x)
+        assert error(ours, module(x)) < 1e-6
+
+
 def test_bench_reports_each_outputs_error(tmp_path):
     path = tmp_path / "model.pt2"
     path.write_bytes(linear()[2])
