@@ -148,6 +148,8 @@ OTHER_ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
     "autotuned": partial(_wootz, autotune=True),
     "wootz_bfloat16": partial(_wootz, precision="bfloat16"),
     "wootz_int8": partial(_wootz, precision="int8"),
+    "wootz_int8_weights": partial(_wootz, weight_dtype="int8"),
+    "wootz_int4_weights": partial(_wootz, weight_dtype="int4"),
     "openvino_bfloat16": partial(_openvino, precision="bf16"),
     "backend": partial(_pytorch, backend="wootz", options={"freeze": True, "fallback": False}),
     "aot_eager": partial(_pytorch, backend="aot_eager"),

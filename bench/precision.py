@@ -47,6 +47,7 @@ MODES: dict[str, dict[str, Any]] = {
 TEXT = " ".join(" ".join(topics[name] for name in ("objects", "execmodel")).split())
 WINDOW, WINDOWS = 512, 4
 CACHE_LENGTH = 128
+PROMPTS = ["minilm", "gpt2"]
 
 
 def archive_of(module: torch.nn.Module, *arguments: Tensor) -> bytes:
@@ -170,25 +171,34 @@ def check_pt2e(settings: Settings) -> Iterator[Goal]:
     yield at_least("PT2E ResNet-50 over float32", seconds["float32"] / seconds["PT2E"], 2.5)
 
 
+def check_prompts(settings: Settings) -> Iterator[Goal]:
+    """It has no goal: with many rows, the most that narrow weights can do is to cost nothing."""
+    export_missing(PROMPTS, settings.folder, onnx=False)
+    engines = {"float32": "wootz"} | {mode: f"wootz_{mode.replace(' ', '_')}" for mode in MODES}
+    for name in PROMPTS:
+        time_all(name, {x: Contender(engine, name) for x, engine in engines.items()}, settings)
+    yield from ()
+
+
 def check_bfloat16(settings: Settings) -> Iterator[Goal]:
-    """OpenVINO computes in float32 on a CPU without the instruction, so there it is left out."""
-    engines = {"float32": "wootz", "bfloat16": "wootz_bfloat16"}
-    if "bfloat16" not in measure_machine(settings)["lacks"]:
-        engines["OpenVINO"] = "openvino_bfloat16"
-    export_missing(NETWORKS, settings.folder, onnx="OpenVINO" in engines)
+    if "bfloat16" in measure_machine(settings)["lacks"]:
+        print("\nbfloat16 against OpenVINO: skipped, since this CPU lacks AVX-512 BF16.")
+        return
+    export_missing(NETWORKS, settings.folder, onnx=True)
+    engines = {"float32": "wootz", "bfloat16": "wootz_bfloat16", "OpenVINO": "openvino_bfloat16"}
     times = [
         time_all(name, {x: Contender(engine, name) for x, engine in engines.items()}, settings)
         for name in NETWORKS
     ]
-    if "OpenVINO" in engines:
-        lead = statistics.geometric_mean(x["OpenVINO"] / x["bfloat16"] for x in times)
-        yield at_least("bfloat16 over OpenVINO's", lead, 1.05)
+    lead = statistics.geometric_mean(x["OpenVINO"] / x["bfloat16"] for x in times)
+    yield at_least("bfloat16 over OpenVINO's", lead, 1.05)
 
 
 CHECKS = {
     "embeddings": check_embeddings,
     "perplexity": check_perplexity,
     "decoding": check_decoding,
+    "prompts": check_prompts,
     "int8": check_int8,
     "pt2e": check_pt2e,
     "bfloat16": check_bfloat16,
