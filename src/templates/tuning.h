@@ -6,6 +6,7 @@
 
 namespace wootz {
 
+/// On a GPU, Depth is that of a slab in group memory, and Block is how many groups share a sum.
 enum class Knob : uint8_t {
   Tile,   // the shape of the tile that is held in registers
   Depth,  // how much of a sum is done at once, for the first-level cache

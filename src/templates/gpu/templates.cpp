@@ -2,18 +2,28 @@
 
 #include "base/overloaded.h"
 #include "loops/gpu_schedule.h"
+#include "templates/gpu/contractions.h"
 #include "templates/templates.h"
 
 namespace wootz {
 
 std::vector<KernelCode> gpu_kernels(const Nest& nest, const Target& target, const Tuning& tuning) {
   if (!nest.anchor) return schedule_for_gpu(nest, target);
-  return std::visit(Overloaded{
-                        [&](const prim::Scan&) { return gpu_scan_kernels(nest, target); },
-                        [&](const prim::ArgSort&) { return gpu_argsort_kernels(nest, target); },
-                        [&](const auto&) { return std::vector{cpu_kernel(nest, target, tuning)}; },
-                    },
-                    nest.anchor->primitive);
+  return std::visit(
+      Overloaded{
+          [&](const prim::MatMul&) { return gpu::matmul_kernels(nest, target, tuning); },
+          [&](const prim::SemiStructuredMatMul&) {
+            return gpu::matmul_kernels(nest, target, tuning);
+          },
+          [&](const prim::Attention&) { return gpu::attention_kernels(nest, target, tuning); },
+          [&](const prim::Convolution&) {
+            return std::vector{gpu::depthwise_kernel(nest, target, tuning)};
+          },
+          [&](const prim::Scan&) { return gpu_scan_kernels(nest, target); },
+          [&](const prim::ArgSort&) { return gpu_argsort_kernels(nest, target); },
+          [&](const auto&) { return std::vector{cpu_kernel(nest, target, tuning)}; },
+      },
+      nest.anchor->primitive);
 }
 
 }  // namespace wootz
