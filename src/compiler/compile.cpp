@@ -9,6 +9,7 @@
 #include "compiler/gpu_launches.h"
 #include "compiler/pipeline.h"
 #include "formats/blob_pool.h"
+#include "passes/keep_halves.h"
 #include "passes/rewrite.h"
 #include "passes/widen_bfloat16.h"
 #include "runtime/executable.h"
@@ -85,9 +86,8 @@ std::vector<Buffer> prepare_weights(const SplitGraph& split, const CompileOption
 Compilation::Compilation(Graph graph, CompileOptions options)
     : options_(std::move(options)), dump_(options_.dump_directory), complex_(graph) {
   const DefaultFloatMode float_mode;  // passes fold constants
-  SplitGraph split =
-      Pipeline(options_.disabled)
-          .optimize(std::move(graph), options_.precision, options_.target.gpu.has_value(), dump_);
+  SplitGraph split = Pipeline(options_.disabled)
+                         .optimize(std::move(graph), options_.precision, options_.target, dump_);
   weights_ = prepare_weights(split, options_, dump_);
   graph_ = std::move(split.main);
 }
@@ -98,11 +98,15 @@ Program Compilation::build(const Target& target) const {
   // Sixteen lanes get the schedules of the newest AVX-512, so that other CPUs can test them.
   const bool has_dot_product =
       target.bf16 || (target.lanes == 16 && target.instruction_set != InstructionSet::X86_64_V4);
-  std::optional<Graph> widened;
-  if (!has_dot_product && uses(prim::Packing::BFloat16s)) {
-    widened = for_all_graphs(graph_, widen_bfloat16);
+  std::optional<Graph> adapted;
+  if (target.gpu && Pipeline(options_.disabled).enabled("keep_halves")) {
+    adapted = for_all_graphs(graph_, [&](const Graph& each) {
+      return keep_halves(each, *target.gpu, options_.precision);
+    });
+  } else if (!has_dot_product && uses(prim::Packing::BFloat16s)) {
+    adapted = for_all_graphs(graph_, widen_bfloat16);
   }
-  Program program = build_program("main", widened ? *widened : graph_, {.weights = weights_},
+  Program program = build_program("main", adapted ? *adapted : graph_, {.weights = weights_},
                                   target, options_, dump);
   complex_.describe(program.inputs, program.outputs);
   return program;

@@ -30,10 +30,13 @@ namespace {
 
 struct Goal {
   const Precision& precision;
-  bool for_gpu;
+  const std::optional<GpuTarget>& gpu;
 };
 
-bool for_cpu(const Goal& goal) { return !goal.for_gpu; }
+bool for_cpu(const Goal& goal) { return !goal.gpu; }
+bool for_real_gpu(const Goal& goal) { return goal.gpu && goal.gpu->cpu_lanes == 0; }
+/// Also where a CPU emulates the device.
+bool for_cpu_caches(const Goal& goal) { return !for_real_gpu(goal); }
 /// Winograd's transforms would magnify the rounding of the weights, and multiply their size.
 bool for_cpu_unless_quantized(const Goal& goal) {
   return for_cpu(goal) && !goal.precision.quantizes_weights();
@@ -64,16 +67,17 @@ constexpr std::array kPasses = {
     Pass{"simplify", simplify},
     Pass{"sum_matmuls", sum_matmuls},
     Pass{"narrow_products", narrow_products},
-    Pass{"pack_operands", pack_operands},
+    Pass{"pack_operands", pack_operands, for_cpu_caches},
+    Pass{"pack_operands", pack_constants, for_real_gpu},
     Pass{"hoist_packing", hoist_packing},
     Pass{"simplify", simplify},
     Pass{"share_subexpressions", share_subexpressions},
 };
 
 /// What else can be switched off, in the stages after the passes.
-constexpr std::array kLaterSwitches = {"fold_constants", "fusion",        "epilogues",
-                                       "layouts",        "in_place",      "side_stores",
-                                       "join_launches",  "narrow_indices"};
+constexpr std::array kLaterSwitches = {"fold_constants", "fusion",         "epilogues",
+                                       "layouts",        "in_place",       "side_stores",
+                                       "join_launches",  "narrow_indices", "keep_halves"};
 
 }  // namespace
 
@@ -90,12 +94,12 @@ Pipeline::Pipeline(std::vector<std::string> disabled) : disabled_(std::move(disa
   }
 }
 
-SplitGraph Pipeline::optimize(Graph graph, const Precision& precision, bool for_gpu,
+SplitGraph Pipeline::optimize(Graph graph, const Precision& precision, const Target& target,
                               Dump& dump) const {
   verify(graph);
   dump.stage("import", [&] { return to_string(graph); });
   for (const Pass& pass : kPasses) {
-    if (!enabled(pass.name) || (pass.suits != nullptr && !pass.suits({precision, for_gpu})))
+    if (!enabled(pass.name) || (pass.suits != nullptr && !pass.suits({precision, target.gpu})))
       continue;
     graph = for_all_graphs(graph, [&](const Graph& each) {
       const auto* plain = std::get_if<0>(&pass.run);

@@ -10,6 +10,7 @@
 #include "graph/graph.h"
 #include "loops/fusion.h"
 #include "passes/split_constants.h"
+#include "runtime/target.h"
 
 namespace wootz {
 
@@ -18,8 +19,10 @@ class Pipeline {
   /// An unknown name is an error that lists the known ones.
   explicit Pipeline(std::vector<std::string> disabled);
 
-  /// Every target can run the result, and they share its weights. It suits either GPUs or CPUs.
-  SplitGraph optimize(Graph graph, const Precision& precision, bool for_gpu, Dump& dump) const;
+  /// Every target can run the result, and they share its weights. It suits those of `target`'s
+  /// kind.
+  SplitGraph optimize(Graph graph, const Precision& precision, const Target& target,
+                      Dump& dump) const;
   FusionOptions fusion_options() const;
   bool enabled(std::string_view name) const;
 

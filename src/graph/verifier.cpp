@@ -112,7 +112,9 @@ class NodeRules {
     takes(2);
     const PackedStep step = step_of(matmul.packing, operand(0)->dtype);
     const bool is_packed = matmul.packing != prim::Packing::None;
-    if (is_packed || size_in_bits(operand(1)->dtype) < 32) {
+    if (!is_packed && is_half(operand(0)->dtype)) {
+      contracts(2);
+    } else if (is_packed || size_in_bits(operand(1)->dtype) < 32) {
       require(operand(0)->dtype == step.left && node_.dtype == step.result &&
                   (!is_packed || operand(1)->dtype == DType::Int32),
               "the dtypes do not fit the packing");
@@ -141,7 +143,7 @@ class NodeRules {
   }
   void operator()(const prim::Attention& /*unused*/) const {
     if (node_.operands.size() != 4) takes(3);
-    contracts();
+    contracts(is_half(operand(0)->dtype) ? 3 : 0);
     for (Value x : node_.operands) {
       require(may_equal(batch_of(x), batch_of(&node_)), "the batch axes differ");
     }
@@ -213,11 +215,15 @@ class NodeRules {
     takes(1);
     require(may_equal(operand(0)->shape, node_.shape), "the shape changes");
   }
-  void contracts() const {
+  /// The first `halves` operands are of one half type, which needs a result of float32.
+  void contracts(size_t halves = 0) const {
     require(node_.dtype == DType::Float32 || node_.dtype == DType::Float64,
             "contractions take float32 or float64");
-    for (Value x : node_.operands) {
-      require(x->dtype == node_.dtype && x->rank() == node_.rank(), "dtypes or ranks differ");
+    require(halves == 0 || node_.dtype == DType::Float32, "halves sum in float32");
+    for (size_t i = 0; i < node_.operands.size(); ++i) {
+      const DType dtype = i < halves ? operand(0)->dtype : node_.dtype;
+      require(operand(i)->dtype == dtype && operand(i)->rank() == node_.rank(),
+              "dtypes or ranks differ");
     }
   }
   void multiplies_widened() const {

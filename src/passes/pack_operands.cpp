@@ -66,4 +66,12 @@ Graph pack_operands(const Graph& graph) {
   });
 }
 
+Graph pack_constants(const Graph& graph) {
+  const std::vector<bool> constant = find_constants(graph);
+  return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
+    if (!old->is<prim::MatMul>() || !constant[source_of(old->operands[1])->id]) return nullptr;
+    return copy_node(b, old, {operands[0], in_panels(b, operands[1])});
+  });
+}
+
 }  // namespace wootz

@@ -12,6 +12,9 @@ inline constexpr int kPanelWidth = 16;
 /// repay the copy; a transposed left side is stored by rows. An attention bias is stored with
 /// queries innermost.
 Graph pack_operands(const Graph& graph);
+/// Makes panels only of right sides that are constant. A GPU reads any layout about as fast, so no
+/// copy during a call would repay itself.
+Graph pack_constants(const Graph& graph);
 
 /// The same value, as a view of its panels.
 Value in_panels(GraphBuilder& b, Value right);
