@@ -53,6 +53,7 @@ CompileOptions resolve_options(const Options& options) {
       .disabled = split_names(variable("WOOTZ_DISABLE")),
       .autotune = options.autotune,
       .precision = options.precision,
+      .device = options.device,
   };
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "loops/fusion.h"
+#include "runtime/device.h"
 #include "runtime/disk_cache.h"
 #include "runtime/target.h"
 #include "templates/tuning.h"
@@ -14,11 +15,16 @@ struct Search {
   int wrong = 0;  // whose answers differed from those of the cost model's choice
 };
 
-/// Turns one knob after another, and keeps a setting that is clearly faster and gives the same
-/// answers. This CPU must run `target`, and the nest must be valid with each symbol at its hint.
-Search search_tunings(const BoundNest& bound, const Target& target, int threads);
+/// Whether code for `target` can be timed: a CPU's on this one, and a GPU's on `device`.
+bool can_time(const Target& target, const Device& device);
 
-/// The best of a search, which is cached by the CPU and the nest.
-Tuning autotune(const BoundNest& bound, const Target& target, int threads, const DiskCache& cache);
+/// Turns one knob after another, and keeps a setting that is clearly faster and gives the same
+/// answers. It needs `can_time`, and the nest must be valid with each symbol at its hint.
+Search search_tunings(const BoundNest& bound, const Target& target, const Device& device,
+                      int threads);
+
+/// The best of a search, which is cached by the processor and the nest.
+Tuning autotune(const BoundNest& bound, const Target& target, const Device& device, int threads,
+                const DiskCache& cache);
 
 }  // namespace wootz

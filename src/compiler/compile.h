@@ -9,6 +9,7 @@
 #include "compiler/complex_interface.h"
 #include "compiler/dump.h"
 #include "graph/graph.h"
+#include "runtime/device.h"
 #include "runtime/program.h"
 #include "runtime/target.h"
 
@@ -26,9 +27,10 @@ struct CompileOptions {
   std::filesystem::path dump_directory;
   /// Optimisations to leave out. An unknown name is an error that lists the known ones.
   std::vector<std::string> disabled;
-  /// Whether to time each template's candidates, where this CPU runs the target.
+  /// Whether to time each template's candidates, where this CPU or `device` runs the target.
   bool autotune = false;
   Precision precision;
+  Device device = Device::cpu();
 };
 
 /// A graph after the passes, with its own folded and packed copy of the weights. Neither depends on

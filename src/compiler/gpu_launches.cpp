@@ -66,6 +66,12 @@ void add_independent(Steps& steps, std::vector<step::Launch> launches, KernelTab
 
 }  // namespace
 
+bool has_aligned_buffers(const BoundNest& bound) {
+  return std::ranges::all_of(bound.buffers, [](const BufferBinding& each) {
+    return each.offset * size_in_bytes(each.value->dtype) % kGpuAlignment == 0;
+  });
+}
+
 void finish_gpu_launches(Steps& steps, KernelTable& kernels, const GpuTarget& target) {
   for_each_list(steps, [&](Steps& list) {
     std::vector<step::Launch> independent;

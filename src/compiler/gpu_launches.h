@@ -6,6 +6,9 @@
 
 namespace wootz {
 
+/// Whether each of the nest's buffers starts on a boundary of `kGpuAlignment`.
+bool has_aligned_buffers(const BoundNest& bound);
+
 /// Leaves each launch only the buffers that its kernel takes, and makes one launch of those that
 /// may run together, as far as the target's parameters hold them.
 void finish_gpu_launches(Steps& steps, KernelTable& kernels, const GpuTarget& target);

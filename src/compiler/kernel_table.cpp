@@ -8,10 +8,10 @@
 #include "codegen/source/dialect.h"
 #include "codegen/source/print_kernel.h"
 #include "compiler/autotune.h"
+#include "compiler/gpu_launches.h"
 #include "compiler/pipeline.h"
 #include "loops/join_kernels.h"
 #include "runtime/disk_cache.h"
-#include "runtime/gpu_abi.h"
 #include "runtime/interrupt.h"
 #include "runtime/parallel.h"
 #include "templates/gpu/templates.h"
@@ -35,7 +35,7 @@ KernelTable::KernelTable(const Target& target, std::string prefix, const Compile
       narrow_indices_(Pipeline(options.disabled).enabled("narrow_indices")) {}
 
 void KernelTable::tune(const std::vector<const BoundNest*>& nests) {
-  if (!options_.autotune || !target_.runs_on_host()) return;
+  if (!options_.autotune || !can_time(target_, options_.device)) return;
   std::vector<std::pair<const BoundNest*, Tuning*>> pending;
   for (const BoundNest* bound : nests) {
     if (!is_tunable(bound->nest)) continue;
@@ -46,7 +46,7 @@ void KernelTable::tune(const std::vector<const BoundNest*>& nests) {
   int done = 0;
   for (const auto& [bound, tuning] : pending) {
     report_progress("tuning kernels", done++, static_cast<int>(pending.size()));
-    *tuning = autotune(*bound, target_, options_.threads, cache);
+    *tuning = autotune(*bound, target_, options_.device, options_.threads, cache);
   }
 }
 
@@ -65,10 +65,7 @@ std::vector<step::Launch> KernelTable::launches_for(const BoundNest& bound) {
   check_interrupt();
   const Nest& nest = bound.nest;
   const std::string text = to_string(nest);
-  const bool is_aligned =
-      target_.gpu && std::ranges::all_of(bound.buffers, [](const BufferBinding& each) {
-        return each.offset * size_in_bytes(each.value->dtype) % kGpuAlignment == 0;
-      });
+  const bool is_aligned = target_.gpu && has_aligned_buffers(bound);
   std::vector<step::Launch>& launches = launches_[is_aligned ? text + "aligned" : text];
   if (!launches.empty()) return launches;
   if (target_.gpu) {

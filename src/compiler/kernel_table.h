@@ -19,7 +19,7 @@ class KernelTable {
   /// `prefix` starts each kernel's name.
   KernelTable(const Target& target, std::string prefix, const CompileOptions& options);
 
-  /// With `autotune`, and if this CPU runs the target, picks the settings of these nests' kernels.
+  /// With `autotune`, and if the target can run here, picks the settings of these nests' kernels.
   void tune(const std::vector<const BoundNest*>& nests);
 
   /// The launches of the nest's kernels, still without their buffers, faults and origins. Only on

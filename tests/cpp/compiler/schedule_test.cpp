@@ -85,7 +85,7 @@ TEST_F(Schedules, ThePartsOfAConcatenationJoin) {
 
 TEST_F(Schedules, EveryCandidateOfTheAutotunerGivesTheSameAnswers) {
   for (Value result : {matmul(x({301, 1100}), x({1100, 70})), attend(1, 700), depthwise(20, 30)}) {
-    const Search search = search_tunings(nest_of(result), Target::host(), 2);
+    const Search search = search_tunings(nest_of(result), Target::host(), Device::cpu(), 2);
     EXPECT_GE(search.candidates, 3) << to_string(*result);
     EXPECT_EQ(search.wrong, 0) << to_string(*result);
   }
