@@ -11,7 +11,7 @@ PYTEST_ON_ALL_CORES = $(VENV)/python -m pytest -q --numprocesses $(JOBS) --maxpr
   --dist loadfile --no-loadscope-reorder
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-precision bench-runtime bench-lightning bench-sharing bench-sparse sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow test-gpu test-nvrtc bench-gpu prebuilt bindings lint format build compile clean system lint-tools
+.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-precision bench-runtime bench-lightning bench-opencl bench-sharing bench-sparse sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow test-gpu test-nvrtc bench-gpu prebuilt bindings lint format build compile clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -58,6 +58,10 @@ bench-runtime: build ## Measure Buffers' allocation, exchange and copies against
 
 bench-lightning: build ## Measure an epoch of Lightning against eager PyTorch
 	$(VENV)/python -m bench.lightning $(ARGS)
+
+bench-opencl: build ## Measure a generated matmul against CLBlast's on the first OpenCL device
+	@scripts/install_packages.sh libclblast-dev
+	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.opencl
 
 bench-sharing: build ## Measure sending small and large shared Buffers to another process
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.sharing
