@@ -10,16 +10,14 @@
 #include <optional>
 
 #include "loops/cache_line.h"
-#include "loops/conversions.h"
 #include "loops/expr_emitter.h"
 #include "loops/vector_math.h"
+#include "templates/block_product.h"
 #include "templates/register_tile.h"
 #include "templates/templates.h"
 
 namespace wootz {
 namespace {
-
-using Side = prim::SparseSide;
 
 /// The rows or columns of the dense factor in a span. With far fewer, fetching the blocks anew for
 /// each span would take longer than multiplying them.
@@ -29,23 +27,10 @@ constexpr int64_t kMostPrefetches = 16;
 /// Rows of a block that share the vectors of a column.
 constexpr int kMostDotRows = 8;
 
-class SparseMatMul {
+class SparseMatMul : BlockProduct {
  public:
   SparseMatMul(const Nest& nest, const Target& target)
-      : nest_(nest),
-        side_(std::get<prim::SparseMatMul>(nest.anchor->primitive).side),
-        left_(nest.anchor->operands[0]),
-        right_(nest.anchor->operands[1]),
-        starts_(nest.anchor->operands[2]),
-        places_(nest.anchor->operands[3]),
-        dtype_(is_half(left_.dtype) ? DType::Float32 : left_.dtype),
-        lines_(starts_.shape.back() - 1),
-        blocks_(places_.shape.back()),
-        rows_(side_ == Side::Result ? nest.axes.end()[-2].extent : left_.shape.end()[-2]),
-        columns_(side_ == Side::Result ? nest.axes.back().extent : right_.shape.back()),
-        depth_(side_ == Side::Right ? right_.shape.end()[-2] : left_.shape.back()),
-        b_(target),
-        tiling_(b_, rows_, columns_, dtype_) {}
+      : BlockProduct(nest, target), tiling_(b_, rows_, columns_, dtype_) {}
 
   KernelCode run() {
     const int depth_axis = static_cast<int>(right_.shape.size()) - 2;
@@ -62,53 +47,7 @@ class SparseMatMul {
   }
 
  private:
-  struct Block {
-    Sym number;
-    Sym place;
-  };
   using AddBlock = std::function<void(const Block&)>;
-
-  // Where the elements of one block's product lie.
-  Sym left_at(const Block& block, const Sym& row, const Sym& step) const {
-    if (side_ == Side::Left) return left_.offset_at(extended(batch_, {block.number, row, step}));
-    return left_.offset_at(side_ == Side::Right
-                               ? extended(batch_, {row, block.place * depth_ + step})
-                               : extended(batch_, {line_ * rows_ + row, step}));
-  }
-  Sym right_at(const Block& block, const Sym& step, const Sym& column) const {
-    if (side_ == Side::Right)
-      return right_.offset_at(extended(batch_, {block.number, step, column}));
-    return right_.offset_at(side_ == Side::Left
-                                ? extended(batch_, {block.place * depth_ + step, column})
-                                : extended(batch_, {step, block.place * columns_ + column}));
-  }
-  Index result_at(const Sym& block_number, const Sym& row, const Sym& column) const {
-    if (side_ == Side::Result) return extended(batch_, {block_number, row, column});
-    return side_ == Side::Left ? extended(batch_, {line_ * rows_ + row, column})
-                               : extended(batch_, {row, line_ * columns_ + column});
-  }
-  Sym places_in_line() const {
-    if (side_ == Side::Result) return floor_div(right_.shape.back(), columns_);
-    return floor_div(side_ == Side::Left ? right_.shape.end()[-2] : left_.shape.back(), depth_);
-  }
-
-  Reg load(const AnchorOperand& factor, const Sym& offset, const Lanes& lanes = {}) {
-    return cast(b_.load(memory_of(factor), offset, lanes), dtype_);
-  }
-
-  /// It is held below `limit`, so that no pattern can lead outside the buffers.
-  Sym read_index(const AnchorOperand& indices, const Sym& which, const Sym& limit) {
-    const Reg given = b_.load(memory_of(indices), indices.offset_at(extended(batch_, {which})));
-    const Reg held = b_.apply(ScalarOp::Min, {b_.convert(given, DType::UInt64),
-                                              b_.bitcast(b_.index(limit - 1), DType::UInt64)});
-    return b_.bind(b_.bitcast(held, DType::Int64), limit);
-  }
-
-  /// The `i`-th block of the line in hand.
-  Block block_at(const Sym& i) {
-    const Sym number = b_.let(first_ + i, blocks_);
-    return {number, read_index(places_, number, places_in_line())};
-  }
 
   void for_each_line(const Sym& spans, const std::function<void(const Sym&)>& body) {
     Shape tasks(starts_.shape.begin(), starts_.shape.end() - 1);
@@ -118,13 +57,7 @@ class SparseMatMul {
         8 + vectors * (floor_div(blocks_ * (depth_ + 2), 2 * lines_) + total_cost(nest_));
     b_.for_each_task(element_count(tasks), cycles, [&](const Sym& task) {
       const Index position = b_.let_position(task, tasks);
-      batch_.assign(position.begin(), position.end() - 2);
-      line_ = position.back();
-      first_ = read_index(starts_, line_, blocks_ + 1);
-      Sym end = read_index(starts_, line_ + 1, blocks_ + 1);
-      // The last line writes the padding too, so that no part of a result is left unset.
-      if (side_ == Side::Result) end = select(equal(line_ + 1, lines_), blocks_, end);
-      count_ = b_.let(max(end - first_, 0), blocks_ + 1);
+      turn_to({position.begin(), position.end() - 2}, position.back());
       body(position.end()[-2]);
     });
   }
@@ -278,28 +211,8 @@ class SparseMatMul {
     });
   }
 
-  const Nest& nest_;
-  Side side_;
-  const AnchorOperand& left_;
-  const AnchorOperand& right_;
-  const AnchorOperand& starts_;
-  const AnchorOperand& places_;
-  DType dtype_;
-  Sym lines_;
-  Sym blocks_;
-  // The sizes of one block's product.
-  Sym rows_;
-  Sym columns_;
-  Sym depth_;
-  KernelBuilder b_;
   Tiling tiling_;
   std::optional<WaitingTiles> waiting_;
-
-  // The line in hand, and its blocks.
-  Index batch_;
-  Sym line_;
-  Sym first_;
-  Sym count_;
 };
 
 }  // namespace

@@ -5,7 +5,6 @@
 // With too few queries to fill the device, several groups share the keys, and a second kernel
 // merges theirs in the same way.
 #include <algorithm>
-#include <bit>
 
 #include "loops/expr_emitter.h"
 #include "loops/vector_math.h"
@@ -25,9 +24,7 @@ constexpr int64_t kUsualHead = 64;
 constexpr int64_t kUsualKeys = 1024;
 constexpr int64_t kFewestBlocksInSplit = 2;
 
-int power_of_two_within(int64_t most) {
-  return static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(most, 1))));
-}
+int power_of_two_within(int64_t most) { return power_of_two_from(kMostThreads, most); }
 
 struct Plan {
   Plan(const Softmax& softmax, const GpuTarget& gpu, const Tuning& tuning)

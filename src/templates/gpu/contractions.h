@@ -16,6 +16,7 @@ std::vector<KernelCode> matmul_kernels(const Nest& nest, const Target& target,
                                        const Tuning& tuning);
 std::vector<KernelCode> attention_kernels(const Nest& nest, const Target& target,
                                           const Tuning& tuning);
+KernelCode sparse_matmul_kernel(const Nest& nest, const Target& target);
 KernelCode depthwise_kernel(const Nest& nest, const Target& target, const Tuning& tuning);
 
 }  // namespace wootz::gpu

@@ -8,12 +8,17 @@ namespace wootz::gpu {
 
 /// More threads in a group leave too few registers for each.
 inline constexpr int kMostThreads = 256;
+inline constexpr int kWarp = 32;
 inline constexpr double kBarrierCycles = 30;
 inline constexpr double kLaunchCycles = 4000;
 
 /// A size that varies may well be `at_least` this, whatever it was at export.
 int64_t expected(const Sym& size, int64_t at_least = 1);
 int64_t parts_of(int64_t size, int64_t part);
+/// The first power of two from `wanted` on, or else the last up to `most`. It is at least 1.
+int power_of_two_from(int64_t wanted, int64_t most);
+/// How many threads keep the device's memory busy, with a few loads in flight each.
+int64_t threads_to_fill(const GpuTarget& gpu);
 
 // What a compute unit spends on a group's work.
 double multiply_cycles(const TileShape& tile, int depth);

@@ -31,7 +31,7 @@ RegisterTile new_sums(KernelBuilder& b, DType dtype, int rows, int vectors, int 
   return {b, dtype, rows, vectors, lanes, multiply_add};
 }
 
-void drain(const RegisterTile& sums, const std::function<void(const Sym&, int, Reg)>& body) {
+void drain(const RegisterTile& sums, const TakeSum& body) {
   sums.sum(0, 0).slot.builder->loop(sums.rows(), [&](const Sym& number) {
     for (int v = 0; v < sums.vectors(); ++v) body(number, v, sums.sum(0, v).get());
     // Registers have no addresses, so the rows move up instead.

@@ -40,9 +40,11 @@ DType staged_dtype(const GpuTarget& gpu, const std::vector<Factor>& factors, DTy
 /// Sums that start at zero, of floats or of integers.
 RegisterTile new_sums(KernelBuilder& b, DType dtype, int rows, int vectors, int lanes);
 
-/// Calls `body(row, vector, sum)` in a loop over the rows, so that the code of a long body is not
-/// repeated for each. The sums are lost.
-void drain(const RegisterTile& sums, const std::function<void(const Sym&, int, Reg)>& body);
+using TakeSum = std::function<void(const Sym& row, int vector, Reg sum)>;
+
+/// Calls `body` in a loop over the rows, so that the code of a long one is not repeated for each.
+/// The sums are lost.
+void drain(const RegisterTile& sums, const TakeSum& body);
 
 class GroupTile {
  public:

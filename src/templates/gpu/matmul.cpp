@@ -163,27 +163,17 @@ class DirectProduct {
   void run(const Results& results) {
     const Tasks tasks(product_, plan_.rows, plan_.width(), plan_.round_depth(), plan_.splits,
                       b_.target().gpu->cpu_lanes > 0);
-    const auto run_thread = [&](const Sym& group, const Sym& thread) {
-      const bool along_depth = product_.right.runs_along_depth();
-      sharer_ = along_depth ? mod(thread, plan_.sharers) : floor_div(thread, plan_.tiles);
-      const Sym tile = along_depth ? floor_div(thread, plan_.sharers) : mod(thread, plan_.tiles);
-      // Threads past the end repeat the last task, since all must reach the barrier.
-      const Sym number = group * plan_.tiles + tile;
-      task_ = tasks.at(b_, b_.let(min(number, tasks.count() - 1), tasks.count()));
+    for_each_share(b_, tasks.count(), plan_.sharing, [&](const Share& share) {
+      task_ = tasks.at(b_, share.tile());
+      sharer_ = share.sharer();
       const RegisterTile sums =
           new_sums(b_, product_.sum_dtype, plan_.rows, plan_.vectors, plan_.patch.wide);
       multiply(sums);
-      const auto take = [&](const Sym& row, int vector, Reg sum) {
-        b_.branch(less(number, tasks.count()), [&] {
-          results.take(task_.split, task_.batch, task_.row_tile * plan_.rows + row,
-                       first_column(vector), sum);
-        });
-      };
-      if (plan_.sharers == 1) return drain(sums, take);
-      add_shares(sums, tile, take);
-    };
-    b_.for_each_group(ceil_div(tasks.count(), plan_.tiles), plan_.tiles * plan_.sharers,
-                      run_thread);
+      share.add_up(sums, [&](const Sym& row, int vector, Reg sum) {
+        results.take(task_.split, task_.batch, task_.row_tile * plan_.rows + row,
+                     first_column(vector), sum);
+      });
+    });
   }
 
  private:
@@ -228,7 +218,8 @@ class DirectProduct {
     b_.loop(task_.steps, [&](const Sym& round) {
       std::vector<std::vector<std::vector<Reg>>> patches(plan_.unroll);
       for (int u = 0; u < plan_.unroll; ++u) {
-        const Sym patch = ((task_.first_step + round) * plan_.unroll + u) * plan_.sharers + sharer_;
+        const Sym patch =
+            ((task_.first_step + round) * plan_.unroll + u) * plan_.sharing.sharers + sharer_;
         for (const Source& source : sources) {
           patches[u].push_back(
               source.factor->load(b_, source.line, patch * deep, deep, may_overhang));
@@ -246,33 +237,6 @@ class DirectProduct {
               });
         }
       }
-    });
-  }
-
-  /// The threads that share a tile take turns at its rows, and add up what all of them have.
-  void add_shares(const RegisterTile& sums, const Sym& tile,
-                  const std::function<void(const Sym&, int, Reg)>& take) const {
-    const Lanes lanes = Lanes::all(plan_.patch.wide);
-    const Shape shape{plan_.sharers, plan_.rows, plan_.vectors, plan_.tiles, lanes.width};
-    const Memory shares = b_.group_memory(product_.sum_dtype, element_count(shape).offset());
-    const auto slot = [&](const Sym& sharer, const Sym& row, int vector) {
-      return linearize({sharer, row, vector, tile, lanes.number()}, contiguous_strides(shape));
-    };
-    sums.for_each([&](int row, int v, const Local& sum) {
-      b_.store(shares, slot(sharer_, row, v), sum.get(), lanes);
-    });
-    b_.barrier();
-    b_.loop(parts_of(plan_.rows, plan_.sharers), [&](const Sym& turn) {
-      const Sym row = turn * plan_.sharers + sharer_;
-      b_.branch(less(row, plan_.rows), [&] {
-        for (int v = 0; v < plan_.vectors; ++v) {
-          const Local sum = b_.local(b_.constant(product_.sum_dtype, 0), lanes.width);
-          b_.loop(plan_.sharers, [&](const Sym& sharer) {
-            sum.set(sum.get() + b_.load(shares, slot(sharer, row, v), lanes));
-          });
-          take(row, v, sum.get());
-        }
-      });
     });
   }
 

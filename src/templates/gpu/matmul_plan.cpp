@@ -1,7 +1,6 @@
 #include "templates/gpu/matmul_plan.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "graph/packing.h"
 #include "passes/layouts.h"
@@ -21,12 +20,6 @@ constexpr int kMostFetched = 16;
 constexpr int kMostDirectSums = 32;
 
 int64_t size_of(const Sym& size) { return expected(size, kUsualSize); }
-
-int power_of_two_from(int64_t wanted, int64_t most) {
-  return static_cast<int>(
-      std::min(std::bit_ceil(static_cast<uint64_t>(wanted)),
-               std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(most, 1)))));
-}
 
 Sym tiles_of(const Product& product, int height, int width) {
   return element_count(product.batch) * ceil_div(product.left.breadth(), height) *
@@ -179,8 +172,6 @@ std::optional<StagedPlan> plan_staged(const Product& product, const GpuTarget& g
 
 DirectPlan plan_direct(const Product& product, const GpuTarget& gpu, const Tuning& tuning) {
   if (gpu.cpu_lanes > 0) return plan_for_cpu(product, gpu, tuning);
-  // To keep memory busy, each compute unit needs about this many threads with four loads in flight.
-  constexpr int64_t kThreadsOnUnit = 1024;
   constexpr int kMostInFlight = 4;
   constexpr int kFewestRoundsInSplit = 4;
 
@@ -197,20 +188,17 @@ DirectPlan plan_direct(const Product& product, const GpuTarget& gpu, const Tunin
   // Neighbouring threads read neighbouring memory: a warp's worth of the depth, or else a panel.
   const bool along_depth = product.right.runs_along_depth();
   const int64_t tiles = expected_tiles(product, plan.rows, plan.width());
-  const int64_t wanted = gpu.compute_units * kThreadsOnUnit;
-  const int64_t sum_bytes = int64_t{plan.rows} * plan.width() * sum_words * 4;
-  const int threads = power_of_two_from(
-      kMostThreads, std::min<int64_t>(gpu.max_group_size, gpu.group_memory_bytes / 2 / sum_bytes));
-  const int neighbours = along_depth ? 1 : power_of_two_from(tiles, kPanelWidth / plan.width());
-  const int64_t sharers = std::max<int64_t>(parts_of(wanted, tiles), along_depth ? 32 : 1);
-  plan.sharers =
-      power_of_two_from(std::min(tuning.scale(Knob::Tile, sharers), parts_of(patches, plan.unroll)),
-                        threads / neighbours);
-  plan.tiles = power_of_two_from(tiles, threads / plan.sharers);
+  const int64_t wanted = parts_of(threads_to_fill(gpu), tiles);
+  plan.sharing = plan_sharing(
+      gpu, tiles,
+      std::min(tuning.scale(Knob::Tile, std::max<int64_t>(wanted, along_depth ? kWarp : 1)),
+               parts_of(patches, plan.unroll)),
+      along_depth ? 1 : kPanelWidth / plan.width(),
+      int64_t{plan.rows} * plan.width() * sum_words * 4);
 
-  const int64_t rounds = parts_of(patches, int64_t{plan.sharers} * plan.unroll);
+  const int64_t rounds = parts_of(patches, int64_t{plan.sharing.sharers} * plan.unroll);
   const int64_t splits = std::clamp<int64_t>(
-      std::min(wanted / (tiles * plan.sharers), rounds / kFewestRoundsInSplit), 1, kMostSplits);
+      std::min(wanted / plan.sharing.sharers, rounds / kFewestRoundsInSplit), 1, kMostSplits);
   plan.splits = splits_for(tiles_of(product, plan.rows, plan.width()), tiles,
                            tuning.scale(Knob::Block, splits));
   return plan;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "templates/gpu/group_tile.h"
+#include "templates/gpu/sharing.h"
 #include "templates/tuning.h"
 
 namespace wootz::gpu {
@@ -42,14 +43,12 @@ struct DirectPlan {
   Patch patch;
   /// How many patches along the depth are loaded before the first is used.
   int unroll = 1;
-  /// A group has this many tiles, and for each this many threads, which share its depth.
-  int tiles = 1;
-  int sharers = 1;
+  Sharing sharing;
   /// How many groups share the depth further.
   Sym splits = 1;
 
   int width() const { return vectors * patch.wide; }
-  int round_depth() const { return sharers * unroll * patch.deep; }
+  int round_depth() const { return sharing.sharers * unroll * patch.deep; }
 };
 
 DirectPlan plan_direct(const Product& product, const GpuTarget& gpu, const Tuning& tuning);

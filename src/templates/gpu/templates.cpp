@@ -15,6 +15,9 @@ std::vector<KernelCode> gpu_kernels(const Nest& nest, const Target& target, cons
           [&](const prim::SemiStructuredMatMul&) {
             return gpu::matmul_kernels(nest, target, tuning);
           },
+          [&](const prim::SparseMatMul&) {
+            return std::vector{gpu::sparse_matmul_kernel(nest, target)};
+          },
           [&](const prim::Attention&) { return gpu::attention_kernels(nest, target, tuning); },
           [&](const prim::Convolution&) {
             return std::vector{gpu::depthwise_kernel(nest, target, tuning)};

@@ -98,7 +98,36 @@ TEST(GpuTemplates, TensorCores) {
   for_each_seed(4, test, targets);
 }
 
+/// A CPU multiplies few rows in fixed point, which holds these numbers exactly.
+Buffer made_up(const Sizes& shape, std::mt19937& random) {
+  Buffer buffer(DType::Float32, shape);
+  for (float& x : elements<float>(buffer))
+    x = std::ldexp(static_cast<float>(random() % 8192), -12) - 1;
+  return buffer;
+}
+
 /// The reference has no encodings, so the CPU's templates stand in for it.
+void expect_as_on_cpu(const std::vector<Buffer>& inputs, CompileOptions options,
+                      const std::function<Value(GraphBuilder&, const Values&)>& build) {
+  const auto run = [&] {
+    GraphBuilder b;
+    Values operands;
+    for (const Buffer& x : inputs)
+      operands.push_back(b.input("x", x.dtype(), {x.shape().begin(), x.shape().end()}));
+    b.graph().outputs = {{"y", build(b, operands)}};
+    Buffer output;
+    Executable(compile(b.finish(), options), device_for(options.target))
+        .run(inputs, {&output, 1}, {});
+    return output;
+  };
+  const Buffer actual = run();
+  options.target = Target::host();
+  const Buffer expected = run();
+  for (int64_t i = 0; i < expected.num_elements(); ++i) {
+    ASSERT_NEAR(elements<float>(actual)[i], elements<float>(expected)[i], 1e-4) << "element " << i;
+  }
+}
+
 TEST(GpuTemplates, EncodedWeights) {
   using enum Precision::Arithmetic;
   const std::array<Precision, 5> precisions{{{BFloat16},
@@ -111,35 +140,39 @@ TEST(GpuTemplates, EncodedWeights) {
     const std::vector<int64_t> sizes = gpu_sizes(seed / 2, {seed % 2 == 0 ? 90 : 8, 8, 90});
     const int64_t depth = 32 * sizes[1] + 32 + (seed % 4 == 3 ? 4 : 0);
     std::mt19937 random(seed);
-    const auto made_up = [&](const Sizes& shape) {
-      Buffer buffer(DType::Float32, shape);
-      // A CPU multiplies few rows in fixed point, which holds these exactly.
-      for (float& x : elements<float>(buffer))
-        x = std::ldexp(static_cast<float>(random() % 8192), -12) - 1;
-      return buffer;
-    };
-    const std::vector inputs{made_up({sizes[0], depth})};
-    const Buffer weight = made_up({depth, sizes[2]});
-    const auto run = [&](const Target& target) {
-      GraphBuilder b;
-      Value x = b.input("x", DType::Float32, {sizes[0], depth});
-      Value w = b.weight("w", weight);
-      const bool is_sparse = options.precision == Precision{};
-      b.graph().outputs = {{"y", is_sparse ? dense_times_semi_structured(
-                                                 b, x, compress_semi_structured(b, w), sizes[2])
-                                           : b.matmul(x, w)}};
-      Buffer output;
-      Executable(compile(b.finish(), {.target = target, .precision = options.precision}),
-                 device_for(target))
-          .run(inputs, {&output, 1}, {});
-      return output;
-    };
-    const Buffer expected = run(Target::host());
-    const Buffer actual = run(options.target);
-    for (int64_t i = 0; i < expected.num_elements(); ++i) {
-      ASSERT_NEAR(elements<float>(actual)[i], elements<float>(expected)[i], 1e-4)
-          << "element " << i;
+    const Buffer weight = made_up({depth, sizes[2]}, random);
+    expect_as_on_cpu(
+        {made_up({sizes[0], depth}, random)}, options, [&](GraphBuilder& b, const Values& x) {
+          Value w = b.weight("w", weight);
+          if (options.precision != Precision{}) return b.matmul(x[0], w);
+          return dense_times_semi_structured(b, x[0], compress_semi_structured(b, w), sizes[2]);
+        });
+  });
+}
+
+TEST(GpuTemplates, SparseMatMul) {
+  for_each_plan(3, [&](unsigned seed, const CompileOptions& options) {
+    std::mt19937 random(seed);
+    const auto side = static_cast<prim::SparseSide>((seed + seed / 3 + 2) % 3);
+    const int64_t block = std::array{8, 1, 6, 4}[seed % 4];
+    const int64_t other = 1 + static_cast<int64_t>(random() % 40);
+    constexpr int64_t kLines = 9;
+    std::vector<int64_t> starts{0};
+    std::vector<int64_t> places;
+    for (int64_t i = 0; i < kLines * kLines; ++i) {
+      if (i == 0 || random() % 3 == 0) places.push_back(i % kLines);
+      if (i % kLines == kLines - 1) starts.push_back(std::ssize(places));
     }
+    const std::vector inputs{buffer_of(DType::Int64, starts), buffer_of(DType::Int64, places),
+                             made_up({std::ssize(places), block, block}, random),
+                             made_up({other, kLines * block}, random),
+                             made_up({kLines * block, other}, random)};
+    expect_as_on_cpu(inputs, options, [&](GraphBuilder& b, const Values& x) {
+      const BlockPattern pattern{x[0], x[1]};
+      if (side == prim::SparseSide::Left) return blocks_times_dense(b, pattern, x[2], x[4]);
+      if (side == prim::SparseSide::Right) return dense_times_blocks(b, x[3], pattern, x[2]);
+      return blocks_of_product(b, pattern, x[4], x[3], block, block);
+    });
   });
 }
 
