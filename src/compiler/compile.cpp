@@ -99,9 +99,14 @@ Program Compilation::build(const Target& target) const {
   const bool has_dot_product =
       target.bf16 || (target.lanes == 16 && target.instruction_set != InstructionSet::X86_64_V4);
   std::optional<Graph> adapted;
-  if (target.gpu && Pipeline(options_.disabled).enabled("keep_halves")) {
+  const bool keeps_halves = Pipeline(options_.disabled).enabled("keep_halves");
+  if (target.gpu && keeps_halves) {
     adapted = for_all_graphs(graph_, [&](const Graph& each) {
       return keep_halves(each, *target.gpu, options_.precision);
+    });
+  } else if (has_dot_product && keeps_halves) {
+    adapted = for_all_graphs(graph_, [&](const Graph& each) {
+      return keep_bfloat16_attention(each, options_.precision);
     });
   } else if (!has_dot_product && uses(prim::Packing::BFloat16s)) {
     adapted = for_all_graphs(graph_, widen_bfloat16);

@@ -18,11 +18,12 @@ Value rounded(GraphBuilder& b, Value x) {
   return x->is<prim::View>() ? copy_node(b, x, {source}) : source;
 }
 
-}  // namespace
+bool has_many_queries(Value attention) {
+  return attention->shape.end()[-2].bounds().max >= kQueriesWorthRounding;
+}
 
-Graph keep_halves(const Graph& graph, const GpuTarget& gpu, const Precision& precision) {
-  const bool may_round =
-      gpu.has_tensor_cores() && precision.arithmetic == Precision::Arithmetic::BFloat16;
+/// `takes` says whether the template of a node takes factors of a half type.
+Graph with_halves(const Graph& graph, bool may_round, bool (*takes)(Value, DType)) {
   const auto rule = [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     const bool is_attention = old->is<prim::Attention>();
     if (old->dtype != DType::Float32) return nullptr;
@@ -34,15 +35,32 @@ Graph keep_halves(const Graph& graph, const GpuTarget& gpu, const Precision& pre
       return x != nullptr && is_half(x->dtype) && x->dtype == factors[0]->dtype;
     });
     if (!are_halves) {
-      if (!is_attention || !may_round ||
-          old->shape.end()[-2].bounds().max < kQueriesWorthRounding) {
-        return nullptr;
-      }
+      if (!is_attention || !may_round || !has_many_queries(old)) return nullptr;
       for (size_t i = 0; i < factors.size(); ++i) factors[i] = rounded(b, operands[i]);
     }
+    if (!takes(old, factors[0]->dtype)) return nullptr;
     return b.add(old->primitive, narrow, old->dtype, old->shape);
   };
   return share_subexpressions(rewrite(graph, rule));
+}
+
+bool rounds_to_bfloat16(const Precision& precision) {
+  return precision.arithmetic == Precision::Arithmetic::BFloat16;
+}
+
+}  // namespace
+
+Graph keep_halves(const Graph& graph, const GpuTarget& gpu, const Precision& precision) {
+  return with_halves(graph, gpu.has_tensor_cores() && rounds_to_bfloat16(precision),
+                     [](Value, DType) { return true; });
+}
+
+Graph keep_bfloat16_attention(const Graph& graph, const Precision& precision) {
+  return with_halves(graph, rounds_to_bfloat16(precision), [](Value node, DType dtype) {
+    const Sym& depth = node->operands[0]->shape.back();
+    return node->is<prim::Attention>() && dtype == DType::BFloat16 && has_many_queries(node) &&
+           depth.is_constant() && divide_exactly(depth, 2);
+  });
 }
 
 }  // namespace wootz

@@ -4,6 +4,9 @@
 // Scores are computed transposed, with queries along the lanes. So the softmax needs no work
 // across lanes, and K is read as scalars, wherever it lies. A task is one group of queries; a run
 // of them shares each block of keys and values while it is in cache.
+//
+// Operands of bfloat16 are multiplied by dot products: scores take pairs along the depth, and
+// results take pairs of keys, whose weights are rounded to bfloat16 too.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -35,7 +38,10 @@ class Attention {
         query_(nest.anchor->operands[0]),
         key_(nest.anchor->operands[1]),
         value_(nest.anchor->operands[2]),
-        dtype_(query_.dtype),
+        in_word_(query_.dtype == DType::BFloat16 ? 2 : 1),
+        dtype_(has_pairs() ? DType::Float32 : query_.dtype),
+        factor_dtype_(has_pairs() ? DType::Int32 : dtype_),
+        depth_(floor_div(query_.shape.back(), in_word_)),
         queries_(query_.shape.end()[-2]),
         keys_(key_.shape.end()[-2]),
         b_(target),
@@ -48,17 +54,17 @@ class Attention {
         longest_run_(tuning.scale(Knob::Block, groups_in_cache())) {}
 
   KernelCode run() {
-    const Sym& depth = query_.shape.back();
-    transposed_ = b_.scratch(dtype_, longest_run_ * group_ * padded_depth());
+    transposed_ = b_.scratch(factor_dtype_, longest_run_ * group_ * padded_depth());
     results_ = b_.scratch(dtype_, longest_run_ * group_ * result_width_);
     maxima_ = b_.scratch(dtype_, longest_run_ * group_);
     totals_ = b_.scratch(dtype_, longest_run_ * group_);
     rescale_ = b_.scratch(dtype_, group_);
     weights_ = b_.scratch(dtype_, (key_block_ + key_tile()) * group_);
-    values_ = b_.scratch(dtype_, key_block_ * result_width_);
+    values_ = b_.scratch(factor_dtype_, key_block_ * result_width_);
+    factors_ = has_pairs() ? b_.scratch(factor_dtype_, key_block_ * group_) : weights_;
 
     const Shape batch(query_.shape.begin(), query_.shape.end() - 2);
-    const Sym cycles = 50 + floor_div(keys_ * (depth + result_width_ + 16) * vectors_, 2);
+    const Sym cycles = 50 + floor_div(keys_ * (depth_ + result_width_ + 16) * vectors_, 2);
     b_.for_each_run(element_count(batch), ceil_div(queries_, group_), cycles,
                     [&](const Sym& head, const Sym& first, const Sym& count) {
                       batch_ = b_.let_position(head, batch);
@@ -102,16 +108,32 @@ class Attention {
   /// How many keys the queries below `end` see.
   Sym keys_seen(const Sym& end) const { return attributes_.causal ? min(keys_, end) : keys_; }
   Sym lanes_at(const Sym& vector) const { return vector * lanes_.width + lanes_.number(); }
-  Sym padded_depth() const { return ceil_div(query_.shape.back(), lanes_.width) * lanes_.width; }
+  Sym padded_depth() const { return ceil_div(depth_, lanes_.width) * lanes_.width; }
   Sym query_slot(const Group& group, const Sym& d, const Sym& vector) const {
     return group.slot * padded_depth() + d * group_ + lanes_at(vector);
   }
   Reg constant(double value) { return b_.constant(dtype_, value); }
 
+  bool has_pairs() const { return in_word_ == 2; }
+  RegisterTile new_tile(int rows, int vectors) {
+    RegisterTile::MultiplyAdd multiply_add;
+    if (has_pairs()) multiply_add = std::bind_front(add_dot_product, prim::Packing::BFloat16s);
+    return {b_, dtype_, rows, vectors, lanes_.width, multiply_add};
+  }
+
+  /// Factors of a row of the queries or keys, from step `first` along the depth.
+  Reg load_factors(const AnchorOperand& matrix, const Sym& row, const Sym& first,
+                   const Lanes& lanes = {}) {
+    const Lanes parts{lanes.width * in_word_, lanes.active * in_word_};
+    const Index at = extended(batch_, {row, first * in_word_ + parts.number()});
+    const Reg x = b_.load(memory_of(matrix), matrix.offset_at(at), parts);
+    return b_.bitcast(b_.splat(x, parts.width), factor_dtype_);
+  }
+
   /// Scaling the queries is less work than scaling the scores, but exact only by a power of two.
   bool scales_queries() const {
     int exponent = 0;
-    return std::frexp(attributes_.scale, &exponent) == 0.5;
+    return !has_pairs() && std::frexp(attributes_.scale, &exponent) == 0.5;
   }
 
   /// The keys in a tile of scores. The last tile repeats a key, so a divisor wastes least.
@@ -131,7 +153,6 @@ class Attention {
   }
 
   void start(const Group& group) {
-    const Sym& depth = query_.shape.back();
     const int side = lanes_.width;
     b_.loop(vectors_, [&](const Sym& v) {
       std::vector<Sym> queries(side);
@@ -141,12 +162,11 @@ class Attention {
         if (!divide_exactly(queries_, group_))
           queries[i] = b_.let(min(queries[i], queries_ - 1), queries_);
       }
-      b_.vector_loop(depth, side, [&](const Sym& d, const Lanes& lanes) {
+      b_.vector_loop(depth_, side, [&](const Sym& d, const Lanes& lanes) {
         std::vector<Reg> square(side);
         for (int i = 0; i < side; ++i) {
-          square[i] = b_.load(memory_of(query_),
-                              query_.offset_at(extended(batch_, {queries[i], d})), lanes) *
-                      constant(scales_queries() ? attributes_.scale : 1);
+          square[i] = load_factors(query_, queries[i], d - lanes.number(), lanes);
+          if (scales_queries()) square[i] = square[i] * constant(attributes_.scale);
         }
         square = b_.transpose(square);
         for (int i = 0; i < side; ++i) {
@@ -167,15 +187,24 @@ class Attention {
     return (column_tile * key_block_ + key) * tiling_.width() + tiling_.columns_of(0, vector);
   }
 
+  Reg bits_of(Reg half) { return b_.convert(b_.bitcast(half, DType::UInt16), DType::Int32); }
+
   /// Rows of V are often a power of two apart, and would evict each other from the cache.
   void copy_values(const Sym& first_key, const Sym& count) {
-    b_.loop(count, [&](const Sym& key) {
+    b_.loop(ceil_div(count, in_word_), [&](const Sym& step) {
       b_.loop(tiling_.column_tiles(), [&](const Sym& column) {
         tiling_.for_width(column, [&](const std::vector<Lanes>& vectors) {
           for (int v = 0; v < static_cast<int>(vectors.size()); ++v) {
-            const Index at = extended(batch_, {first_key + key, tiling_.columns_of(column, v)});
-            b_.store(values_, value_slot(column, key, v),
-                     b_.load(memory_of(value_), value_.offset_at(at), vectors[v]), lanes_);
+            const auto load = [&](const Sym& key, const Sym& guard) {
+              const Index at = extended(batch_, {first_key + key, tiling_.columns_of(column, v)});
+              return b_.load(memory_of(value_), value_.offset_at(at), vectors[v], guard);
+            };
+            Reg factor = load(step * in_word_, 1);
+            if (has_pairs()) {
+              const Reg second = load(2 * step + 1, less(2 * step + 1, count));
+              factor = bits_of(factor) | (bits_of(second) << 16);
+            }
+            b_.store(values_, value_slot(column, step, v), factor, lanes_);
           }
         });
       });
@@ -185,6 +214,7 @@ class Attention {
   void attend(const Group& group, const Sym& first_key, const Sym& count) {
     score(group, first_key, count);
     exponentiate(group, first_key, count);
+    if (has_pairs()) pair_weights(count);
     b_.loop(tiling_.column_tiles(), [&](const Sym& column) {
       b_.loop(tiling_.row_tiles(), [&](const Sym& row_tile) {
         const Sym first_row = b_.let(tiling_.first_row(row_tile), group_);
@@ -195,7 +225,6 @@ class Attention {
   }
 
   void score(const Group& group, const Sym& first_key, const Sym& count) {
-    const Sym& depth = query_.shape.back();
     const int height = key_tile();
     b_.loop(ceil_div(count, height), [&](const Sym& t) {
       std::vector<Sym> keys(height);
@@ -203,12 +232,9 @@ class Attention {
         keys[row] = first_key + t * height + row;
         if (!divide_exactly(keys_, height)) keys[row] = b_.let(min(keys[row], keys_ - 1), keys_);
       }
-      const RegisterTile tile(b_, dtype_, height, vectors_, lanes_.width);
+      const RegisterTile tile = new_tile(height, vectors_);
       tile.accumulate(
-          depth,
-          [&](int row, const Sym& d) {
-            return b_.load(memory_of(key_), key_.offset_at(extended(batch_, {keys[row], d})));
-          },
+          depth_, [&](int row, const Sym& d) { return load_factors(key_, keys[row], d); },
           [&](int v, const Sym& d) {
             return b_.load(transposed_, query_slot(group, d, v), lanes_);
           });
@@ -300,15 +326,32 @@ class Attention {
     }
   }
 
+  /// Halves round up. That may turn a NaN into a number, but then the total is NaN.
+  void pair_weights(const Sym& count) {
+    for (int v = 0; v < vectors_; ++v)
+      b_.store(weights_, count * group_ + lanes_at(v), constant(0), lanes_);
+    b_.loop(ceil_div(count, 2), [&](const Sym& pair) {
+      for (int v = 0; v < vectors_; ++v) {
+        const auto raised = [&](const Sym& key) {
+          const Reg weight = b_.load(weights_, key * group_ + lanes_at(v), lanes_);
+          return b_.bitcast(weight, DType::UInt32) + b_.constant(DType::UInt32, 0x8000);
+        };
+        const Reg first = raised(2 * pair) >> 16;
+        const Reg both = first | (raised(2 * pair + 1) & first.like(0xffff'0000));
+        b_.store(factors_, pair * group_ + lanes_at(v), b_.bitcast(both, factor_dtype_), lanes_);
+      }
+    });
+  }
+
   void add_values(const Group& group, const Sym& row_tile, const Sym& first_row, const Sym& column,
                   const Sym& count) {
     tiling_.for_width(column, [&](const std::vector<Lanes>& vectors) {
       tiling_.for_height(row_tile, [&](int height) {
-        const RegisterTile tile(b_, dtype_, height, static_cast<int>(vectors.size()), lanes_.width);
+        const RegisterTile tile = new_tile(height, static_cast<int>(vectors.size()));
         tile.accumulate(
-            count,
+            ceil_div(count, in_word_),
             [&](int row, const Sym& key) {
-              return b_.load(weights_, key * group_ + first_row + row);
+              return b_.load(factors_, key * group_ + first_row + row);
             },
             [&](int v, const Sym& key) {
               return b_.load(values_, value_slot(column, key, v), lanes_);
@@ -343,7 +386,10 @@ class Attention {
   const AnchorOperand& query_;
   const AnchorOperand& key_;
   const AnchorOperand& value_;
+  int in_word_;  // how many elements of an operand make one factor
   DType dtype_;
+  DType factor_dtype_;
+  Sym depth_;  // in factors
   Sym queries_;
   Sym keys_;
   KernelBuilder b_;
@@ -364,6 +410,7 @@ class Attention {
   // And for the block in hand:
   Memory rescale_;
   Memory weights_;  // [key][query]
+  Memory factors_;  // the same, or their pairs
   Memory values_;   // [column tile][key][column]
 };
 
@@ -371,7 +418,7 @@ class Attention {
 
 KernelCode attention_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
   const AnchorOperand& key = nest.anchor->operands[1];
-  if (nest.anchor->operands[0].shape.end()[-2] == 1 &&
+  if (nest.anchor->operands[0].shape.end()[-2] == 1 && !is_half(key.dtype) &&
       stride_of(key.offset, static_cast<int>(key.shape.size()) - 1) == Sym(1)) {
     return lone_query_attention_kernel(nest, target);
   }

@@ -267,6 +267,36 @@ def test_bfloat16_rounds_both_sides_and_sums_in_float32():
     assert_close(model(a, b), a.bfloat16().float() @ b.bfloat16().float().mT)
 
 
+def attend(q, k, v, hidden):
+    sdpa = functional.scaled_dot_product_attention
+    return sdpa(q, k, v, is_causal=True), sdpa(q, k, v.mT.contiguous().mT, hidden, scale=0.25)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_attention_takes_dot_products_of_bfloat16(dtype, tmp_path, monkeypatch):
+    def inputs(queries, keys):
+        shapes = (2, queries, 38), (2, keys, 38), (2, keys, 21)
+        q, k, v = ((random(*x).roll(i) * 0.5).bfloat16().to(dtype) for i, x in enumerate(shapes))
+        return q, k, v, torch.arange(keys) % 5 != torch.arange(queries)[:, None] % 4 + 1
+
+    queries, keys = torch.export.Dim("queries"), torch.export.Dim("keys")
+    sizes = ({1: queries}, {1: keys}, {1: keys}, {0: queries, 1: keys})
+    options = {"precision": "bfloat16"} if dtype is torch.float32 else {}
+    model = wootz.compile(
+        Function(attend), inputs(5, 7), dynamic_shapes=sizes, target="native:lanes=16", **options
+    )
+    for lengths in (1, 1), (33, 97), (70, 200):
+        q, k, v, hidden = inputs(*lengths)
+        exact = attend(q.float(), k.float(), v.float(), hidden)
+        for ours, expected in zip(model(q, k, v, hidden), exact, strict=True):
+            assert error(ours, expected) < BOUNDS["bfloat16"]
+
+    monkeypatch.setenv("WOOTZ_DUMP", str(tmp_path))
+    model = wootz.compile(Function(attend), inputs(16, 8), target="x86-64", **options)
+    model.save(tmp_path / "model.wootz", targets=["x86-64-v4+bf16"])
+    assert any("vdpbf16ps" in x.read_text() for x in tmp_path.glob("attention*.s"))
+
+
 class Autocast(nn.Linear):
     def forward(self, x):
         with torch.autocast("cpu", torch.bfloat16):
