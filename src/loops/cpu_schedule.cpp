@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "loops/cache_line.h"
 #include "loops/expr_emitter.h"
 #include "loops/loop_order.h"
 #include "loops/reduction.h"
@@ -226,7 +227,7 @@ class Schedule {
         return;
       }
       const Sym start = point.translate(offset + *row_stride) - point.lanes().number();
-      const int64_t line = kKernelAlignment / size_in_bytes(memory.dtype);
+      const int64_t line = in_cache_line(memory.dtype);
       for (int64_t i = 0; i < point.lanes().width; i += line) b_.prefetch(memory, start + i);
     };
     for (const Expr& expr : nest_.exprs) {
