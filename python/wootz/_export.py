@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from wootz._errors import WootzRuntimeError, WootzTypeError, WootzValueError
 
-_naming = threading.Lock()
+_saving = threading.Lock()
 
 
 def export(
@@ -38,7 +38,7 @@ def export(
 
 def save(program: ExportedProgram, path: str) -> None:
     try:
-        with _naming, _containers_named(program):
+        with _saving, _containers_named(program), _signs_resolved(program):
             torch.export.save(program, path)
     except Exception as error:
         raise WootzRuntimeError(f"torch.export cannot save the model: {error}") from error
@@ -80,11 +80,32 @@ def _without_repeats(example: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, distinct, example)
 
 
+@contextmanager
+def _signs_resolved(program: ExportedProgram) -> Iterator[None]:
+    """Of a weight such as `z.conj()`, whose sign is only a flag, PyTorch saves the bytes alone."""
+    flagged = [
+        (table, name, tensor)
+        for table in (program.state_dict, program.constants)
+        for name, tensor in table.items()
+        if isinstance(tensor, torch.Tensor) and (tensor.is_conj() or tensor.is_neg())
+    ]
+    try:
+        for table, name, tensor in flagged:
+            plain = tensor.detach().resolve_conj().resolve_neg()
+            is_parameter = isinstance(tensor, torch.nn.Parameter)
+            table[name] = torch.nn.Parameter(plain, tensor.requires_grad) if is_parameter else plain
+        yield
+    finally:
+        for table, name, tensor in flagged:
+            table[name] = tensor
+
+
 def _container_types(spec: pytree.TreeSpec) -> Iterator[Any]:
     if not spec.is_leaf():
         yield spec.context if spec.type is namedtuple else spec.type
-        for index in range(spec.num_children):
-            yield from _container_types(spec.child(index))
+        # PyTorch 2.9 has only the attribute, which later versions deprecate.
+        for child in spec.children() if hasattr(spec, "children") else spec.children_specs:
+            yield from _container_types(child)
 
 
 def _naming_of(container: Any, known: Any) -> Any:

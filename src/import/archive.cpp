@@ -10,13 +10,15 @@ namespace {
 
 constexpr std::string_view kHowToExport =
     "Export the model with torch.export.save(torch.export.export(model, inputs), \"model.pt2\").";
-constexpr std::string_view kHowToUpgrade =
-    "Wootz reads what PyTorch 2.9 and later save, because older versions pickle the weights. "
-    "Export the model again with a newer PyTorch.";
 
 [[noreturn]] void refuse(const std::string& name, std::string_view what,
                          std::string_view remedy = kHowToExport) {
   fail(ErrorKind::Value, "{} is {}. {}", name, what, remedy);
+}
+
+[[noreturn]] void refuse_older(const std::string& name, std::string_view release) {
+  refuse(name, format("an export of PyTorch {}, which pickles the weights", release),
+         format("{}. Export the model again with one of those.", kVersionsRead));
 }
 
 /// Gives `bytes` back if they are a zip archive, and otherwise says what they are.
@@ -62,10 +64,8 @@ Archive::Archive(const Buffer& bytes, const std::string& name)
     : name_(name), zip_(require_zip(bytes, name), name) {
   if (!zip_.entries().empty()) root_ = zip_.entries()[0].substr(0, zip_.entries()[0].find('/') + 1);
   const std::string model = find_model();
-  if (zip_.contains(root_ + "byteorder") && zip_.size(root_ + "byteorder") == 3 &&
-      as_text(zip_.read(root_ + "byteorder")) == "big") {
+  if (label("byteorder") == "big")
     refuse(name, "from a big-endian machine", "Export the model again on a little-endian one.");
-  }
   program_ = parse_entry(format("models/{}.json", model), parse_program);
   for (const std::string_view folder : {"weights", "constants"}) {
     for (auto& [qualified_name, payload] :
@@ -76,14 +76,23 @@ Archive::Archive(const Buffer& bytes, const std::string& name)
   }
 }
 
+std::string Archive::label(const std::string& entry) const {
+  constexpr uint64_t kMostBytes = 16;
+  if (!zip_.contains(root_ + entry) || zip_.size(root_ + entry) > kMostBytes) return {};
+  return std::string(as_text(zip_.read(root_ + entry)));
+}
+
 std::string Archive::find_model() const {
-  if (zip_.contains("serialized_exported_program.json"))
-    refuse(name_, "an export of PyTorch 2.7 or older", kHowToUpgrade);
+  if (zip_.contains("serialized_exported_program.json")) refuse_older(name_, "2.7 or older");
   if (zip_.contains(root_ + "constants.pkl"))
     refuse(name_, "a TorchScript archive, not an exported program");
   if (zip_.contains(root_ + "data.pkl"))
     refuse(name_, "a torch.save checkpoint, which holds weights but no program");
   if (!zip_.contains(root_ + "archive_format")) refuse(name_, "a zip archive, but not a .pt2 file");
+  if (label("archive_version") != "0") {
+    fail(ErrorKind::NotImplemented, "{} is not a .pt2 archive of version 0. {}.", name_,
+         kVersionsRead);
+  }
 
   const std::string folder = root_ + "models/";
   constexpr std::string_view kSuffix = ".json";
@@ -99,8 +108,7 @@ std::string Archive::find_model() const {
     refuse(name_, format("a package of several programs ({})", join(models)),
            "Save the one to run with torch.export.save.");
   }
-  if (zip_.contains(format("{}data/weights/{}.pt", root_, models[0])))
-    refuse(name_, "an export of PyTorch 2.8", kHowToUpgrade);
+  if (zip_.contains(format("{}data/weights/{}.pt", root_, models[0]))) refuse_older(name_, "2.8");
   return models[0];
 }
 

@@ -22,6 +22,8 @@ class Archive {
  private:
   template <class Parse>
   auto parse_entry(const std::string& entry, const Parse& parse);
+  /// The text of a short entry. Empty if there is none such.
+  std::string label(const std::string& entry) const;
   std::string find_model() const;
   const Buffer& storage(const std::string& entry);
 

@@ -13,6 +13,9 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int64_t kSchemaVersion = 8;
+/// Later ones may only add to it, so they are tried.
+constexpr int64_t kNewestMinorVersion = 20;
+constexpr int64_t kTreeProtocol = 1;
 
 void expect(bool holds, std::string_view what) {
   if (!holds) fail(ErrorKind::Value, "expected {}", what);
@@ -256,7 +259,9 @@ class TreeParser {
   /// A spec is JSON within a string: the protocol's version, then the root.
   Tree parse(const Json& spec, size_t leaf_count) {
     leaves_ = 0;
-    Tree tree = parse_node(parse_json(text(spec)).at(1), 0);
+    const Json versioned = parse_json(text(spec));
+    expect(integer(versioned.at(0)) == kTreeProtocol, "containers in the first protocol");
+    Tree tree = parse_node(versioned.at(1), 0);
     expect(static_cast<size_t>(leaves_) == leaf_count, "a leaf for each of the user's values");
     return tree;
   }
@@ -342,6 +347,39 @@ Range parse_range(const Json& json) {
   return range;
 }
 
+ExportedProgram parse_root(const Json& root) {
+  const Json& module = root.at("graph_module");
+  ExportedProgram program{.graph = parse_graph(module.at("graph"), 0)};
+  for (const Json& spec : items(module.at("signature").at("input_specs")))
+    program.input_specs.push_back(parse_input_spec(spec));
+  for (const Json& spec : items(module.at("signature").at("output_specs")))
+    program.output_specs.push_back(parse_output_spec(spec));
+  expect(program.input_specs.size() == program.graph.inputs.size() &&
+             program.output_specs.size() == program.graph.outputs.size(),
+         "a spec for each input and output");
+  program.signature = parse_signature(module, program);
+  for (const auto& [symbol, range] : members(root.at("range_constraints")))
+    program.ranges[symbol] = parse_range(range);
+  if (const Json* guards = optional(root, "guards_code")) {
+    for (const Json& guard : items(*guards)) program.guards.push_back(text(guard));
+  }
+  return program;
+}
+
+/// Refuses another major version. For a newer minor one, it says what wrote the file.
+std::optional<std::string> check_version(const Json& root) {
+  const Json& version = root.at("schema_version");
+  const int64_t major = integer(version.at("major"));
+  const int64_t minor = optional(version, "minor") != nullptr ? integer(version.at("minor")) : 0;
+  if (major == kSchemaVersion && minor <= kNewestMinorVersion) return std::nullopt;
+  const Json* release = optional(root, "torch_version");
+  std::string writer = format("PyTorch {} with export schema {}.{}",
+                              release != nullptr ? text(*release) : "?", major, minor);
+  if (major != kSchemaVersion)
+    fail(ErrorKind::NotImplemented, "it is from {}. {}.", writer, kVersionsRead);
+  return writer;
+}
+
 template <class Read>
 auto read_json(std::string_view source, const Read& read) {
   try {
@@ -356,29 +394,17 @@ auto read_json(std::string_view source, const Read& read) {
 }  // namespace
 
 ExportedProgram parse_program(std::string_view json) {
-  return read_json(json, [](const Json& root) {
-    const int64_t version = integer(root.at("schema_version").at("major"));
-    if (version != kSchemaVersion) {
-      fail(ErrorKind::NotImplemented, "it has export schema {}, and Wootz reads schema {}", version,
-           kSchemaVersion);
-    }
-    const Json& module = root.at("graph_module");
-    ExportedProgram program{.graph = parse_graph(module.at("graph"), 0)};
-    for (const Json& spec : items(module.at("signature").at("input_specs")))
-      program.input_specs.push_back(parse_input_spec(spec));
-    for (const Json& spec : items(module.at("signature").at("output_specs")))
-      program.output_specs.push_back(parse_output_spec(spec));
-    expect(program.input_specs.size() == program.graph.inputs.size() &&
-               program.output_specs.size() == program.graph.outputs.size(),
-           "a spec for each input and output");
-    program.signature = parse_signature(module, program);
-    for (const auto& [symbol, range] : members(root.at("range_constraints")))
-      program.ranges[symbol] = parse_range(range);
-    if (const Json* guards = optional(root, "guards_code")) {
-      for (const Json& guard : items(*guards)) program.guards.push_back(text(guard));
-    }
-    return program;
-  });
+  std::optional<std::string> newer_writer;
+  try {
+    return read_json(json, [&](const Json& root) {
+      newer_writer = check_version(root);
+      return parse_root(root);
+    });
+  } catch (const Error& error) {
+    if (!newer_writer || error.kind() != ErrorKind::Value) throw;
+    fail(ErrorKind::NotImplemented, "it is from {}, and is not understood ({}). {}.", *newer_writer,
+         error.what(), kVersionsRead);
+  }
 }
 
 Payloads parse_payloads(std::string_view json) {

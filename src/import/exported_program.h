@@ -16,6 +16,9 @@
 
 namespace wootz::pt2 {
 
+/// For errors. tests/data has a file from each end of the range.
+inline constexpr std::string_view kVersionsRead = "Wootz reads what PyTorch 2.9 to 2.14 save";
+
 inline constexpr int kMaxRank = 16;
 inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 /// For containers, subgraphs and expressions.
@@ -124,7 +127,8 @@ struct Payload {
 };
 using Payloads = std::unordered_map<std::string, Payload>;
 
-/// Text that is not what PyTorch writes raises a Value error.
+/// Text that is not what PyTorch writes raises a Value error; that of a newer PyTorch is read as
+/// far as it is understood, and otherwise raises NotImplemented.
 ExportedProgram parse_program(std::string_view json);
 Payloads parse_payloads(std::string_view json);
 

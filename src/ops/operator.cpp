@@ -67,6 +67,8 @@ bool fits(const Argument& argument, const Schema::Parameter& parameter) {
 
 const Argument* find(std::span<const NamedArgument> given, std::string_view name) {
   const auto found = std::ranges::find(given, name, &NamedArgument::name);
+  // PyTorch 2.14 renamed this parameter of some operators.
+  if (found == given.end() && name == "grad") return find(given, "grad_output");
   return found == given.end() ? nullptr : &found->argument;
 }
 

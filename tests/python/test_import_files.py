@@ -15,6 +15,8 @@ from torch.export import Dim
 
 import wootz
 from eager_oracle import archive_of, assert_same_call, check, random
+from harness import ROOT
+from tests.data.make_pytorch_files import Sampler, example
 
 PROGRAM = "archive/models/model.json"
 WEIGHTS = "archive/data/weights/model_weights_config.json"
@@ -83,7 +85,10 @@ def test_repacked_archive_loads(archive, compression):
         (lambda: saved(torch.jit.save, torch.jit.script(nn.ReLU())), "TorchScript.*torch.export"),
         (lambda: zipped({"notes.txt": "hello"}), "not a .pt2 file"),
         (lambda: zipped({"serialized_exported_program.json": "{}"}), "2.7 or older.*2.9"),
-        (lambda: zipped({"a/archive_format": "pt2"}), "without an exported program"),
+        (
+            lambda: zipped({"a/archive_format": "pt2", "a/archive_version": "0"}),
+            "without an exported program",
+        ),
     ],
 )
 def test_foreign_file_is_named(make, diagnosis):
@@ -91,14 +96,58 @@ def test_foreign_file_is_named(make, diagnosis):
         wootz.load(make())
 
 
+@pytest.mark.parametrize("version", ["2_9", "2_14"])
+def test_files_of_the_oldest_and_the_newest_pytorch(version):
+    model, module = wootz.load(ROOT / f"tests/data/pytorch_{version}.pt2"), Sampler()
+    for count in (3, 8):
+        args, kwargs = example(count)
+        assert_same_call(model, module, *args, **kwargs)
+
+
+def test_a_parameter_that_pytorch_2_14_renamed():
+    def gradient(weights, x):
+        return torch.ops.aten._pdist_backward(weights, x, 2.0, torch.pdist(x))
+
+    def rename(root):
+        root["graph_module"]["graph"]["nodes"][-1]["inputs"][0]["name"] = "grad_output"
+
+    args = random(3), random(3, 4)
+    assert_same_call(
+        wootz.load(edited(archive_of(gradient, *args), PROGRAM, rename)), gradient, *args
+    )
+
+
 def test_pickled_weights_of_pytorch_2_8_are_refused(archive):
-    with pytest.raises(ValueError, match=r"PyTorch 2\.8"):
+    with pytest.raises(ValueError, match=r"PyTorch 2\.8.* 2\.9 to"):
         wootz.load(zipped(entries_of(archive) | {"archive/data/weights/model.pt": b""}))
 
 
-def test_newer_schema_is_refused(archive):
-    with pytest.raises(NotImplementedError, match="schema 9"):
-        wootz.load(edited(archive, PROGRAM, lambda root: root["schema_version"].update(major=9)))
+def test_newer_major_versions_are_refused(archive):
+    def renumber(root):
+        root.update(schema_version={"major": 9, "minor": 1}, torch_version="3.0.0")
+
+    with pytest.raises(NotImplementedError, match=r"PyTorch 3\.0\.0 .* schema 9\.1.* 2\.9 to"):
+        wootz.load(edited(archive, PROGRAM, renumber))
+    with pytest.raises(NotImplementedError, match=r"archive of version 0.* 2\.9 to"):
+        wootz.load(zipped(entries_of(archive) | {"archive/archive_version": "1"}))
+
+
+def test_a_newer_minor_version_is_tried_and_never_called_damaged(archive):
+    newer = edited(archive, PROGRAM, lambda root: root["schema_version"].update(minor=99))
+    assert_same_call(wootz.load(newer), Small(), random(5, 4))
+
+    def new_kind_of_input(root):
+        root["graph_module"]["signature"]["input_specs"][0] = {"novelty": {}}
+
+    def new_protocol(root):
+        call = root["graph_module"]["module_call_graph"][0]["signature"]
+        call["out_spec"] = call["out_spec"].replace("1", "2", 1)
+
+    for change in (new_kind_of_input, new_protocol):
+        with pytest.raises(NotImplementedError, match=r"schema 8\.99, and is not understood"):
+            wootz.load(edited(newer, PROGRAM, change))
+        with pytest.raises(ValueError, match="damaged"):
+            wootz.load(edited(archive, PROGRAM, change))
 
 
 def test_truncated_file(archive):
@@ -122,6 +171,22 @@ def test_model_without_data_is_refused():
         archive = archive_of(nn.Linear(2, 2), torch.ones(2))
     with pytest.raises(NotImplementedError, match="meta device"):
         wootz.load(archive)
+
+
+def test_weights_whose_sign_is_a_flag_survive_compiling():
+    class Flagged(nn.Module):
+        def __init__(self):
+            super().__init__()
+            z = torch.complex(random(3), random(3) + 1)
+            self.weight = nn.Parameter(z.conj())
+            self.register_buffer("negated", z.conj().imag, persistent=False)
+
+        def forward(self, x):
+            return x * self.weight + self.negated
+
+    program = torch.export.export(Flagged(), (random(3),))
+    assert_same_call(wootz.compile(program), Flagged(), random(3))
+    assert program.state_dict["weight"].is_conj()
 
 
 def test_pickled_tensor_is_never_opened(archive):
