@@ -14,6 +14,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import DeviceStatsMonitor, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.trainer.states import TrainerStatus
 from torch import nn
 from torch.testing import assert_close
 
@@ -101,6 +102,19 @@ def test_failed_save_leaves_the_last_checkpoint(tmp_path):
         fabric.save("last.ckpt", {"step": 2, "function": lambda: None})
     assert [x.name for x in tmp_path.iterdir()] == ["last.ckpt"]
     assert torch.load("last.ckpt") == {"step": 1}
+
+
+@pytest.mark.parametrize("others_have_ended", [False, True])
+def test_a_rank_that_saves_alone_asks_no_other(others_have_ended, monkeypatch):
+    """As OnExceptionCheckpoint does on the rank that failed, and a parent after spawned ranks."""
+    runner, module = trainer("wootz", devices=2), Classifier()
+    module.trainer = runner
+    runner.strategy.connect(module)
+    if not others_have_ended:
+        monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+        runner.state.status = TrainerStatus.INTERRUPTED
+    runner.strategy.save_checkpoint({"optimizer_states": []}, "alone.ckpt")
+    assert torch.load("alone.ckpt") == {"optimizer_states": [], "wootz_random_states": []}
 
 
 def test_mixed_precision_is_the_cpus_autocast():

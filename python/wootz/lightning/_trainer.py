@@ -71,11 +71,18 @@ class _Compiling(Strategy):
         self, checkpoint: dict[str, Any], filepath: str | Path, storage_options: Any = None
     ) -> None:
         if "optimizer_states" in checkpoint:
-            of_each_rank = [random_states()] * self.world_size
-            if torch.distributed.is_initialized() and self.world_size > 1:
-                torch.distributed.all_gather_object(of_each_rank, of_each_rank[0])
-            checkpoint = {**checkpoint, _RANDOM_STATES: of_each_rank}
+            checkpoint = {**checkpoint, _RANDOM_STATES: self._gather_random_states()}
         super().save_checkpoint(checkpoint, filepath, storage_options)
+
+    def _gather_random_states(self) -> list[dict[str, Any]]:
+        """Empty where the other ranks cannot answer: they have ended, or this one saves alone."""
+        of_each_rank = [random_states()] * self.world_size
+        if self.world_size > 1:
+            assert self.lightning_module is not None
+            if not torch.distributed.is_initialized() or self.lightning_module.trainer.interrupted:
+                return []
+            torch.distributed.all_gather_object(of_each_rank, of_each_rank[0])
+        return of_each_rank
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         """This comes only when `fit` resumes, and before it starts the data loader."""
