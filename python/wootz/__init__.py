@@ -78,11 +78,12 @@ __all__ = [
 
 
 if _typing.TYPE_CHECKING:
+    from wootz import lightning as lightning
     from wootz import multiprocessing as multiprocessing
 else:
 
     def __getattr__(name: str) -> object:
-        """The standard multiprocessing is slow to import, so Wootz's comes on first use."""
-        if name == "multiprocessing":
-            return _importlib.import_module("wootz.multiprocessing")
+        """These two are slow to import, so they come on first use."""
+        if name in ("lightning", "multiprocessing"):
+            return _importlib.import_module(f"wootz.{name}")
         raise AttributeError(f"module 'wootz' has no attribute '{name}'")

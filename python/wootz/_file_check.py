@@ -32,9 +32,11 @@ class FileCheck:
         self._checks: list[_Check] = []
 
     def check(self, text: str) -> FileCheck:
+        """Anywhere further on."""
         return self._add(_Check("check", text))
 
     def check_regex(self, pattern: str) -> FileCheck:
+        """A match of the regular expression, anywhere further on."""
         return self._add(_Check("check_regex", pattern))
 
     def check_same(self, text: str) -> FileCheck:

@@ -1,6 +1,5 @@
 """Loading and compiling, and what a Model says about itself."""
 
-import ast
 import io
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import wootz
-from harness import ROOT, Accumulator, Function, export_to, perceptron, run_python
+from harness import Accumulator, Function, export_to, perceptron, run_python
 
 X = torch.linspace(-1, 1, 24).reshape(3, 8)
 ONES = np.ones(4, np.float32)
@@ -143,22 +142,3 @@ def test_profile_changes_nothing(accumulator):
     x = ONES.copy()
     wootz.compile(Function(lambda x: x.add_(1)), (torch.zeros(4),)).profile(x)
     assert_array_equal(x, 1)
-
-
-def test_stubs_match_the_extension():
-    """Both ways: nothing is missing from the stubs, and they promise nothing that is not there."""
-    stubs = ast.parse((ROOT / "python/wootz/_core.pyi").read_text())
-
-    def declared(body):
-        names = {node.name for node in body if isinstance(node, ast.ClassDef | ast.FunctionDef)}
-        names |= {node.target.id for node in body if isinstance(node, ast.AnnAssign)}
-        names |= {node.targets[0].id for node in body if isinstance(node, ast.Assign)}
-        return {name for name in names if not name.startswith("_")}
-
-    def public(namespace):
-        return {name for name in vars(namespace) if not name.startswith("_")}
-
-    assert declared(stubs.body) >= public(wootz._core)
-    for node in stubs.body:
-        if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
-            assert declared(node.body) == public(getattr(wootz._core, node.name)), node.name

@@ -7,7 +7,7 @@ try:
     from lightning.pytorch.strategies import StrategyRegistry
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        f"{error}; wootz.lightning needs `pip install 'wootz[lightning]'`", name=error.name
+        f"{error}; wootz.lightning needs `pip install lightning psutil`", name=error.name
     ) from error
 
 from wootz.lightning._accelerator import WootzAccelerator

@@ -24,10 +24,12 @@ class WootzAccelerator(pytorch.accelerators.CPUAccelerator, fabric.accelerators.
     """
 
     def setup_device(self, device: torch.device) -> None:
+        """Refuses any device but the CPU."""
         if device.type != "cpu" or device.index not in (None, 0):
             raise MisconfigurationException(f"Wootz trains on the CPU, but the device is {device}")
 
     def setup(self, trainer: pytorch.Trainer) -> None:
+        """Refuses a strategy that would compile nothing."""
         _require_wootz(trainer.strategy)
 
     def get_device_stats(self, device: torch.device | str | int) -> dict[str, Any]:
@@ -35,6 +37,7 @@ class WootzAccelerator(pytorch.accelerators.CPUAccelerator, fabric.accelerators.
         return {**wootz.CPU().stats(), **super().get_device_stats(device)}
 
     def teardown(self) -> None:
+        """Empties the allocator's cache."""
         wootz.empty_cache()
 
     @staticmethod
@@ -45,18 +48,22 @@ class WootzAccelerator(pytorch.accelerators.CPUAccelerator, fabric.accelerators.
 
     @staticmethod
     def get_parallel_devices(devices: Any) -> list[torch.device]:
+        """The CPU, once for each process."""
         return [torch.device("cpu")] * _count_processes(devices)
 
     @staticmethod
     def auto_device_count() -> int:
+        """The number of processes for `devices="auto"`."""
         return wootz.device_count("cpu")
 
     @staticmethod
     def name() -> str:
+        """What `accelerator=` calls it."""
         return NAME
 
     @classmethod
     def register_accelerators(cls, accelerator_registry: Any) -> None:
+        """Adds it to the Trainer's registry, or to Fabric's."""
         accelerator_registry.register(cls.name(), cls, description=cls.__name__, override=True)
 
 

@@ -59,6 +59,7 @@ class WootzStrategy(_EitherStrategy):  # type: ignore[misc]
 
     @classmethod
     def register_strategies(cls, strategy_registry: Any) -> None:
+        """Adds it to the Trainer's registry, or to Fabric's."""
         strategy_registry.register(NAME, cls, description=cls.__name__, override=True)
 
     def _configure_launcher(self) -> None:

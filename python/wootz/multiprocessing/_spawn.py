@@ -122,6 +122,7 @@ class ProcessContext:
         self._failure: ProcessException | None = None
 
     def pids(self) -> list[int]:
+        """The children's process ids, by rank."""
         return [child.pid for child in self._children]
 
     def join(self, timeout: float | None = None, grace_period: float | None = None) -> bool:

@@ -59,10 +59,12 @@ class SparseTensor:
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements."""
         return self._blocks.dtype
 
     @property
     def blocksize(self) -> tuple[int, int]:
+        """The rows and columns of a block; (1, 1) for CSR."""
         return self._blocks.shape[-2], self._blocks.shape[-1]
 
     @property
@@ -83,6 +85,7 @@ class SparseTensor:
         return of_kind(self._values(), self._kind)
 
     def to_dense(self) -> Any:
+        """The dense tensor, of the kind that this one was made from."""
         matrices, rows, columns, blocks = self._entries()
         (*batch, height, width), (high, wide) = self.shape, self.blocksize
         dense = Buffer.zeros(self.shape, self.dtype)
@@ -187,9 +190,11 @@ class SemiStructuredTensor:
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements."""
         return self._elements.dtype
 
     def to_dense(self) -> Any:
+        """The dense tensor, of the kind that this one was made from."""
         return of_kind(self._call("expand", self.shape[-1]), self._kind)
 
     def __repr__(self) -> str:
