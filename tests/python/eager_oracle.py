@@ -5,19 +5,13 @@ from __future__ import annotations
 import copy
 import io
 import os
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
 import wootz
-
-
-class Function(torch.nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.forward = function  # type: ignore[method-assign]
+from harness import Function
 
 
 def as_module(model: Any) -> torch.nn.Module:
