@@ -38,9 +38,13 @@ def driver_alone(tmp_path):
     return str(tmp_path)
 
 
-def test_the_device_suite_passes():
-    tests = "--gtest_filter=*/cuda0:Queue.*"
-    result = run_program(BUILD / "tests/cpp/test_devices", tests, LD_LIBRARY_PATH=str(STAND_IN))
+@pytest.mark.parametrize(
+    ("layer", "tests"), [("devices", "*/cuda0:Queue.*"), ("compiler", "GpuTemplates.TensorCores")]
+)
+def test_the_cpp_tests_pass(layer, tests, tmp_path):
+    command = [BUILD / f"tests/cpp/test_{layer}", f"--gtest_filter={tests}"]
+    result = run_program(*command, LD_LIBRARY_PATH=str(STAND_IN), OCL_ICD_VENDORS=str(tmp_path))
+    assert "[       OK ]" in result.stdout
     assert result.returncode == 0 and "SKIPPED" not in result.stdout, result.stdout + result.stderr
 
 
