@@ -3,7 +3,6 @@
 Run it with `make bench-precision`, and nothing else meanwhile.
 """
 
-import argparse
 import io
 import math
 import statistics
@@ -24,17 +23,10 @@ from torch.nn import functional
 import wootz
 from bench import models, report
 from bench.__main__ import export_missing
+from bench.checks import run_checks
 from bench.files import ModelFiles
 from bench.goals import NETWORKS, Goal, at_least, at_most
-from bench.measure import (
-    ROOT,
-    Contender,
-    Settings,
-    add_settings,
-    compare,
-    measure_machine,
-    settings_from,
-)
+from bench.measure import ROOT, Contender, Settings, compare, measure_machine
 from bench.worker import Timer
 
 MODES: dict[str, dict[str, Any]] = {
@@ -206,21 +198,9 @@ CHECKS = {
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.precision", description=__doc__)
-    parser.add_argument(
-        "--checks", nargs="+", choices=CHECKS, default=list(CHECKS), help="default: all"
-    )
-    add_settings(parser, rounds=5)
-    given = parser.parse_args()
-    settings = settings_from(given)
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()
-    report.print_machine(measure_machine(settings), settings)
-    goals: list[Goal] = []
-    for name in given.checks:
-        print(f"measuring {name}", file=sys.stderr)
-        goals += CHECKS[name](settings)
-    return report.conclude(goals)
+    return run_checks("precision", __doc__, CHECKS, rounds=5)
 
 
 if __name__ == "__main__":
