@@ -12,9 +12,11 @@ namespace {
 
 /// With no more rows than this, the time goes to reading the right side once.
 constexpr int64_t kFewRows = 8;
-constexpr int64_t kUsualSize = 64;
+constexpr int64_t kUsualSize = 256;
 constexpr int64_t kMostSplits = 256;
-constexpr int64_t kGroupsOnUnit = 4;
+constexpr int64_t kGroupsOnUnit = 2;
+/// The model is too rough to split a sum for less than this gain.
+constexpr double kWorthSplitting = 1.25;
 /// Registers of a thread for what it has fetched, and for the sums of a direct product.
 constexpr int kMostFetched = 16;
 constexpr int kMostDirectSums = 32;
@@ -70,7 +72,8 @@ double cycles_of(const Candidate& candidate, const Product& product, const GpuTa
   if (candidate.splits == 1) return cycles;
   // The parts are written, and read again by a second launch. No arithmetic hides either.
   const double sum_bytes = static_cast<double>(groups) * tile.threads() * tile.registers() * 4;
-  return cycles + kLaunchCycles + 2 * memory_cycles(2 * sum_bytes) / gpu.compute_units +
+  return kWorthSplitting * cycles + kLaunchCycles +
+         2 * memory_cycles(2 * sum_bytes) / gpu.compute_units +
          static_cast<double>(candidate.splits) * kBarrierCycles;
 }
 
