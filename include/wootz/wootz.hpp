@@ -40,6 +40,18 @@ inline void check(wootz_status status) {
   if (status != WOOTZ_OK) throw Error(status, wootz_last_error());
 }
 
+inline std::string name_of(wootz_dtype dtype) {
+  const std::string bits = std::to_string(dtype.bits);
+  switch (dtype.code) {
+    case WOOTZ_INT: return "int" + bits;
+    case WOOTZ_UINT: return "uint" + bits;
+    case WOOTZ_BFLOAT: return "bfloat" + bits;
+    case WOOTZ_COMPLEX: return "complex" + bits;
+    case WOOTZ_BOOL: return "bool";
+    default: return "float" + bits;
+  }
+}
+
 template <class Raw, void (*Free)(Raw*)>
 class Handle {
  public:
@@ -159,12 +171,18 @@ class Buffer : public detail::Handle<wootz_buffer, wootz_buffer_free> {
   /// Over the caller's host or CUDA memory, which must outlive it and its copies.
   explicit Buffer(const wootz_tensor& tensor)
       : Handle(make(wootz_buffer_wrap, &tensor, nullptr, nullptr)) {}
-  /// The same for row-major elements.
+  /// The same for row-major elements. If they are const, nothing may write to the Buffer.
   template <class T>
   static Buffer wrap(T* data, Shape shape) {
     const auto rank = static_cast<int32_t>(shape.size());
-    return Buffer(
-        wootz_tensor{data, {WOOTZ_CPU, 0}, rank, dtype_of<T>(), shape.data(), nullptr, 0});
+    using Element = std::remove_const_t<T>;
+    return Buffer(wootz_tensor{const_cast<Element*>(data),
+                               {WOOTZ_CPU, 0},
+                               rank,
+                               dtype_of<Element>(),
+                               shape.data(),
+                               nullptr,
+                               0});
   }
 
   /// Its description, which lasts as long as it does.
@@ -189,7 +207,8 @@ class Buffer : public detail::Handle<wootz_buffer, wootz_buffer_free> {
   T* data() const {
     constexpr DType kWanted = dtype_of<std::remove_const_t<T>>();
     if (dtype().code != kWanted.code || dtype().bits != kWanted.bits) {
-      throw Error(WOOTZ_ERROR_TYPE, "the Buffer's elements are not of the type that was asked for");
+      throw Error(WOOTZ_ERROR_TYPE, "the Buffer holds " + detail::name_of(dtype()) +
+                                        ", but data() was asked for " + detail::name_of(kWanted));
     }
     if (tensor().device.device_type != WOOTZ_CPU) {
       throw Error(WOOTZ_ERROR_VALUE, "the Buffer is not in host memory; copy it with to(Device())");

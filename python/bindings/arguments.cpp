@@ -65,6 +65,18 @@ bool is_mapping(nb::handle object) {
          nb::isinstance(object, nb::module_::import_("collections.abc").attr("Mapping"));
 }
 
+constexpr const char* kUnpackMapping =
+    "; to pass the items of a mapping by name, write model(**it)";
+
+std::string remedy_for_non_tensor(nb::handle object, DType dtype) {
+  if (is_mapping(object)) return kUnpackMapping;
+  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return "";
+  if (nb::len(object) > 0 && nb::hasattr(object[0], "__dlpack__")) {
+    return "; pass each tensor as an argument of its own, or stack them into one";
+  }
+  return format("; convert it with torch.tensor(it, dtype=torch.{}), or NumPy's array", dtype);
+}
+
 class Binder {
  public:
   explicit Binder(const Model& model) : specs_(model.inputs()) {
@@ -98,7 +110,7 @@ class Binder {
     }
     if (!tensor) {
       reject(ErrorKind::Type, place, format("a tensor of {} {}", spec.dtype, spec.shape),
-             describe(object));
+             describe(object) + remedy_for_non_tensor(object, spec.dtype));
     }
     if (spec.mutated && !tensor->writable) {
       reject(ErrorKind::Value, place, "a writable tensor, since the model changes it in place",
@@ -180,6 +192,13 @@ class Binder {
   BoundArguments bound_;
 };
 
+/// Such as "'mask'", or "'causal' (pass True, the value that was fixed at export)".
+std::string describe_missing(const Parameter& parameter) {
+  if (parameter.tree.kind != Tree::Kind::Constant) return format("'{}'", parameter.name);
+  return format("'{}' (pass {}, the value that was fixed at export)", parameter.name,
+                wootz::describe(parameter.tree.value));
+}
+
 /// Such as "model(x, *, mask)".
 std::string describe_call(const Signature& signature) {
   std::vector<std::string> names;
@@ -195,21 +214,28 @@ nb::handle find_keyword(const nb::kwargs& kwargs, const std::string& name) {
   return PyDict_GetItemString(kwargs.ptr(), name.c_str());
 }
 
-[[noreturn]] void reject_call(const Signature& signature, size_t positional_given,
+[[noreturn]] void reject_call(const Signature& signature, const nb::args& args,
                               const nb::kwargs& kwargs) {
+  const size_t positional_given = args.size();
+  const bool is_given_a_mapping =
+      positional_given == 1 && is_mapping(args[0]) &&
+      (signature.positional_count == 0 || signature.parameters[0].tree.kind == Tree::Kind::Tensor);
+  const char* remedy = is_given_a_mapping ? kUnpackMapping : "";
   const std::vector<Parameter>& parameters = signature.parameters;
   const std::string call = describe_call(signature);
   if (std::cmp_greater(positional_given, signature.positional_count)) {
-    fail(ErrorKind::Type, "{} takes {} by position, as it was exported, but got {}", call,
+    fail(ErrorKind::Type, "{} takes {} by position, as it was exported, but got {}{}", call,
          signature.positional_count == 1 ? "1 argument"
                                          : format("{} arguments", signature.positional_count),
-         positional_given);
+         positional_given, remedy);
   }
   for (const auto& [key, value] : kwargs) {
     const std::string name = nb::str(key).c_str();
     const auto parameter = std::ranges::find(parameters, name, &Parameter::name);
     if (parameter == parameters.end()) {
-      fail(ErrorKind::Type, "{} got an unexpected argument '{}'", call, name);
+      fail(ErrorKind::Type,
+           "{} got an unexpected argument '{}'; it takes only those that it was exported with",
+           call, name);
     }
     if (std::cmp_less(parameter - parameters.begin(), positional_given)) {
       fail(ErrorKind::Type, "{} got the argument '{}' both by position and by name", call, name);
@@ -217,10 +243,10 @@ nb::handle find_keyword(const nb::kwargs& kwargs, const std::string& name) {
   }
   std::vector<std::string> missing;
   for (size_t i = positional_given; i < parameters.size(); ++i) {
-    const std::string& name = parameters[i].name;
-    if (!find_keyword(kwargs, name).is_valid()) missing.push_back(format("'{}'", name));
+    if (find_keyword(kwargs, parameters[i].name).is_valid()) continue;
+    missing.push_back(describe_missing(parameters[i]));
   }
-  fail(ErrorKind::Type, "{} is missing {}", call, join(missing));
+  fail(ErrorKind::Type, "{} is missing {}{}", call, join(missing), remedy);
 }
 
 }  // namespace
@@ -230,14 +256,14 @@ BoundArguments bind_arguments(const Model& model, const nb::args& args, const nb
   const size_t positional_given = args.size();
   if (std::cmp_greater(positional_given, signature.positional_count) ||
       positional_given + kwargs.size() != signature.parameters.size()) {
-    reject_call(signature, positional_given, kwargs);
+    reject_call(signature, args, kwargs);
   }
   Binder binder(model);
   for (size_t i = 0; i < signature.parameters.size(); ++i) {
     const Parameter& parameter = signature.parameters[i];
     const nb::handle value =
         i < positional_given ? nb::handle(args[i]) : find_keyword(kwargs, parameter.name);
-    if (!value.is_valid()) reject_call(signature, positional_given, kwargs);
+    if (!value.is_valid()) reject_call(signature, args, kwargs);
     binder.bind(parameter.tree, value, {.parameter = &parameter});
   }
   return binder.finish();

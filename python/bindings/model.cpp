@@ -4,6 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "api/explain.h"
 #include "api/load.h"
 #include "api/profile.h"
@@ -29,7 +31,9 @@ void construct_options(Options* self, const nb::dict& values) {
     if (!literal && name == "device") literal = nb::str(value).c_str();  // such as a torch.device
     // Finding a device may start its driver, or call Python from another thread.
     without_gil([&] { set_option(options, name, literal.value_or(Literal())); });
-    if (!literal) fail(ErrorKind::Type, "the option {} cannot be a {}", name, name_of_type(value));
+    if (literal) continue;
+    fail(ErrorKind::Type, "the option {} cannot be a {}. {}", name, name_of_type(value),
+         std::ranges::find(option_specs(), name, &OptionSpec::name)->help);
   }
   new (self) Options(options);
 }
@@ -56,8 +60,9 @@ Model compile_files(const std::vector<std::string>& names, const nb::list& paths
                     const Options& options) {
   std::vector<MethodArchive> archives;
   for (size_t i = 0; i < names.size(); ++i) {
-    const std::string path = to_path(paths[i]);
-    archives.push_back({names[i], map_file(path), path});
+    // The files are temporary, so their paths would mean nothing in an error.
+    archives.push_back({names[i], map_file(to_path(paths[i])),
+                        names.size() == 1 ? "the export" : format("the export of '{}'", names[i])});
   }
   return interruptible([&] { return compile_methods(archives, options); });
 }
@@ -165,6 +170,13 @@ std::string describe_model(const Model& model) {
                 join(model.outputs(), ", ", tensor));
 }
 
+void refuse_attribute(nb::handle /*model*/, const std::string& name) {
+  raise_attribute_error(
+      format("a wootz.Model has no attribute '{}'. It is not a torch.nn.Module: run it as "
+             "model(...), and change the module or the options before compiling",
+             name));
+}
+
 }  // namespace
 
 void bind_model(nb::module_& module) {
@@ -205,6 +217,7 @@ void bind_model(nb::module_& module) {
       .def("save", save, nb::arg("path").none(), nb::arg("targets").none() = nb::none(),
            "Writes a .wootz file atomically, with all methods and the state that was exported. "
            "Without targets, it runs on any CPU of this architecture.")
+      .def("__getattr__", refuse_attribute)
       .def("__reduce__", reduce)
       .def("__deepcopy__",
            [](const Model& model, nb::handle /*memo*/) {

@@ -56,7 +56,12 @@ def _export_methods(
 ) -> dict[str, ExportedProgram]:
     if not methods:
         raise WootzValueError("a model needs at least one method")
-    for name in methods:
+    for name, module in methods.items():
+        if hasattr(module, "__dlpack__"):
+            raise WootzTypeError(
+                f"wootz.compile takes modules, but {name!r} is a tensor; "
+                "load a state_dict into its module with load_state_dict, and compile that"
+            )
         if not isinstance(name, str) or not name.isidentifier():
             raise WootzValueError(f"a method's name must be an identifier, got {name!r}")
     for what, by_method in settings.items():
@@ -72,13 +77,24 @@ def _export_methods(
     }
 
 
+def _what_to_do_with(source: object) -> str:
+    if isinstance(source, str | bytes | os.PathLike):
+        return "; for a file, use wootz.load"
+    if isinstance(source, _core.Model):
+        return ", which is compiled already"
+    if isinstance(source, type):
+        return f"; pass an instance of {source.__name__}"
+    if callable(source):
+        return '; call it from the forward of a module, or use torch.compile(backend="wootz")'
+    return ""
+
+
 def _exported(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
     torch = sys.modules.get("torch")  # whoever holds a module has imported it
     if not torch or not isinstance(module, torch.nn.Module | torch.export.ExportedProgram):
         raise WootzTypeError(
             "wootz.compile takes a torch.nn.Module or an ExportedProgram, "
-            f"got {type(module).__name__}"
-            + ("; for a file, use wootz.load" if isinstance(module, str | os.PathLike) else "")
+            f"got {type(module).__name__}{_what_to_do_with(module)}"
         )
     from torch.export import ExportedProgram
 

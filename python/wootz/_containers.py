@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from wootz._errors import WootzAttributeError, WootzIndexError, WootzKeyError
+
 
 def _short_name(type_name: str) -> str:
     return type_name.rpartition(".")[2]
@@ -20,16 +22,21 @@ class Record(Mapping[Any, Any]):
         self._fields = fields
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int) and not -len(self) <= key < len(self):
+            raise WootzIndexError(self._lacks(key))
         if isinstance(key, int | slice):
             return tuple(self._fields.values())[key]
+        if key not in self._fields:
+            raise WootzKeyError(self._lacks(key))
         return self._fields[key]
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._fields:
-            raise AttributeError(
-                f"{_short_name(self._type_name)} has no field {name!r}, only {list(self._fields)}"
-            )
+            raise WootzAttributeError(self._lacks(name))
         return self._fields[name]
+
+    def _lacks(self, field: object) -> str:
+        return f"{_short_name(self._type_name)} has no field {field!r}, only {list(self._fields)}"
 
     def __contains__(self, key: object) -> bool:
         return key in self._fields

@@ -19,6 +19,10 @@ class WootzIndexError(Error, IndexError):
     pass
 
 
+class WootzKeyError(Error, KeyError):
+    pass
+
+
 class WootzMemoryError(Error, MemoryError):
     pass
 

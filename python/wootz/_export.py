@@ -11,6 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from wootz._advice import explain_failure, warn_if_training
 from wootz._errors import WootzRuntimeError, WootzTypeError, WootzValueError
 
 _saving = threading.Lock()
@@ -25,15 +26,17 @@ def export(
         raise WootzTypeError(
             "wootz.compile needs a tuple of example arguments, as in wootz.compile(module, (x,)); "
             f"got {type(args).__name__}"
+            + ("; pass arguments by name as kwargs=" if isinstance(args, Mapping) else "")
         )
     try:
         example_args, example_kwargs = _without_repeats((args, dict(kwargs or {})))
-        return torch.export.export(
+        program = torch.export.export(
             module, example_args, example_kwargs, dynamic_shapes=dynamic_shapes
         )
     except Exception as error:
-        message = f"torch.export cannot export {type(module).__name__}: {error}"
-        raise WootzRuntimeError(message) from error
+        raise WootzRuntimeError(explain_failure(module, error)) from error
+    warn_if_training(module, program)
+    return program
 
 
 def save(program: ExportedProgram, path: str) -> None:

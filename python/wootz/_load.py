@@ -27,10 +27,14 @@ def load(
         archive = np.frombuffer(view if view.c_contiguous else view.tobytes(), np.uint8)
         return _core.load_bytes(archive, "the archive", checked)
     if not isinstance(source, str | os.PathLike):
+        remedy = (
+            "for an open file, pass what its read() gives"
+            if hasattr(source, "read")
+            else "for a module or an ExportedProgram, use wootz.compile"
+        )
         raise WootzTypeError(
             "wootz.load takes the path or the bytes of a .pt2 or .wootz file, "
-            f"got {type(source).__name__}; "
-            "for a module or an ExportedProgram, use wootz.compile"
+            f"got {type(source).__name__}; {remedy}"
         )
     path = os.fsencode(source)
     if b"\0" in path:

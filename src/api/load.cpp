@@ -65,7 +65,10 @@ std::vector<ImportedMethod> import_methods(std::span<const MethodArchive> archiv
   std::vector<ImportedMethod> methods;
   std::set<std::string> state;
   for (const auto& [method, bytes, name] : archives) {
-    if (is_wootz_file(bytes.bytes())) fail(ErrorKind::Value, "'{}' is compiled already", name);
+    if (is_wootz_file(bytes.bytes())) {
+      fail(ErrorKind::Value, "'{}' is compiled already; compile the .pt2 file that it came from",
+           name);
+    }
     if (std::ranges::count(methods, method, &ImportedMethod::name) > 0) {
       fail(ErrorKind::Value, "two methods are called '{}'", method);
     }

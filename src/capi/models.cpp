@@ -109,15 +109,17 @@ void fill_info(const std::vector<Port>& ports, size_t index, std::string_view ro
 void check_counts(const wootz_model* handle, size_t inputs, size_t outputs) {
   model_of(handle).require_input_count(inputs);
   if (outputs == handle->outputs.size()) return;
-  fail(ErrorKind::Type, "the model has {} outputs, but got room for {}", handle->outputs.size(),
-       outputs);
+  fail(ErrorKind::Type, "the model has {} outputs ({}), but got room for {}",
+       handle->outputs.size(),
+       join(handle->outputs, ", ", [](const Port& port) { return port.spec->name; }), outputs);
 }
 
 DType other_dtype(const wootz_tensor& tensor, const Port& port) {
   try {
     return dtype_from_c(tensor.dtype);
   } catch (const Error& error) {
-    fail(error.kind(), "'{}': {}", port.spec->name, error.what());
+    fail(error.kind(), "'{}': {}; its dtype must be {}, which is {{{}, {}, {}}}", port.spec->name,
+         error.what(), port.spec->dtype, port.dtype.code, port.dtype.bits, port.dtype.lanes);
   }
 }
 

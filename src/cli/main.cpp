@@ -150,7 +150,33 @@ void reject_unknown_command(CLI::App& program, const std::string& word) {
   const auto name_of = [](const CLI::App* command) { return command->get_name(); };
   if (word.starts_with('-') || std::ranges::count(commands, word, name_of) > 0) return;
   throw CLI::ValidationError(
-      format("unknown command '{}'; the commands are {}", word, join(commands, ", ", name_of)));
+      format("{}; the commands are {}",
+             word.empty() ? "no command is given" : format("unknown command '{}'", word),
+             join(commands, ", ", name_of)));
+}
+
+/// CLI11 would list the words that it has left over, backwards, and not what it takes instead.
+std::string describe_leftovers(const CLI::App& command) {
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
+  }
+  const std::vector<std::string> words = command.remaining();
+  const auto flag = std::ranges::find_if(
+      words, [](const std::string& word) { return word.starts_with('-') && word != "--"; });
+  return format("{}; the flags are {}",
+                flag != words.end() ? format("unknown flag '{}'", *flag)
+                                    : format("'{}' follows no flag", join(words, " ")),
+                join(flags));
+}
+
+int report_wrong_usage(const CLI::App& program, const CLI::ParseError& error) {
+  const std::vector<CLI::App*> chosen = program.get_subcommands();
+  const std::string command = chosen.empty() ? "" : " " + chosen[0]->get_name();
+  const bool has_leftovers = !chosen.empty() && chosen[0]->remaining_size() > 0;
+  const std::string message = has_leftovers ? describe_leftovers(*chosen[0]) : error.what();
+  std::fprintf(stderr, "wootz: %s\nSee `wootz%s --help`.\n", message.c_str(), command.c_str());
+  return kWrongUsage;
 }
 
 int parse_and_run(int argc, char** argv) {
@@ -162,15 +188,12 @@ int parse_and_run(int argc, char** argv) {
   program.require_subcommand(1);
   declare_commands(program, request);
   try {
-    if (argc > 1) reject_unknown_command(program, argv[1]);
+    reject_unknown_command(program, argc > 1 ? argv[1] : "");
     program.parse(argc, argv);
   } catch (const CLI::Success& asked_for_help) {
     return program.exit(asked_for_help);
   } catch (const CLI::ParseError& error) {
-    const std::vector<CLI::App*> chosen = program.get_subcommands();
-    const std::string command = chosen.empty() ? "" : " " + chosen[0]->get_name();
-    std::fprintf(stderr, "wootz: %s\nSee `wootz%s --help`.\n", error.what(), command.c_str());
-    return kWrongUsage;
+    return report_wrong_usage(program, error);
   }
   return 0;
 }

@@ -47,8 +47,9 @@ SymbolValues parse_sizes(std::span<const TensorSpec> specs, const std::vector<st
   for (const std::string& size : sizes) {
     const std::string symbol = size.substr(0, size.find('='));
     if (!symbols.contains(symbol)) {
-      fail(ErrorKind::Value, "--size {}: the model's dynamic sizes are [{}]", size,
-           join(symbols, ", ", [](const auto& entry) { return entry.first; }));
+      fail(ErrorKind::Value, "--size {}: the model's dynamic sizes are [{}], in {}", size,
+           join(symbols, ", ", [](const auto& entry) { return entry.first; }),
+           specs.empty() ? "no input" : join(specs, ", ", describe_input));
     }
     const char* end = size.data() + size.size();
     const auto parsed =

@@ -13,6 +13,12 @@ Model load(const Buffer& bytes, const std::string& name, const Options& options)
          "compile`, or link libwootz_compiler instead",
          name);
   }
+  if (!is_wootz_file(bytes.bytes())) {
+    fail(ErrorKind::Value,
+         "'{}' is not a .wootz file; `wootz compile` makes one from the output of "
+         "torch.export.save, and `wootz inspect` says what this is",
+         name);
+  }
   return load_compiled(bytes, name, options);
 }
 

@@ -49,8 +49,10 @@ std::vector<Method> stored_methods(const WootzFile& file, std::span<const Target
 void refuse_compiler_options(const std::string& name, const Options& options) {
   const auto refuse = [&](bool is_given, std::string_view option) {
     if (!is_given) return;
-    fail(ErrorKind::Value, "the option {} needs the compiler, but '{}' is compiled already", option,
-         name);
+    fail(ErrorKind::Value,
+         "the option {} needs the compiler, but '{}' is compiled already; give it when compiling "
+         "the .pt2 file",
+         option, name);
   };
   refuse(options.target.has_value(), "target");
   refuse(options.autotune, "autotune");

@@ -262,6 +262,10 @@ Model Model::snapshot() const {
 
 void Model::save(const std::string& path, std::span<const Target> targets) const {
   if (!shared_->source.methods_for) fail(ErrorKind::NotImplemented, "this model cannot be saved");
+  if (path.ends_with(".pt2")) {  // most likely the export, which cannot be had back
+    fail(ErrorKind::Value, "cannot save '{}': this writes a .wootz file, not an export; name it so",
+         path);
+  }
   AtomicFile file(path);  // first, so that a bad path costs no compilation
   write_wootz_file(shared_->source.methods_for(targets),
                    [&](std::span<const std::byte> bytes) { file.write(bytes); });

@@ -29,7 +29,9 @@ Choice choose(std::string_view option, const Literal& value,
   for (const auto& [name, choice] : choices) {
     if (name == std::get<std::string>(value)) return choice;
   }
-  fail(ErrorKind::Value, "unknown {} {}; expected {}", option, describe(value),
+  fail(ErrorKind::Value,
+       "unknown {} {}; expected {}, or leave it out to keep the model's own types", option,
+       describe(value),
        join(choices, " or ", [](const auto& choice) { return format("'{}'", choice.first); }));
 }
 

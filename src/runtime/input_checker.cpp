@@ -8,7 +8,8 @@ namespace {
 
 void check_form(const TensorSpec& spec, const TensorView& input) {
   if (input.dtype != spec.dtype) {
-    fail(ErrorKind::Type, "input '{}' has dtype {}, but the model expects {}", spec.name,
+    fail(ErrorKind::Type,
+         "input '{}' has dtype {}, but the model expects {}; convert it before the call", spec.name,
          input.dtype, spec.dtype);
   }
   if (input.shape.size() != spec.shape.size()) {
@@ -97,8 +98,11 @@ void InputChecker::refuse_size(std::span<const TensorView> inputs, Axis where,
   const TensorSpec& spec = specs_[where.input];
   const SizeSpan shape = inputs[where.input].shape;
   fail(ErrorKind::Value,
-       "input '{}' has shape {}, but the model expects {}: axis {} must be {}, not {}", spec.name,
-       shape_to_string(shape), spec.shape, where.axis, rule, shape[where.axis]);
+       "input '{}' has shape {}, but the model expects {}: axis {} must be {}, not {}. {}",
+       spec.name, shape_to_string(shape), spec.shape, where.axis, rule, shape[where.axis],
+       size_at(where).is_constant()
+           ? "That size was fixed at export, where dynamic_shapes can let it vary"
+           : "That was settled at export, by dynamic_shapes and the model's code");
 }
 
 std::string InputChecker::describe_symbols(const Sym& expression,

@@ -61,6 +61,19 @@ TEST_F(Run, WritesTheCallersMemoryWithAnyStrides) {
   EXPECT_EQ(doubled, (Floats{10, 6, 2, 12, 8, 4}));
 }
 
+TEST_F(Run, TakesConstElementsAndNamesTheTypeOfAResult) {
+  const Buffer result =
+      model(Buffer::wrap(std::as_const(x).data(), {3, 2}), Buffer::wrap(&std::as_const(id), {1}))
+          .at(0);
+  EXPECT_EQ(floats_of(result), (Floats{6, 7}));
+  try {
+    result.data<int64_t>();
+    ADD_FAILURE();
+  } catch (const wootz::Error& error) {
+    EXPECT_STREQ(error.what(), "the Buffer holds float32, but data() was asked for int64");
+  }
+}
+
 TEST_F(Run, DescribesItsTensors) {
   const wootz::TensorInfo info = model.inputs().at(0);
   EXPECT_EQ(info.name, "x");
@@ -96,10 +109,11 @@ TEST_F(Run, RefusesBadTensorsAndGoesOn) {
   expect_failure(with(inputs[0].ndim, -1), WOOTZ_ERROR_VALUE, "ndim -1");
   expect_failure(with(inputs[0].dtype.bits, 64), WOOTZ_ERROR_TYPE, "float64");
   expect_failure(with(inputs[0].dtype.code, 99), WOOTZ_ERROR_TYPE, "'x': DLPack type 99");
+  expect_failure(with(inputs[0].dtype.lanes, 0), WOOTZ_ERROR_TYPE, "float32, which is {2, 32, 1}");
   expect_failure(with(inputs[1].device.device_type, 2), WOOTZ_ERROR_VALUE, "device_type 2");
   expect_failure(wootz_model_run(model.get(), inputs, 1, outputs, 2), WOOTZ_ERROR_TYPE, "(x, ids)");
   expect_failure(wootz_model_run(model.get(), inputs, 2, outputs, 1), WOOTZ_ERROR_TYPE,
-                 "2 outputs");
+                 "2 outputs (");
   expect_failure(wootz_model_run(model.get(), nullptr, 2, outputs, 2), WOOTZ_ERROR_VALUE, "inputs");
   expect_failure(wootz_model_run(nullptr, inputs, 2, outputs, 2), WOOTZ_ERROR_VALUE, "model is");
   ASSERT_EQ(run(), WOOTZ_OK);

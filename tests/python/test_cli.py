@@ -146,10 +146,11 @@ def test_help_and_version(cli):
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
-        ("", 2, "wootz --help"),
+        ("", 2, "no command is given; the commands are run, "),
         ("walk model.pt2", 2, "unknown command 'walk'; the commands are run, "),
         ("run", 2, "model is required"),
-        ("run model.pt2 --fast", 2, "--fast"),
+        ("run model.pt2 --thread 2", 2, "unknown flag '--thread'; the flags are --help, --json, "),
+        ("run model.pt2 x.npy", 2, "'x.npy' follows no flag; the flags are "),
         ("run model.pt2 --threads 0", 2, "threads must be from 1"),
         ("run model.pt2 --target pentium", 2, "pentium"),
         ("run model.pt2 --precision int3", 2, "expected 'bfloat16' or 'int8'"),
@@ -162,7 +163,7 @@ def test_help_and_version(cli):
         ("run model.pt2 -i x=ids.npy -i ids.npy", 1, "dtype int64, but the model expects float32"),
         ("run model.pt2 -i far.npz", 1, "out of"),
         ("run model.pt2 -i both.npz -o absent/out.npz", 1, "absent/out.npz"),
-        ("bench model.pt2 --size n=3", 1, "dynamic sizes are [s0]"),
+        ("bench model.pt2 --size n=3", 1, "dynamic sizes are [s0], in x (float32 [s0, 3])"),
         ("bench model.pt2 --size s0=many", 1, "expected a size"),
     ],
 )

@@ -27,6 +27,7 @@ def blocks(page, language):
         "docs/sparse.md",
         "docs/testing.md",
         "docs/torch-compile.md",
+        "docs/transformers.md",
     ],
 )
 def test_examples_run(page, tmp_path):

@@ -1,6 +1,9 @@
 """The usual mistakes, and what each one is told."""
 
+import io
 import pickle
+import warnings
+from collections import UserDict
 from contextlib import contextmanager
 
 import numpy as np
@@ -9,7 +12,8 @@ import torch
 from numpy.testing import assert_array_equal
 
 import wootz
-from harness import Function, perceptron
+from harness import Function, export_to, perceptron
+from wootz._containers import Record
 
 X = np.zeros((2, 3), np.float32)
 PAIR = (X, X)
@@ -41,6 +45,7 @@ def model():
         ((X,), {}, "model(x, pair, *, extras) is missing 'pair', 'extras'"),
         ((X, PAIR), {"extra": EXTRAS}, "got an unexpected argument 'extra'"),
         ((X, PAIR, EXTRAS), {}, "takes 2 arguments by position, as it was exported, but got 3"),
+        (({"x": X, "pair": PAIR, "extras": EXTRAS},), {}, "write model(**it)"),
         ((X, PAIR), {"x": X}, "got the argument 'x' both by position and by name"),
     ],
 )
@@ -56,6 +61,10 @@ def test_wrong_names(model, args, kwargs, message):
         ({"x": X[0]}, ValueError, "'x' has rank 1 (shape [3]), but the model expects rank 2"),
         ({"x": X.T}, ValueError, "'x' has shape [3, 2], but the model expects [2, 3]"),
         ({"x": X.tolist()}, TypeError, "argument x: expected a tensor of float32 [2, 3], got list"),
+        ({"x": X.tolist()}, TypeError, "torch.tensor(it, dtype=torch.float32)"),
+        ({"x": PAIR}, TypeError, "got tuple; pass each tensor as an argument of its own"),
+        ({"x": {"x": X}}, TypeError, "got dict; to pass the items of a mapping by name"),
+        ({"x": X[:1]}, ValueError, "fixed at export, where dynamic_shapes can let it vary"),
         ({"x": X.astype(object)}, TypeError, "argument x: "),
         ({"x": torch.zeros(2, 3, device="meta")}, TypeError, "argument x: "),
         ({"x": torch.zeros(2, 3).to_sparse()}, TypeError, "argument x: "),
@@ -79,7 +88,7 @@ def test_wrong_values(model, wrong, builtin, message):
 def test_size_outside_its_range():
     sizes = ({0: torch.export.Dim("batch", max=4)},)
     model = wootz.compile(perceptron(), (torch.zeros(2, 8),), dynamic_shapes=sizes)
-    with raises(ValueError, "4, not 5"):
+    with raises(ValueError, "4, not 5. That was settled at export, by dynamic_shapes"):
         model(torch.zeros(5, 8))
 
 
@@ -106,6 +115,8 @@ def test_bad_sources(tmp_path):
         wootz.load(b"model.pt2")
     with raises(TypeError, "use wootz.compile"):
         wootz.load(perceptron())
+    with raises(TypeError, "pass what its read() gives"):
+        wootz.load(io.BytesIO())
 
 
 def test_bad_uses_of_compile():
@@ -118,3 +129,91 @@ def test_bad_uses_of_compile():
         wootz.compile(torch.export.export(perceptron(), (x,)), (x,))
     with raises(RuntimeError, "torch.export cannot export Sequential"):
         wootz.compile(perceptron(), (x.T,))
+    with raises(TypeError, "got dict; pass arguments by name as kwargs="):
+        wootz.compile(perceptron(), {"input": x})
+    with raises(TypeError, "'0.weight' is a tensor; load a state_dict into its module"):
+        wootz.compile(perceptron().state_dict())
+    with raises(TypeError, "pass an instance of ReLU"):
+        wootz.compile(torch.nn.ReLU, (x,))
+    with raises(TypeError, "call it from the forward of a module"):
+        wootz.compile(lambda x: x, (x,))
+    with raises(ValueError, "the export cannot be loaded: aten.linear"):
+        wootz.compile(perceptron(), (x.double(),))
+
+
+class KeyValueCache:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("forward", "x", "size", "remedy"),
+    [
+        (lambda x: x + 1, torch.zeros(1), torch.export.Dim("n"), "at least 2"),
+        (lambda x: x + 1, torch.zeros(1), torch.export.Dim.DYNAMIC, "at least 2"),
+        (lambda x: x.view(2, -1), torch.zeros(4), torch.export.Dim("n"), "Dim.AUTO in place"),
+        (lambda x: x if x.sum() > 0 else -x, torch.zeros(2), None, "Use torch.cond or"),
+        (lambda x: x, X, None, "use torch.from_numpy"),
+        (lambda x: x["ids"], UserDict(ids=torch.zeros(2)), None, "give it as kwargs="),
+        (lambda x: (x, KeyValueCache()), torch.zeros(2), None, "config.use_cache = False"),
+    ],
+)
+def test_refused_export_ends_with_a_remedy(forward, x, size, remedy):
+    with pytest.raises(wootz.Error, match="cannot export Function") as raised:
+        wootz.compile(Function(forward), (x,), dynamic_shapes=size and ({0: size},))
+    assert remedy in str(raised.value).splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("layer", "operator"),
+    [
+        (torch.nn.Dropout(0.5), "aten.dropout.default in '1'"),
+        (torch.nn.BatchNorm1d(8), "aten.batch_norm.default in '1'"),
+        (torch.nn.Dropout(0.5).eval(), None),
+        (torch.nn.Dropout(0.0), None),
+        (torch.nn.BatchNorm1d(8, track_running_stats=False).eval(), None),
+    ],
+)
+def test_training_mode_warns_where_it_changes_the_answers(layer, operator):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        wootz.compile(torch.nn.Sequential(torch.nn.Identity(), layer), (torch.zeros(2, 8),))
+    found = [warning for warning in caught if "call .eval()" in str(warning.message).lower()]
+    assert len(found) == (operator is not None)
+    for warning in found:
+        assert operator in str(warning.message)
+        assert warning.filename == __file__
+
+
+def test_missing_constant_is_told_its_value():
+    model = wootz.compile(Function(lambda x, *, by: x * by), (torch.zeros(2, 3),), {"by": 2})
+    with raises(TypeError, "is missing 'by' (pass 2, the value that was fixed at export)"):
+        model(X)
+    with raises(TypeError, "write model(**it)"):
+        model({"x": X, "by": 2})
+
+
+def test_model_is_no_module(model):
+    with raises(AttributeError, "no attribute 'eval'. It is not a torch.nn.Module"):
+        model.eval()
+    with raises(TypeError, "got Model, which is compiled already"):
+        wootz.compile(model)
+
+
+def test_missing_field_lists_the_others():
+    result = Record("library.Output", {"logits": X})
+    with raises(KeyError, "Output has no field 'loss', only ['logits']"):
+        result["loss"]
+    with raises(AttributeError, "no field 'loss'"):
+        _ = result.loss
+    with raises(IndexError, "no field 1"):
+        result[1]
+    assert result.get("loss") is None
+    assert result[-1] is X
+
+
+def test_save_spares_the_export(tmp_path):
+    path = export_to(tmp_path / "model.pt2", perceptron(), torch.zeros(2, 8))
+    export = path.read_bytes()
+    with raises(ValueError, "writes a .wootz file, not an export"):
+        wootz.load(path).save(path)
+    assert path.read_bytes() == export

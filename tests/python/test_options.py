@@ -44,6 +44,7 @@ def test_accepted(archive, options):
         ({"threads": "2"}, TypeError, "threads must be an integer, got '2'"),
         ({"threads": True}, TypeError, "threads must be an integer, got True"),
         ({"threads": [2]}, TypeError, "threads cannot be a list"),
+        ({"precision": torch.bfloat16}, TypeError, "cannot be a dtype. bfloat16 or int8: "),
         ({"target": "pentium"}, ValueError, "pentium.*x86-64-v3"),
         ({"device": "tpu"}, ValueError, "tpu"),
         ({"device": "cuda:99"}, ValueError, "cuda"),
