@@ -38,8 +38,6 @@ std::vector<NamedTensor> load_tensors(const std::string& path) {
        file.num_elements());
 }
 
-Buffer load_npy(const std::string& path) { return parse_npy(contents_of(path), path); }
-
 Buffer load_max_buffer(const std::string& path) {
   return parse_max_checkpoint(contents_of(path), path).tensor;
 }

@@ -18,7 +18,6 @@ struct NamedTensor {
 /// suffix. The tensors are writable, and writes never reach the file: a small file is read, and a
 /// large one is mapped copy-on-write.
 std::vector<NamedTensor> load_tensors(const std::string& path);
-Buffer load_npy(const std::string& path);
 Buffer load_max_buffer(const std::string& path);
 
 /// Saves atomically, in the format that the suffix names. The tensors may have any strides and be
