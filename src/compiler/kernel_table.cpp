@@ -10,6 +10,7 @@
 #include "compiler/autotune.h"
 #include "compiler/gpu_launches.h"
 #include "compiler/pipeline.h"
+#include "loops/flops.h"
 #include "loops/join_kernels.h"
 #include "runtime/disk_cache.h"
 #include "runtime/interrupt.h"

@@ -25,7 +25,4 @@ KernelCode cpu_kernel(const Nest& nest, const Target& target, const Tuning& tuni
 /// Whether a Tuning can change the kernel.
 bool is_tunable(const Nest& nest);
 
-/// The nest's floating-point operations, with a multiply-add as two.
-Sym count_flops(const Nest& nest);
-
 }  // namespace wootz
