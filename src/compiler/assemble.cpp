@@ -1,6 +1,7 @@
 #include "compiler/assemble.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "compiler/arena_planner.h"

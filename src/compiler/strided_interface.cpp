@@ -19,26 +19,10 @@ namespace {
 /// Axes, from the outermost in memory to the innermost.
 using Order = std::vector<int>;
 
-Order row_major(const Shape& shape) {
-  Order order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
 Order inverse(const Order& order) {
   Order places(order.size());
   for (int place = 0; place < std::ssize(order); ++place) places[order[place]] = place;
   return places;
-}
-
-std::vector<Sym> dense_strides(const Shape& shape, const Order& order) {
-  std::vector<Sym> strides(shape.size());
-  Sym stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = stride;
-    stride = stride * shape[*axis];
-  }
-  return strides;
 }
 
 Sym offset_in(const Shape& shape, const std::vector<Sym>& strides) {
@@ -50,23 +34,24 @@ Order order_of(const Shape& shape, const Sizes& strides) {
     fail(ErrorKind::Value, "the strides {} do not fit the shape {}", shape_to_string(strides),
          shape);
   }
-  Order order = row_major(shape);
+  Order order = row_major(shape.size());
   std::ranges::stable_sort(order, {}, [&](int d) { return std::pair(-strides[d], shape[d] == 1); });
   return order;
 }
 
 /// `order`, unless it moves only axes of size 1.
 Order simplest(const Shape& shape, const Order& order) {
-  const bool is_row_major =
-      offset_in(shape, dense_strides(shape, order)) == offset_in(shape, contiguous_strides(shape));
-  return is_row_major ? row_major(shape) : order;
+  const bool is_row_major = offset_in(shape, strides_in_order(shape, order)) ==
+                            offset_in(shape, contiguous_strides(shape));
+  return is_row_major ? row_major(shape.size()) : order;
 }
 
 /// Whether `strides` fill a block of memory of fixed size, with no gaps or overlaps.
 bool is_dense(const Shape& shape, const Sizes& strides) {
-  return is_static(shape) && (element_count(shape) == 0 ||
-                              offset_in(shape, {strides.begin(), strides.end()}) ==
-                                  offset_in(shape, dense_strides(shape, order_of(shape, strides))));
+  return is_static(shape) &&
+         (element_count(shape) == 0 ||
+          offset_in(shape, {strides.begin(), strides.end()}) ==
+              offset_in(shape, strides_in_order(shape, order_of(shape, strides))));
 }
 
 /// Copies a graph, and lets `replace` put another value in the place of each node.
@@ -128,7 +113,7 @@ class Adapter {
     std::unordered_map<Value, Order> stored;
     for (const auto& [name, value] : outputs) {
       const Order order = add_output(name, value, natural[value->id]);
-      const Stored& source = sources.emplace_back(source_of({value, order}, natural));
+      const Stored& source = sources.emplace_back(stored_behind({value, order}, natural));
       if (!source.value->is<prim::Input, prim::Weight, prim::Full, prim::Iota>())
         stored.emplace(source.value, source.order);
     }
@@ -137,7 +122,7 @@ class Adapter {
         return b.input(graph.inputs[input->index].name, old->dtype, old->shape);
       Value value = copy_node(b, old, operands);
       const auto found = stored.find(old);
-      if (found == stored.end() || found->second == row_major(old->shape)) return value;
+      if (found == stored.end() || found->second == row_major(old->shape.size())) return value;
       return b.permute(b.materialize(b.permute(value, found->second)), inverse(found->second));
     });
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -171,7 +156,7 @@ class Adapter {
       inputs_.push_back(spec);
       return b.view(b.input(spec.name, spec.dtype, {offset.bounds().max + 1}), shape, {offset});
     }
-    spec.strides = dense_strides(shape, order);
+    spec.strides = strides_in_order(shape, order);
     inputs_.push_back(spec);
     Shape permuted;
     for (const int axis : order) permuted.push_back(shape[axis]);
@@ -186,22 +171,22 @@ class Adapter {
     outputs_.push_back({name, value->dtype, shape,
                         wanted && is_dense(shape, *wanted)
                             ? std::vector<Sym>(wanted->begin(), wanted->end())
-                            : dense_strides(shape, order)});
+                            : strides_in_order(shape, order)});
     return simplest(shape, order);
   }
 
   /// Looks through a view that only renames the bytes of its operand.
-  static Stored source_of(const Stored& output, const std::vector<std::vector<Sym>>& natural) {
+  static Stored stored_behind(const Stored& output, const std::vector<std::vector<Sym>>& natural) {
     const auto* view = output.value->as<prim::View>();
     if (view == nullptr) return output;
     Value base = output.value->operands[0];
     const Shape& shape = output.value->shape;
     if (element_count(base->shape) != element_count(shape)) return output;
-    const Sym wanted = offset_in(shape, dense_strides(shape, output.order));
+    const Sym wanted = offset_in(shape, strides_in_order(shape, output.order));
     for (const Order& order :
-         {row_major(base->shape),
+         {row_major(base->shape.size()),
           axis_order(offset_in(base->shape, natural[base->id]), base->shape)}) {
-      if (linearize(view->position, dense_strides(base->shape, order)) == wanted)
+      if (linearize(view->position, strides_in_order(base->shape, order)) == wanted)
         return {base, simplest(base->shape, order)};
     }
     return output;

@@ -5,6 +5,10 @@
 
 namespace wootz {
 
+/// The columns in a panel of a dense factor. It is the same for every target, so that all can share
+/// packed weights.
+inline constexpr int kPanelWidth = 16;
+
 /// Stores [..., rows, columns] as [..., panels, rows, width], padded with zeros.
 Value cut_into_panels(GraphBuilder& b, Value matrices, int64_t width);
 

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "graph/analysis.h"
 #include "loops/fusion_plan.h"
 #include "loops/kernel.h"
 
@@ -221,9 +222,7 @@ class NestBuilder {
   ExprId anchor(Value value) {
     Anchor anchor{value->primitive, {}};
     for (Value operand : value->operands) {
-      const auto* view = operand->as<prim::View>();
-      const expr::Load place = view != nullptr ? locate(operand->operands[0], view->position)
-                                               : locate(operand, coordinates(operand->shape));
+      const expr::Load place = locate(source_of(operand), position_in_source(operand));
       anchor.operands.push_back({place.buffer, operand->dtype, operand->shape, place.offset});
     }
     result_.nest.anchor = std::move(anchor);

@@ -1,7 +1,8 @@
-// What the two halves of fusion share: the planner's decisions, from which nests are built.
+// Fusion's decisions, from which its nests are built.
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "loops/fusion.h"
@@ -39,6 +40,9 @@ struct Group {
   int anchor = -1;    // the Use that a template computes
   Axes anchor_axes;   // the coordinates of the template's result,
   Index from_anchor;  // and the group's own in terms of those
+
+  /// With variables that the group has not used yet.
+  Axes new_axes(const Shape& extents);
 };
 
 struct FusionPlan {
@@ -54,6 +58,9 @@ inline bool has_template(Value value) {
                    prim::Attention, prim::SparseMatMul, prim::SemiStructuredMatMul, prim::Scan,
                    prim::ArgSort>();
 }
+
+/// The number of elements at typical sizes. An empty axis counts as 1.
+double typical_count(std::span<const Sym> shape);
 
 bool divides_integers(Value value);
 

@@ -15,7 +15,6 @@ namespace {
 constexpr int64_t kFewestLanes = 4;
 /// Fewer columns than this do not fill a vector.
 constexpr int64_t kFewColumns = 8;
-constexpr int64_t kPanelWidth = 16;
 /// From this many rows or columns on, a dense factor repays a pass that decodes the sparse one.
 constexpr int64_t kWorthDecoding = 32;
 

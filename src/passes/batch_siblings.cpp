@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "graph/analysis.h"
 #include "passes/rewrite.h"
 
 namespace wootz {

@@ -4,8 +4,10 @@
 #include <optional>
 #include <utility>
 
+#include "graph/analysis.h"
 #include "ops/elementwise.h"
 #include "passes/rewrite.h"
+#include "passes/views.h"
 
 namespace wootz {
 namespace {
@@ -40,12 +42,12 @@ std::optional<Affine> as_affine(GraphBuilder& b, Value x, int steps = kLongestCh
     if (affine->zero_point != nullptr) show(affine->zero_point);
     std::ranges::for_each(affine->scales, show);
     return affine;
-  } else if (x->primitive == Primitive(prim::Pointwise{ScalarOp::Sub})) {
+  } else if (applies(x, ScalarOp::Sub)) {
     const std::optional<Affine> affine = as_affine(b, x->operands[0], steps - 1);
     if (affine && affine->zero_point == nullptr && affine->scales.empty()) {
       return Affine{affine->codes, x->operands[1]};
     }
-  } else if (x->primitive == Primitive(prim::Pointwise{ScalarOp::Mul})) {
+  } else if (applies(x, ScalarOp::Mul)) {
     for (const int side : {0, 1}) {
       if (std::optional<Affine> affine = as_affine(b, x->operands[side], steps - 1)) {
         affine->scales.push_back(x->operands[1 - side]);

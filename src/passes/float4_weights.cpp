@@ -8,6 +8,7 @@
 
 #include "base/convert.h"
 #include "base/small_float.h"
+#include "graph/analysis.h"
 #include "graph/packing.h"
 
 namespace wootz {
@@ -49,8 +50,6 @@ MaybeForm form_of_table(const Buffer& table) {
                    table.dtype(), table.num_elements());
   return form_of_numbers(numbers);
 }
-
-bool applies(Value x, ScalarOp op) { return x->primitive == Primitive(prim::Pointwise{op}); }
 
 int scale_bits_of(Value scale) {
   while (scale->is<prim::View>() ||

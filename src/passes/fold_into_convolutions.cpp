@@ -3,7 +3,9 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "graph/analysis.h"
 #include "passes/rewrite.h"
+#include "passes/views.h"
 
 namespace wootz {
 namespace {

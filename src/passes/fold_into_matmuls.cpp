@@ -5,6 +5,7 @@
 #include <span>
 
 #include "passes/substitute.h"
+#include "passes/views.h"
 
 namespace wootz {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/analysis.h"
 #include "passes/rewrite.h"
 
 namespace wootz {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "passes/narrow_products.h"
 #include "passes/rewrite.h"
 #include "passes/share_subexpressions.h"
+#include "passes/views.h"
 
 namespace wootz {
 namespace {

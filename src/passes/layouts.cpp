@@ -3,24 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/analysis.h"
+
 namespace wootz {
 namespace {
-
-std::vector<int> row_major(size_t rank) {
-  std::vector<int> order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
-std::vector<Sym> strides_in_order(const Shape& shape, const std::vector<int>& order) {
-  std::vector<Sym> strides(shape.size());
-  Sym stride = 1;
-  for (size_t i = order.size(); i-- > 0;) {
-    strides[order[i]] = stride;
-    stride = stride * shape[order[i]];
-  }
-  return strides;
-}
 
 class LayoutChooser {
  public:
@@ -49,12 +35,9 @@ class LayoutChooser {
   }
 
  private:
-  /// Where each element of `value` lies, looking through a view.
+  /// A generated value lies nowhere.
   Sym offset_of(Value value) const {
-    if (value->is<prim::Full, prim::Iota>()) return 0;
-    const auto* view = value->as<prim::View>();
-    return view != nullptr ? linearize(view->position, strides_[value->operands[0]->id])
-                           : linearize(coordinates(value->shape), strides_[value->id]);
+    return value->is<prim::Full, prim::Iota>() ? 0 : offset_in_memory(value, strides_);
   }
 
   /// How many axes of `value` are not broadcast. A weight can be read in any order.
@@ -77,6 +60,26 @@ class LayoutChooser {
 };
 
 }  // namespace
+
+std::vector<int> row_major(size_t rank) {
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+std::vector<Sym> strides_in_order(const Shape& shape, const std::vector<int>& order) {
+  std::vector<Sym> strides(shape.size());
+  Sym stride = 1;
+  for (size_t i = order.size(); i-- > 0;) {
+    strides[order[i]] = stride;
+    stride = stride * shape[order[i]];
+  }
+  return strides;
+}
+
+Sym offset_in_memory(Value x, const std::vector<std::vector<Sym>>& strides) {
+  return linearize(position_in_source(x), strides[source_of(x)->id]);
+}
 
 int64_t typical_step(const Sym& offset, int variable) {
   if (!offset.uses_variable(variable)) return 0;

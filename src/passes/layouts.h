@@ -14,6 +14,13 @@ namespace wootz {
 /// values that the outside sees.
 std::vector<std::vector<Sym>> choose_strides(const Graph& graph, bool follow_operands = true);
 
+/// An order lists the axes from the outermost in memory to the innermost.
+std::vector<int> row_major(size_t rank);
+std::vector<Sym> strides_in_order(const Shape& shape, const std::vector<int>& order);
+
+/// Where each element of `x` lies under such `strides`, looking through a view.
+Sym offset_in_memory(Value x, const std::vector<std::vector<Sym>>& strides);
+
 /// How far `offset` moves, at typical sizes, when a variable goes from 0 to 1.
 int64_t typical_step(const Sym& offset, int variable);
 

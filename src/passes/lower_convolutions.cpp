@@ -4,6 +4,7 @@
 
 #include "passes/layouts.h"
 #include "passes/rewrite.h"
+#include "passes/views.h"
 
 namespace wootz {
 namespace {

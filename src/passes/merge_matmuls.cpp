@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "passes/substitute.h"
+#include "passes/views.h"
 
 namespace wootz {
 namespace {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "graph/analysis.h"
 #include "graph/packing.h"
 #include "passes/encodings.h"
 #include "passes/float4_weights.h"
@@ -11,6 +12,7 @@
 #include "passes/pack_operands.h"
 #include "passes/rewrite.h"
 #include "passes/split_reductions.h"
+#include "passes/views.h"
 
 namespace wootz {
 namespace {
@@ -235,26 +237,6 @@ Value look_up_in_bytes(GraphBuilder& b, Value old, const Values& operands, bool 
 }
 
 }  // namespace
-
-Value before_widening(GraphBuilder& b, Value x) {
-  if (x->is<prim::Cast>()) {
-    Value narrow = x->operands[0];
-    return size_in_bits(narrow->dtype) < 32 && narrow->dtype != DType::Bool ? narrow : nullptr;
-  }
-  const auto* pad = x->as<prim::Pad>();
-  if (!x->is<prim::View, prim::Concat, prim::Materialize>() &&
-      (pad == nullptr || pad->value.as_double() != 0)) {
-    return nullptr;
-  }
-  Values parts;
-  for (Value operand : x->operands) {
-    Value part = parts.emplace_back(before_widening(b, operand));
-    if (part == nullptr || part->dtype != parts[0]->dtype) return nullptr;
-  }
-  if (x->is<prim::View>()) return copy_node(b, x, parts);
-  if (pad != nullptr && parts[0]->dtype == DType::Float8E8M0FNU) return nullptr;  // it has no zero
-  return b.add(x->primitive, parts, parts[0]->dtype, x->shape);
-}
 
 Graph narrow_products(const Graph& graph, const Precision& precision) {
   const Facts facts(graph);

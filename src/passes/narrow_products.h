@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/precision.h"
-#include "graph/builder.h"
+#include "graph/graph.h"
 
 namespace wootz {
 
@@ -9,8 +9,5 @@ namespace wootz {
 /// and those that `precision` asks for. Tables of embeddings are quantised here too, since a tied
 /// head shares one. Run it after lower_convolutions and before pack_operands.
 Graph narrow_products(const Graph& graph, const Precision& precision);
-
-/// The same elements in the narrower dtype that they were converted from, or null.
-Value before_widening(GraphBuilder& b, Value x);
 
 }  // namespace wootz

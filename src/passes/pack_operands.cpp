@@ -1,8 +1,10 @@
 #include "passes/pack_operands.h"
 
+#include "graph/analysis.h"
 #include "graph/panels.h"
 #include "passes/layouts.h"
 #include "passes/rewrite.h"
+#include "passes/views.h"
 
 namespace wootz {
 namespace {
@@ -21,11 +23,6 @@ Value with_queries_innermost(GraphBuilder& b, Value bias) {
 
 }  // namespace
 
-Value distinct_matrices(GraphBuilder& b, Value x) {
-  return first_slices(b, x,
-                      [&](int axis) { return axis < x->rank() - 2 && repeats_along(x, axis); });
-}
-
 Value in_panels(GraphBuilder& b, Value right) {
   Value matrices = distinct_matrices(b, right);
   Value panels = cut_into_panels(b, matrices, kPanelWidth);
@@ -34,13 +31,7 @@ Value in_panels(GraphBuilder& b, Value right) {
 }
 
 bool is_transposed(Value matrix, const std::vector<std::vector<Sym>>& strides) {
-  const auto* view = matrix->as<prim::View>();
-  const Index position = view != nullptr ? view->position : coordinates(matrix->shape);
-  return typical_step(linearize(position, strides[source_of(matrix)->id]), matrix->rank() - 1) > 1;
-}
-
-bool overlaps(Value x) {
-  return element_count(x->shape).hint() > element_count(source_of(x)->shape).hint();
+  return typical_step(offset_in_memory(matrix, strides), matrix->rank() - 1) > 1;
 }
 
 Graph pack_operands(const Graph& graph) {

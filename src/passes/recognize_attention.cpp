@@ -4,6 +4,7 @@
 #include <limits>
 #include <ranges>
 
+#include "graph/analysis.h"
 #include "graph/pattern.h"
 #include "passes/rewrite.h"
 
@@ -141,9 +142,7 @@ Graph recognize_attention(const Graph& graph) {
   return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     if (!old->is<prim::MatMul>()) return nullptr;
     Value weights = old->operands[0];
-    if (users[weights->id] > 1 ||
-        (weights->is<prim::View>() && users[weights->operands[0]->id] > 1))
-      return nullptr;
+    if (users[weights->id] > 1 || users[source_of(weights)->id] > 1) return nullptr;
     Recognizer recognizer(operands[0]);
     return recognizer.match_softmax(operands[0]) ? recognizer.build(b, operands[1], old->shape)
                                                  : nullptr;

@@ -1,40 +1,9 @@
 #include "passes/rewrite.h"
 
-#include <algorithm>
-#include <numeric>
-
 #include "base/error.h"
-#include "base/overloaded.h"
+#include "graph/analysis.h"
 
 namespace wootz {
-namespace {
-
-bool varies_by_itself(const Node& node) {
-  return !is_static(node.shape) ||
-         std::visit(Overloaded{
-                        [](const prim::Iota& p) { return has_symbols({p.expression}); },
-                        [](const prim::View& p) { return has_symbols(p.position); },
-                        [](const prim::Pad& p) { return has_symbols(p.before); },
-                        [](const prim::Gather& p) { return has_symbols(p.addressing.position); },
-                        [](const prim::Scatter& p) { return has_symbols(p.addressing.position); },
-                        [&](const auto&) {
-                          return node.has_effect() ||
-                                 node.is<prim::Input, prim::Cond, prim::While>();
-                        },
-                    },
-                    node.primitive);
-}
-
-}  // namespace
-
-bool has_symbols(const std::vector<Sym>& expressions) {
-  bool found = false;
-  for (const Sym& expression : expressions) {
-    expression.for_each_leaf(
-        [&](const AtomPtr& leaf) { found |= leaf->kind == Atom::Kind::Symbol; });
-  }
-  return found;
-}
 
 Values operands_in(const Values& copies, const Node& node) {
   Values operands;
@@ -104,76 +73,6 @@ Graph for_all_graphs(const Graph& graph, const std::function<Graph(const Graph&)
     }
   }
   return result;
-}
-
-std::vector<int> count_users(const Graph& graph) {
-  std::vector<int> users(graph.nodes.size());
-  for (const auto& node : graph.nodes) {
-    for (Value operand : node->operands) ++users[operand->id];
-  }
-  for (const NamedValue& output : graph.outputs) ++users[output.value->id];
-  for (const Mutation& mutation : graph.mutations) ++users[mutation.value->id];
-  return users;
-}
-
-std::vector<bool> find_constants(const Graph& graph, const std::vector<bool>& constant_inputs) {
-  std::vector<bool> constant(graph.nodes.size());
-  for (const auto& node : graph.nodes) {
-    constant[node->id] =
-        std::ranges::all_of(node->operands, [&](Value x) { return constant[x->id]; }) &&
-        !varies_by_itself(*node);
-    const auto* input = node->as<prim::Input>();
-    if (input != nullptr && !constant_inputs.empty())
-      constant[node->id] = constant_inputs[input->index];
-  }
-  return constant;
-}
-
-bool repeats_along(Value value, int axis) {
-  if (const auto* iota = value->as<prim::Iota>()) return !iota->expression.uses_variable(axis);
-  if (const auto* view = value->as<prim::View>()) {
-    return std::ranges::none_of(view->position,
-                                [&](const Sym& at) { return at.uses_variable(axis); });
-  }
-  return value->is<prim::Full>();
-}
-
-bool varies_only_along(Value value, int axis) {
-  for (int d = 0; d < value->rank(); ++d) {
-    if (d != axis && value->shape[d] != 1 && !repeats_along(value, d)) return false;
-  }
-  return true;
-}
-
-Value vector_along(GraphBuilder& b, Value value, int axis) {
-  const Sym& length = value->shape[axis];
-  if (const auto* full = value->as<prim::Full>())
-    return b.full(value->dtype, {length}, full->value);
-  Index position(value->shape.size(), 0);
-  position[axis] = Sym::variable(0, length);
-  return b.view(value, {length}, position);
-}
-
-Value spread_along(GraphBuilder& b, Value vector, const Shape& shape, int axis) {
-  return b.view(vector, shape, {Sym::variable(axis, shape[axis])});
-}
-
-Value with_innermost(GraphBuilder& b, Value x, int axis) {
-  std::vector<int> order(x->shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::vector<int> back = order;
-  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
-  std::rotate(back.begin() + axis, back.end() - 1, back.end());
-  return b.permute(b.materialize(b.permute(x, order)), back);
-}
-
-Value first_slices(GraphBuilder& b, Value value, const std::function<bool(int)>& shrink) {
-  Shape shape = value->shape;
-  for (int d = 0; d < value->rank(); ++d) {
-    // An axis of size 0 or 1 has no coordinate, and so only seems to repeat.
-    if (shape[d].bounds().max > 1 && shrink(d)) shape[d] = 1;
-  }
-  return b.view(value, shape, coordinates(shape));
 }
 
 }  // namespace wootz

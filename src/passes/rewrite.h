@@ -2,8 +2,8 @@
 #pragma once
 
 #include <functional>
-#include <vector>
 
+#include "graph/analysis.h"
 #include "graph/builder.h"
 
 namespace wootz {
@@ -42,29 +42,5 @@ Values operands_in(const Values& copies, const Node& node);
 
 /// `old` on other operands. Views are composed, and may vanish.
 Value copy_node(GraphBuilder& b, Value old, const Values& operands);
-
-/// For each node, how many nodes, outputs and mutations read it.
-std::vector<int> count_users(const Graph& graph);
-
-bool has_symbols(const std::vector<Sym>& expressions);
-
-/// For each node, whether it is the same on every call. Inputs are not, unless they are marked.
-std::vector<bool> find_constants(const Graph& graph, const std::vector<bool>& constant_inputs = {});
-
-/// Whether all elements along `axis` are plainly the same.
-bool repeats_along(Value value, int axis);
-
-/// Whether the elements plainly differ only along `axis`.
-bool varies_only_along(Value value, int axis);
-/// The elements of such a value along that axis.
-Value vector_along(GraphBuilder& b, Value value, int axis);
-/// The way back: `vector` along `axis` of `shape`, repeated along the others.
-Value spread_along(GraphBuilder& b, Value vector, const Shape& shape, int axis);
-
-/// The same value, stored with `axis` innermost.
-Value with_innermost(GraphBuilder& b, Value x, int axis);
-
-/// The first slice along each axis for which `shrink` holds; `broadcast` restores the rest.
-Value first_slices(GraphBuilder& b, Value value, const std::function<bool(int axis)>& shrink);
 
 }  // namespace wootz

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/analysis.h"
 #include "passes/rewrite.h"
+#include "passes/views.h"
 
 namespace wootz {
 namespace {

@@ -5,8 +5,10 @@
 #include <span>
 
 #include "base/format.h"
+#include "graph/analysis.h"
 #include "graph/sparse.h"
 #include "passes/rewrite.h"
+#include "passes/views.h"
 #include "passes/zero_patterns.h"
 
 namespace wootz {

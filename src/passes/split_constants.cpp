@@ -1,5 +1,6 @@
 #include "passes/split_constants.h"
 
+#include "graph/analysis.h"
 #include "passes/rewrite.h"
 
 namespace wootz {

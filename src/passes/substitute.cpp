@@ -1,5 +1,7 @@
 #include "passes/substitute.h"
 
+#include "graph/analysis.h"
+
 namespace wootz {
 
 Graph substitute(const Graph& graph, const std::vector<Substitution>& substitutions) {

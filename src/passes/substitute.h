@@ -1,14 +1,15 @@
 // Passes that read as "this graph becomes that one":
 //
 //     Value x = nullptr;
-//     return substitute(graph, {{.from = pointwise(Neg, {pointwise(Neg, {any(x)})}),
-//                                .to = [&](GraphBuilder&, const Copies& copy) { return copy(x);
-//                                }}});
+//     const auto itself = [&](GraphBuilder&, const Copies& copy) { return copy(x); };
+//     const Matcher negated_twice = pointwise(Neg, {pointwise(Neg, {any(x)})});
+//     return substitute(graph, {{.from = negated_twice, .to = itself}});
 #pragma once
 
 #include <functional>
 #include <vector>
 
+#include "graph/analysis.h"
 #include "graph/pattern.h"
 #include "passes/rewrite.h"
 

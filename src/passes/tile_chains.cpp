@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 
+#include "graph/analysis.h"
 #include "passes/rewrite.h"
 
 namespace wootz {

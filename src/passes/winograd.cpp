@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "graph/analysis.h"
 #include "graph/winograd.h"
 #include "passes/layouts.h"
 #include "passes/rewrite.h"
+#include "passes/views.h"
 
 namespace wootz {
 namespace {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/convert.h"
+#include "graph/analysis.h"
 #include "graph/sparse.h"
 #include "runtime/interrupt.h"
 
@@ -80,8 +81,7 @@ class ConstantMatrix {
     if (const auto* view = x->as<prim::View>())
       return collect(x->operands[0], evaluate_at(view->position, position));
     if (const auto* full = x->as<prim::Full>()) return std::isfinite(full->value.as_double());
-    const bool keeps_zeros =
-        x->is<prim::Cast>() || x->primitive == Primitive(prim::Pointwise{ScalarOp::Mul});
+    const bool keeps_zeros = x->is<prim::Cast>() || applies(x, ScalarOp::Mul);
     return keeps_zeros && is_floating(x->dtype) &&
            std::ranges::all_of(x->operands, [&](Value y) { return collect(y, position); });
   }

@@ -6,9 +6,9 @@
 // depth is cut into slabs: a slab of one column of B stays in the first-level cache while the
 // block's tiles pass it, the slab of A stays in the second, and the next piece of B is prefetched
 // meanwhile.
+#include "graph/panels.h"
 #include "loops/cache_line.h"
 #include "loops/expr_emitter.h"
-#include "passes/pack_operands.h"
 #include "templates/matmul_plan.h"
 #include "templates/templates.h"
 

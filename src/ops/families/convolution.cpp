@@ -1,5 +1,4 @@
 // Convolutions, plain and transposed, and the unfolding of images into columns.
-#include <algorithm>
 
 #include "ops/addressing.h"
 #include "ops/families/families.h"

@@ -1,6 +1,5 @@
 // Tensors made from sizes and numbers.
 #include <cmath>
-#include <numbers>
 #include <tuple>
 
 #include "ops/addressing.h"

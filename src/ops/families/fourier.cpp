@@ -1,8 +1,6 @@
 // The torch.fft family, and the short-time transform with its inverse.
 #include "ops/fourier.h"
 
-#include <algorithm>
-
 #include "ops/addressing.h"
 #include "ops/call.h"
 #include "ops/complex.h"

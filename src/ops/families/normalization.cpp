@@ -1,5 +1,4 @@
 // Softmax, and the norms of layers, groups, batches and weights.
-#include <algorithm>
 
 #include "ops/families/families.h"
 #include "ops/statistics.h"
