@@ -9,9 +9,7 @@
 #include "compiler/gpu_launches.h"
 #include "compiler/pipeline.h"
 #include "formats/blob_pool.h"
-#include "passes/keep_halves.h"
-#include "passes/rewrite.h"
-#include "passes/widen_bfloat16.h"
+#include "graph/analysis.h"
 #include "runtime/executable.h"
 #include "runtime/float_mode.h"
 #include "runtime/gpu_abi.h"
@@ -95,34 +93,15 @@ Compilation::Compilation(Graph graph, CompileOptions options)
 Program Compilation::build(const Target& target) const {
   const DefaultFloatMode float_mode;
   Dump dump = dump_;
-  // Sixteen lanes get the schedules of the newest AVX-512, so that other CPUs can test them.
-  const bool has_dot_product =
-      target.bf16 || (target.lanes == 16 && target.instruction_set != InstructionSet::X86_64_V4);
-  std::optional<Graph> adapted;
-  const bool keeps_halves = Pipeline(options_.disabled).enabled("keep_halves");
-  if (target.gpu && keeps_halves) {
-    adapted = for_all_graphs(graph_, [&](const Graph& each) {
-      return keep_halves(each, *target.gpu, options_.precision);
-    });
-  } else if (has_dot_product && keeps_halves) {
-    adapted = for_all_graphs(graph_, [&](const Graph& each) {
-      return keep_bfloat16_attention(each, options_.precision);
-    });
-  } else if (!has_dot_product && uses(prim::Packing::BFloat16s)) {
-    adapted = for_all_graphs(graph_, widen_bfloat16);
-  }
+  const std::optional<Graph> adapted =
+      Pipeline(options_.disabled).adapt(graph_, options_.precision, target);
   Program program = build_program("main", adapted ? *adapted : graph_, {.weights = weights_},
                                   target, options_, dump);
   complex_.describe(program.inputs, program.outputs);
   return program;
 }
 
-bool Compilation::uses(prim::Packing packing) const {
-  return std::ranges::any_of(graph_.nodes, [&](const std::unique_ptr<Node>& node) {
-    return node->primitive == Primitive(prim::MatMul{packing}) &&
-           node->operands[0]->dtype != DType::Float32;
-  });
-}
+bool Compilation::uses(prim::Packing packing) const { return takes_dot_products(graph_, packing); }
 
 void Compilation::share_weights(BlobPool& pool) {
   std::vector<Buffer*> own;

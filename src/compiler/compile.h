@@ -33,8 +33,9 @@ struct CompileOptions {
   Device device = Device::cpu();
 };
 
-/// A graph after the passes, with its own folded and packed copy of the weights. Neither depends on
-/// the target, nor refers to the file that the graph came from.
+/// A graph after the passes, with its own folded and packed copy of the weights. Both suit the
+/// kind of `options.target`, serve every target, and do not refer to the file that the graph came
+/// from.
 class Compilation {
  public:
   Compilation(Graph graph, CompileOptions options);

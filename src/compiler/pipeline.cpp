@@ -5,11 +5,13 @@
 #include <variant>
 
 #include "base/error.h"
+#include "graph/analysis.h"
 #include "passes/batch_siblings.h"
 #include "passes/factor_scales.h"
 #include "passes/fold_into_convolutions.h"
 #include "passes/fold_into_matmuls.h"
 #include "passes/hoist_packing.h"
+#include "passes/keep_halves.h"
 #include "passes/lower_convolutions.h"
 #include "passes/merge_matmuls.h"
 #include "passes/narrow_products.h"
@@ -23,6 +25,7 @@
 #include "passes/sum_matmuls.h"
 #include "passes/tile_chains.h"
 #include "passes/unroll_matmuls.h"
+#include "passes/widen_bfloat16.h"
 #include "passes/winograd.h"
 
 namespace wootz {
@@ -40,6 +43,11 @@ bool for_cpu_caches(const Goal& goal) { return !for_real_gpu(goal); }
 /// Winograd's transforms would magnify the rounding of the weights, and multiply their size.
 bool for_cpu_unless_quantized(const Goal& goal) {
   return for_cpu(goal) && !goal.precision.quantizes_weights();
+}
+
+/// Sixteen lanes get the schedules of the newest AVX-512, so that other CPUs can test them.
+bool has_bfloat16_schedules(const Target& target) {
+  return target.bf16 || (target.lanes == 16 && target.instruction_set != InstructionSet::X86_64_V4);
 }
 
 struct Pass {
@@ -108,6 +116,21 @@ SplitGraph Pipeline::optimize(Graph graph, const Precision& precision, const Tar
     dump.stage(pass.name, [&] { return to_string(graph); });
   }
   return split_constants(graph, enabled("fold_constants"));
+}
+
+std::optional<Graph> Pipeline::adapt(const Graph& graph, const Precision& precision,
+                                     const Target& target) const {
+  if (target.gpu && enabled("keep_halves")) {
+    return for_all_graphs(
+        graph, [&](const Graph& each) { return keep_halves(each, *target.gpu, precision); });
+  }
+  if (!has_bfloat16_schedules(target)) {
+    if (!takes_dot_products(graph, prim::Packing::BFloat16s)) return std::nullopt;
+    return for_all_graphs(graph, widen_bfloat16);
+  }
+  if (!enabled("keep_halves")) return std::nullopt;
+  return for_all_graphs(
+      graph, [&](const Graph& each) { return keep_bfloat16_attention(each, precision); });
 }
 
 FusionOptions Pipeline::fusion_options() const {

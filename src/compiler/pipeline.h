@@ -1,6 +1,7 @@
 // The graph passes in their order, and the switches that leave optimisations out.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,10 @@ class Pipeline {
   /// kind.
   SplitGraph optimize(Graph graph, const Precision& precision, const Target& target,
                       Dump& dump) const;
+  /// The passes that depend on the target itself, and change no weight. Nothing if none is for it.
+  std::optional<Graph> adapt(const Graph& graph, const Precision& precision,
+                             const Target& target) const;
+
   FusionOptions fusion_options() const;
   bool enabled(std::string_view name) const;
 
