@@ -1,9 +1,9 @@
 #include "passes/fold_into_convolutions.h"
 
-#include <cmath>
 #include <unordered_map>
 
 #include "graph/analysis.h"
+#include "passes/foldable_factors.h"
 #include "passes/rewrite.h"
 #include "passes/views.h"
 
@@ -64,9 +64,8 @@ class Folder {
 
   /// A broadcast to a symbolic shape is not constant, but what it repeats may be.
   bool is_channel_constant(Value value) const {
-    if (!varies_only_along(value, 1)) return false;
-    if (const auto* full = value->as<prim::Full>()) return std::isfinite(full->value.as_double());
-    return constant_[source_of(value)->id];
+    return varies_only_along(value, 1) &&
+           (value->is<prim::Full>() || constant_[source_of(value)->id]) && !is_plainly_huge(value);
   }
 
   static Affine absorb(GraphBuilder& b, const Affine& affine, ScalarOp op, Value broadcast) {

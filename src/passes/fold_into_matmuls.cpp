@@ -1,9 +1,6 @@
 #include "passes/fold_into_matmuls.h"
 
-#include <algorithm>
-#include <cmath>
-#include <span>
-
+#include "passes/foldable_factors.h"
 #include "passes/substitute.h"
 #include "passes/views.h"
 
@@ -12,16 +9,6 @@ namespace {
 
 using namespace match;  // NOLINT(google-build-using-namespace): patterns read as expressions
 using enum ScalarOp;
-
-/// An infinite scale would turn a finite sum into infinities that cancel.
-bool is_plainly_finite(Value x) {
-  if (const auto* full = x->as<prim::Full>()) return std::isfinite(full->value.as_double());
-  const auto* weight = source_of(x)->as<prim::Weight>();
-  if (weight == nullptr || x->dtype != DType::Float32) return false;
-  const std::span elements(reinterpret_cast<const float*>(weight->data.data()),
-                           static_cast<size_t>(weight->data.num_elements()));
-  return std::ranges::all_of(elements, [](float element) { return std::isfinite(element); });
-}
 
 }  // namespace
 
@@ -37,7 +24,7 @@ Graph fold_into_matmuls(const Graph& graph) {
         return weight->rank() == 2 && y->rank() > 0 && y->shape.back() == weight->shape.back();
       });
   const Matcher biased = facts.used_once(pointwise(Add, {product, facts.column_constant(bias)}));
-  const Matcher finite = where(facts.column_constant(scale), is_plainly_finite);
+  const Matcher moderate = where(facts.column_constant(scale), is_plainly_moderate);
 
   const auto columns_of = [](GraphBuilder& b, Value y) {
     return vector_along(b, y, y->rank() - 1);
@@ -51,8 +38,8 @@ Graph fold_into_matmuls(const Graph& graph) {
     return b.pointwise(Add,
                        {folded(b, copy), spread_along(b, shifts, bias->shape, bias->rank() - 1)});
   };
-  return substitute(graph, {{.from = pointwise(Mul, {product, finite}), .to = folded},
-                            {.from = pointwise(Mul, {biased, finite}), .to = folded_with_bias}});
+  return substitute(graph, {{.from = pointwise(Mul, {product, moderate}), .to = folded},
+                            {.from = pointwise(Mul, {biased, moderate}), .to = folded_with_bias}});
 }
 
 }  // namespace wootz

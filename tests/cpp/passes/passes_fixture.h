@@ -17,7 +17,7 @@ using enum ScalarOp;
 class Passes : public testing::Test, public GraphBuilder {
  protected:
   Value x(const Shape& shape, DType dtype = DType::Float32) { return input("x", dtype, shape); }
-  Value w(const Sizes& shape) { return weight("w", Buffer(DType::Float32, shape)); }
+  Value w(const Sizes& shape) { return weight("w", Buffer::zeros(DType::Float32, shape)); }
   Value conv(Value image, Value filter, int64_t stride = 1, int64_t groups = 1) {
     return convolution(image, filter, {{stride, stride}, {1, 1}, {1, 1}, {1, 1}, groups});
   }

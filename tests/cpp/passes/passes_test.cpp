@@ -68,6 +68,20 @@ TEST_F(Passes, BatchNormAndPaddingFoldIntoAConvolution) {
   EXPECT_EQ(after(fold_into_convolutions, {conv(ones, w({6, 4, 3, 3}))}), "pad convolution");
 }
 
+TEST_F(Passes, AScaleThatCouldOverflowTheWeightsStaysAfterAConvolution) {
+  Value y = conv(x({1, 4, 8, 8}), w({6, 4, 3, 3}));
+  const auto scaled_by = [&](float factor) {
+    const Buffer factors = Buffer::zeros(DType::Float32, {6});
+    reinterpret_cast<float*>(factors.data())[4] = factor;
+    return after(fold_into_convolutions, {per_channel(Mul, y, weight("factors", factors))});
+  };
+  EXPECT_EQ(scaled_by(1e6F), "mul convolution");
+  EXPECT_EQ(scaled_by(-1e38F), "convolution mul");
+  EXPECT_EQ(scaled_by(std::numeric_limits<float>::infinity()), "convolution mul");
+  EXPECT_EQ(after(fold_into_convolutions, {pointwise(Mul, {y, full_like(y, 1e39)})}),
+            "convolution mul");
+}
+
 TEST_F(Passes, ChannelsLastCarriesFromOneConvolutionToTheNext) {
   Value first = pointwise(Abs, {conv(x({1, 16, 8, 8}), w({16, 16, 3, 3}))});
   Value second = conv(first, w({16, 16, 3, 3}));

@@ -43,13 +43,15 @@ TEST_F(Regrouping, ASubstitutionReplacesWhatItMatches) {
   EXPECT_EQ(after(drop_double_negation, {once}), "exp neg");
 }
 
-TEST_F(Regrouping, AFiniteScaleFoldsIntoALinearLayer) {
+TEST_F(Regrouping, AModerateScaleFoldsIntoALinearLayer) {
   Value y = linear(x({4, 8}), 16);
   const auto folded = [&](const Values& results) {
     return fold_into_matmuls(returning(results)).outputs[0].value->as<prim::Pointwise>()->op == Add;
   };
   EXPECT_TRUE(folded({times(y, 0.5)}));
   EXPECT_FALSE(folded({times(y, std::numeric_limits<double>::infinity())}));
+  EXPECT_FALSE(folded({times(y, -1e38)}));
+  EXPECT_FALSE(folded({times(y, 1e39)}));  // finite only as a double
   EXPECT_FALSE(folded({pointwise(Mul, {y, broadcast(x({16}), y->shape)})}));
   EXPECT_FALSE(folded({times(y, 0.5), y}));
 }
