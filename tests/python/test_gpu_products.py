@@ -1,4 +1,4 @@
-"""Matmuls and attention of whole modules on each GPU that is here, with a real GPU's plans."""
+"""Matmuls, attention and vectors on each GPU that is here, with a real GPU's plans."""
 
 import pytest
 import torch
@@ -18,6 +18,16 @@ GPUS = [str(device) for device in wootz.devices() if device.kind in ("cuda", "op
 def options(request):
     is_opencl = request.param.startswith("opencl")
     return {"device": request.param} | ({"target": "opencl"} if is_opencl else {})
+
+
+def test_vectors_of_each_dtype_may_start_off_a_boundary(options):
+    def greater_neighbours(*tensors):
+        return [torch.maximum(x[1:-3], x[4:]) for x in tensors]
+
+    dtypes = [torch.int8, torch.uint8, torch.int16, torch.int64, torch.bfloat16, torch.bool]
+    tensors = tuple(torch.randint(-99, 99, (4 + (1 << 14),)).to(dtype) for dtype in dtypes)
+    model = wootz.compile(Function(greater_neighbours), tensors, **options)
+    assert_close(model(*tensors), greater_neighbours(*tensors))
 
 
 def test_float4_weights_are_read_exactly(options):

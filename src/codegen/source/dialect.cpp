@@ -3,8 +3,9 @@
 namespace wootz {
 namespace {
 
+// OpenCL's `char` is signed, and its functions take no pointer to the distinct `signed char`.
 constexpr Dialect kOpenCL{.file_extension = ".cl",
-                          .prelude = R"(#pragma OPENCL FP_CONTRACT OFF
+                          .prelude = R"(typedef char wz_char;
 #define WZ_KERNEL(size) __kernel __attribute__((reqd_work_group_size(size, 1, 1))) void
 #define WZ_FUNCTION static inline
 #define WZ_GLOBAL __global
@@ -35,6 +36,7 @@ WZ_FUNCTION float wz_from_float16(ushort bits) { return vload_half(0, (const hal
 constexpr Dialect kCuda{.file_extension = ".cu", .prelude = R"(#ifdef __CUDACC__
 #pragma nv_diag_suppress 177, 550
 #endif
+typedef signed char wz_char;
 typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint;

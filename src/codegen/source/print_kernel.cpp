@@ -322,7 +322,8 @@ class BodyPrinter {
       return line("wz_atomic_add{}({}, {});", size_in_bytes(x.dtype) == 8 ? "_long" : "", words,
                   bits_text(value, x.dtype));
     }
-    line("for (uint old = *{}, seen;; old = seen) {{", words);
+    // It starts from a guess, since a plain read would race with the other threads' swaps.
+    line("for (uint old = 0, seen;; old = seen) {{");
     line("  const {} before = {};", type_name(x.dtype), from_bits_text("old", x.dtype));
     line("  const {} after = {};", type_name(x.dtype),
          apply_text(x.op, x.dtype, Texts{"before", value}));

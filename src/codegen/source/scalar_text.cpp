@@ -46,7 +46,7 @@ std::string truncated(const std::string& x, DType from, DType to) {
 std::string type_name(DType dtype) {
   switch (dtype) {
     case DType::Bool: return "bool";
-    case DType::Int8: return "signed char";
+    case DType::Int8: return "wz_char";
     case DType::Int16: return "short";
     case DType::Int32: return "int";
     case DType::Int64: return "long";
