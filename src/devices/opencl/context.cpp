@@ -6,7 +6,7 @@ Context::Context(cl_device_id device) : device_(device) {
   cl_int status = CL_SUCCESS;
   handle_.reset(cl().CreateContext(nullptr, 1, &device, nullptr, nullptr, &status));
   check(status, "open the device");
-  mapping_queue_ = create_queue();
+  memory_queue_ = create_queue();
 }
 
 OwnedQueue Context::create_queue() const {

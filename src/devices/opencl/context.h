@@ -12,13 +12,13 @@ class Context {
   cl_device_id device() const { return device_; }
   cl_context handle() const { return handle_.get(); }
   OwnedQueue create_queue() const;
-  /// For mapping and unmapping pinned memory.
-  cl_command_queue mapping_queue() const { return mapping_queue_.get(); }
+  /// For the commands that allocate and free memory.
+  cl_command_queue memory_queue() const { return memory_queue_.get(); }
 
  private:
   cl_device_id device_;
   OwnedContext handle_;
-  OwnedQueue mapping_queue_;
+  OwnedQueue memory_queue_;
 };
 
 }  // namespace wootz::opencl

@@ -23,6 +23,7 @@
   X(EnqueueCopyBuffer) \
   X(EnqueueFillBuffer) \
   X(EnqueueMapBuffer) \
+  X(EnqueueMigrateMemObjects) \
   X(EnqueueNDRangeKernel) \
   X(EnqueueReadBuffer) \
   X(EnqueueUnmapMemObject) \
@@ -97,6 +98,11 @@ Value query(Function function, Arguments... arguments) {
     check(function(arguments..., sizeof(value), &value, nullptr), "answer a query");
   }
   return value;
+}
+
+template <class Value>
+Value device_info(cl_device_id device, cl_device_info what) {
+  return query<Value>(cl().GetDeviceInfo, device, what);
 }
 
 }  // namespace wootz::opencl

@@ -116,7 +116,8 @@ std::vector<Declaration> parse_declarations(const std::string& text) {
 void build(const Context& context, cl_program program, const std::string& options) {
   cl_device_id device = context.device();
   const cl_int status = cl().BuildProgram(program, 1, &device, options.c_str(), nullptr, nullptr);
-  if (status == CL_BUILD_PROGRAM_FAILURE) {
+  // NVIDIA's driver gives the second if its assembler fails, as on too much local memory.
+  if (status == CL_BUILD_PROGRAM_FAILURE || status == CL_INVALID_BINARY) {
     fail(ErrorKind::Value, "the shader does not compile:\n{}",
          query<std::string>(cl().GetProgramBuildInfo, program, device, CL_PROGRAM_BUILD_LOG));
   }
@@ -140,7 +141,7 @@ class OpenClCode final : public DeviceCode {
  public:
   OpenClCode(cl_device_id device, OwnedProgram program, std::vector<Declaration> declarations)
       : program_(std::move(program)) {
-    const auto device_bytes = query<int64_t>(cl().GetDeviceInfo, device, CL_DEVICE_LOCAL_MEM_SIZE);
+    const auto device_bytes = device_info<int64_t>(device, CL_DEVICE_LOCAL_MEM_SIZE);
     for (auto& [name, parameters] : declarations) {
       cl_kernel kernel = handles_.emplace_back(create_kernel(program_.get(), name)).get();
       const auto ask = [&]<class Value>(Value /*type*/, cl_kernel_work_group_info what) {
@@ -234,7 +235,7 @@ std::unique_ptr<DeviceCode> compile_generated_code(const Context& context,
                                                    const std::string& source) {
   std::string options = "-w";  // some drivers count their warnings on stderr
   const auto rounding =
-      query<cl_device_fp_config>(cl().GetDeviceInfo, context.device(), CL_DEVICE_SINGLE_FP_CONFIG);
+      device_info<cl_device_fp_config>(context.device(), CL_DEVICE_SINGLE_FP_CONFIG);
   if ((rounding & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
     options += " -cl-fp32-correctly-rounded-divide-sqrt";
   }
