@@ -112,7 +112,8 @@ bool Nvrtc::open(const std::string& path, int compute_capability) {
   const std::string folder = folder_of(reinterpret_cast<const void*>(Version));
   dlopen(format("{}/libnvrtc-builtins.so.{}.{}", folder, major, minor).c_str(),
          RTLD_NOW | RTLD_LOCAL);
-  include_folder_ = folder + "/../include";
+  // The packages for CUDA 12 keep headers such as cuda_fp16.h with the runtime.
+  include_folders_ = {folder + "/../include", folder + "/../../cuda_runtime/include"};
   description_ = format("NVRTC {}.{} for {}", major, minor, architecture_);
   return true;
 }
@@ -122,7 +123,7 @@ Compiled Nvrtc::compile(const std::string& source, std::vector<std::string> opti
     fail(ErrorKind::Value, "the shader's source has a null byte at position {}", source.find('\0'));
   }
   options.push_back("--gpu-architecture=" + architecture_);
-  options.push_back("--include-path=" + include_folder_);
+  for (const std::string& folder : include_folders_) options.push_back("--include-path=" + folder);
   std::vector<const char*> words;
   words.reserve(options.size());
   for (const std::string& option : options) words.push_back(option.c_str());

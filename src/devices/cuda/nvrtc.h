@@ -63,7 +63,7 @@ class Nvrtc {
 #undef WOOTZ_DECLARE
   std::string architecture_;
   bool gives_cubin_ = false;
-  std::string include_folder_;
+  std::vector<std::string> include_folders_;
   std::string description_;
 };
 
