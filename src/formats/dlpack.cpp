@@ -81,8 +81,10 @@ struct Export {
     const Buffer& shown = pairs.defined() ? pairs : buffer;
     Tensor& tensor = managed.tensor;
     tensor.device = device_of(shown);
-    if (shown.in_host_memory()) {
-      tensor.data = shown.num_elements() == 0 ? nullptr : shown.data();
+    if (shown.num_elements() == 0) {
+      tensor.data = nullptr;
+    } else if (shown.in_host_memory()) {
+      tensor.data = shown.data();
     } else if (tensor.device.type == DeviceType::Cuda) {
       // Not every consumer heeds `byte_offset`.
       tensor.data =

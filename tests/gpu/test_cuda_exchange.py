@@ -53,6 +53,12 @@ def test_an_export_waits_for_queued_work(stand_in, stream):
     assert Tensor.from_dlpack(buffer[1:]).tolist() == [2, 1, 0]
 
 
+def test_an_empty_export_has_no_address(stand_in):
+    buffer = Buffer.zeros(4, DType.float32, stand_in)
+    assert Tensor.from_dlpack(buffer[2:2]).address == 0
+    assert Buffer.from_dlpack(Tensor(0, 0)).device == stand_in
+
+
 def test_exported_memory_is_not_reused_while_the_consumer_reads_it(stand_in):
     before = stand_in.current_allocated_memory()
     tensor = Tensor.from_dlpack(upload(np.full(4, 5, np.float32), stand_in))
