@@ -1,9 +1,9 @@
 // Reductions on a GPU. A group has several rows, and several threads for each.
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <map>
 
+#include "loops/gpu_schedule.h"
 #include "loops/gpu_schedules.h"
 #include "loops/reduction.h"
 
@@ -19,10 +19,6 @@ constexpr int64_t kMostKeptSteps = 4;
 constexpr int kFoldedAtOnce = 16;
 /// A long sum is made of sums of this many terms, which keeps its error small without float64.
 constexpr int64_t kTermsInRun = 256;
-
-int power_of_two_within(int64_t wanted, int most) {
-  return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(wanted, 1, most)));
-}
 
 bool may_fault(const Expr& expr) {
   const auto* apply = expr.as<expr::Apply>();
@@ -67,14 +63,13 @@ class RowSchedule {
   int part_stride() const { return order_.vectors_across_rows ? group_rows_ : 1; }
 
   void choose_shape(const GpuTarget& gpu) {
-    const int most =
-        static_cast<int>(std::bit_floor<unsigned>(std::min(kLargestGroup, gpu.max_group_size)));
+    const int most = power_of_two_from(kLargestGroup, gpu.max_group_size);
     int64_t length = 1;
     for (const Pass& pass : order_.passes) length = std::max(length, length_of(pass).hint());
     if (order_.vectors_across_rows) {
       const bool fills_device = rows_.hint() >= int64_t{gpu.compute_units} * 2 * kLargestGroup;
-      const int across = power_of_two_within(rows_.hint(), std::min(kCoalesced, most));
-      row_threads_ = fills_device ? 1 : power_of_two_within(length / kFoldedAtOnce, most / across);
+      const int across = power_of_two_from(rows_.hint(), std::min(kCoalesced, most));
+      row_threads_ = fills_device ? 1 : power_of_two_from(length / kFoldedAtOnce, most / across);
     } else {
       width_ = length >= int64_t{4} * kCoalesced ? 4 : 1;
       for (const Pass& pass : order_.passes) {
@@ -82,12 +77,12 @@ class RowSchedule {
         width_ = std::min(width_, gpu_vector_width(nest_, pass.roots, pass.axes.back()));
       }
       const int64_t vectors = length / width_;
-      row_threads_ = power_of_two_within(std::max(std::min<int64_t>(vectors, kCoalesced),
-                                                  ceil_div(vectors, kMostKeptSteps).offset()),
-                                         most);
+      row_threads_ = power_of_two_from(std::max(std::min<int64_t>(vectors, kCoalesced),
+                                                ceil_div(vectors, kMostKeptSteps).offset()),
+                                       most);
     }
     // Threads exchange registers only within whole warps.
-    group_rows_ = power_of_two_within(
+    group_rows_ = power_of_two_from(
         std::max<int64_t>(rows_.bounds().max, gpu.warp_size() / row_threads_), most / row_threads_);
   }
 

@@ -1,6 +1,7 @@
 #include "loops/gpu_schedule.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "loops/gpu_schedules.h"
 #include "loops/transposing_schedule.h"
@@ -87,6 +88,12 @@ KernelCode schedule_squares(const Nest& nest, const LoopOrder& order,
 }
 
 }  // namespace
+
+int power_of_two_from(int64_t wanted, int64_t most) {
+  return static_cast<int>(
+      std::min(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(wanted, 1))),
+               std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(most, 1)))));
+}
 
 int gpu_vector_width(const Nest& nest, const std::vector<ExprId>& roots, const Axis& axis) {
   // Heavier work hides the cost of narrow loads, and would be printed once for each lane.

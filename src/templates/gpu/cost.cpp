@@ -1,7 +1,6 @@
 #include "templates/gpu/cost.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace wootz::gpu {
 namespace {
@@ -30,12 +29,6 @@ int64_t expected(const Sym& size, int64_t at_least) {
 }
 
 int64_t parts_of(int64_t size, int64_t part) { return (size - 1) / part + 1; }
-
-int power_of_two_from(int64_t wanted, int64_t most) {
-  return static_cast<int>(
-      std::min(std::bit_ceil(static_cast<uint64_t>(wanted)),
-               std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(most, 1)))));
-}
 
 int64_t threads_to_fill(const GpuTarget& gpu) { return gpu.compute_units * kThreadsOnUnit; }
 

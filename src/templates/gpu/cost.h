@@ -2,6 +2,7 @@
 // rates are round figures for a recent device, and were not fitted to measurements.
 #pragma once
 
+#include "loops/gpu_schedule.h"
 #include "templates/gpu/group_tile.h"
 
 namespace wootz::gpu {
@@ -15,8 +16,6 @@ inline constexpr double kLaunchCycles = 4000;
 /// A size that varies may well be `at_least` this, whatever it was at export.
 int64_t expected(const Sym& size, int64_t at_least = 1);
 int64_t parts_of(int64_t size, int64_t part);
-/// The first power of two from `wanted` on, or else the last up to `most`. It is at least 1.
-int power_of_two_from(int64_t wanted, int64_t most);
 /// How many threads keep the device's memory busy, with a few loads in flight each.
 int64_t threads_to_fill(const GpuTarget& gpu);
 

@@ -18,7 +18,7 @@ Softmax::Softmax(const Nest& nest)
       dtype_(query.dtype() == DType::Float64 ? DType::Float64 : DType::Float32) {}
 
 Sym Softmax::keys_seen(const Sym& end) const {
-  return is_causal() ? min(key.breadth(), end) : key.breadth();
+  return attributes_.causal ? min(key.breadth(), end) : key.breadth();
 }
 
 Reg Softmax::scores(Reg products, const Index& batch, const Sym& query_number,

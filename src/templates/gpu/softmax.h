@@ -15,7 +15,6 @@ class Softmax {
 
   /// That of the scores and the result. Queries, keys and values may be narrower.
   DType dtype() const { return dtype_; }
-  bool is_causal() const { return attributes_.causal; }
   /// How many keys the queries below `end` see.
   Sym keys_seen(const Sym& end) const;
 
