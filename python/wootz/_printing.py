@@ -5,6 +5,7 @@ import sys
 import numpy as np
 
 from wootz._core import Buffer, DType
+from wootz._dtypes import numpy_has
 from wootz._errors import Error
 
 _PREFIX = "Buffer("
@@ -33,7 +34,7 @@ def _values(buffer: Buffer, separator: str) -> str:
     abbreviated = buffer.num_elements > options["threshold"]
     # Only what is shown is fetched, and one position more, so that NumPy sees a gap to mark.
     shown = buffer._edges(options["edgeitems"] + 1 if abbreviated else 0)
-    if shown.dtype is DType.bfloat16 or shown.dtype.name.startswith(("float8", "float4")):
+    if not numpy_has(shown.dtype.name):
         shown = shown.astype(DType.float32)
     return np.array2string(
         shown.to_numpy(),
