@@ -38,16 +38,15 @@ def compile(
         programs = _export_methods(module, settings)
     else:
         programs = {"forward": _exported(module, **settings)}
-    from wootz import _export
+    from wootz._export import saving, sharing
 
     # Files and not memory, so that their pages can be dropped as the weights are packed.
     with tempfile.TemporaryDirectory(prefix="wootz-") as folder:
         paths = [os.path.join(folder, f"model{index or ''}.pt2") for index in range(len(programs))]
         for program, path in zip(programs.values(), paths, strict=True):
-            _export.save(program, path)
+            saving.save(program, path)
         model = _core.compile_methods(list(programs), [*map(os.fsencode, paths)], checked)
-    if len(programs) > 1:
-        _export.require_one_name_for_state(programs, model.state)
+    sharing.require_whole_state(programs, model.state)
     return model
 
 
@@ -98,10 +97,10 @@ def _exported(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Expor
         )
     from torch.export import ExportedProgram
 
-    from wootz import _export
+    from wootz._export import tracing
 
     if not isinstance(module, ExportedProgram):
-        return _export.export(module, args, kwargs, dynamic_shapes)
+        return tracing.export(module, args, kwargs, dynamic_shapes)
     if args is not None or kwargs is not None or dynamic_shapes is not None:
         raise WootzTypeError(
             "an ExportedProgram has its arguments and shapes already; "

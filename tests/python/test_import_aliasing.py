@@ -224,3 +224,23 @@ def test_state_that_shares_memory_with_a_weight_is_refused():
 
     with pytest.raises(NotImplementedError, match="'part', which shares memory with 'whole'"):
         wootz.load(archive_of(Overlapping(), random(2)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
+def test_state_whose_sharing_a_file_would_lose_is_refused(dtype):
+    class Window(nn.Module):
+        def __init__(self, part):
+            super().__init__()
+            memory = torch.zeros(6)
+            self.register_buffer("total", memory[:4])
+            # Only persistent buffers are saved with the weights.
+            self.register_buffer("part", memory[part].view(dtype), persistent=dtype == torch.int32)
+
+        def forward(self, x):
+            self.total.add_(x)
+            return self.part + 1
+
+    with pytest.raises(NotImplementedError, match="'total', which shares memory with 'part'"):
+        wootz.compile(Window(slice(3, 6)), (random(4),))
+    apart = Window(slice(4, 6))
+    assert_same_call(wootz.compile(apart, (random(4),)), apart, random(4))

@@ -1,4 +1,4 @@
-"""What `wootz.compile` says about the usual mistakes in exporting. Importing this imports torch."""
+"""What `wootz.compile` says about the usual mistakes in exporting."""
 
 import re
 import warnings

@@ -1,86 +1,50 @@
-"""Has PyTorch export a module and save the result. Importing this imports torch."""
+"""Has PyTorch save an export, and fills the gaps in what it can save."""
 
 import json
+import math
+import operator
 import threading
 from collections import namedtuple
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._export.serde import serialize
 from torch.export import ExportedProgram
+from torch.export.graph_signature import SymBoolArgument
 from torch.utils import _pytree as pytree
 
-from wootz._advice import explain_failure, warn_if_training
-from wootz._errors import WootzRuntimeError, WootzTypeError, WootzValueError
+from wootz._errors import (
+    WootzNotImplementedError,
+    WootzRuntimeError,
+)
 
 _saving = threading.Lock()
 
 
-def export(
-    module: torch.nn.Module, args: object, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
-) -> ExportedProgram:
-    if args is None and kwargs is not None:
-        args = ()
-    if not isinstance(args, tuple):
-        raise WootzTypeError(
-            "wootz.compile needs a tuple of example arguments, as in wootz.compile(module, (x,)); "
-            f"got {type(args).__name__}"
-            + ("; pass arguments by name as kwargs=" if isinstance(args, Mapping) else "")
-        )
-    try:
-        example_args, example_kwargs = _without_repeats((args, dict(kwargs or {})))
-        program = torch.export.export(
-            module, example_args, example_kwargs, dynamic_shapes=dynamic_shapes
-        )
-    except Exception as error:
-        raise WootzRuntimeError(explain_failure(module, error)) from error
-    warn_if_training(module, program)
-    return program
-
-
 def save(program: ExportedProgram, path: str) -> None:
+    if any(isinstance(x.arg, SymBoolArgument) for x in program.graph_signature.output_specs):
+        raise WootzNotImplementedError(
+            "a result of the model is a Python bool that varies, which torch.export cannot save; "
+            "return it as a tensor"
+        )
     try:
-        with _saving, _containers_named(program), _signs_resolved(program):
+        with _saving, _containers_named(program), _signs_resolved(program), _rounding_allowed():
             torch.export.save(program, path)
     except Exception as error:
         raise WootzRuntimeError(f"torch.export cannot save the model: {error}") from error
 
 
-def require_one_name_for_state(
-    programs: Mapping[str, ExportedProgram], state: Iterable[str]
-) -> None:
-    """Methods share state by name, so one that has it under another would silently miss writes."""
-    memory = {
-        method: {
-            name: tensor.untyped_storage().data_ptr()
-            for name, tensor in {**program.state_dict, **program.constants}.items()
-            if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
-        }
-        for method, program in programs.items()
-    }
-    for name in state:
-        addresses = {tensors[name] for tensors in memory.values() if tensors.get(name)}
-        for method, tensors in memory.items():
-            other = next((other for other in tensors if tensors[other] in addresses), None)
-            if name not in tensors and other is not None:
-                raise WootzValueError(
-                    f"the mutated buffer '{name}' is called '{other}' in the method '{method}'; "
-                    "methods share buffers by qualified name, so give it the same one in each"
-                )
-
-
-def _without_repeats(example: Any) -> Any:
-    """Given one tensor for two arguments, torch.export silently reads both from the second."""
-    seen: set[int] = set()
-
-    def distinct(tensor: torch.Tensor) -> torch.Tensor:
-        if id(tensor) in seen:
-            return tensor.detach().clone()
-        seen.add(id(tensor))
-        return tensor
-
-    return pytree.tree_map_only(torch.Tensor, distinct, example)
+@contextmanager
+def _rounding_allowed() -> Iterator[None]:
+    """PyTorch exports these functions of a dynamic size, but leaves them out of those it saves."""
+    missing = {math.ceil, math.floor, operator.abs, round} - serialize._SYM_OPS
+    serialize._SYM_OPS.update(missing)
+    try:
+        yield
+    finally:
+        serialize._SYM_OPS.difference_update(missing)
 
 
 @contextmanager

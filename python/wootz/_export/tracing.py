@@ -1,0 +1,46 @@
+"""Has PyTorch export a module."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from wootz._errors import WootzRuntimeError, WootzTypeError
+from wootz._export.advice import explain_failure, warn_if_training
+
+
+def export(
+    module: torch.nn.Module, args: object, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
+) -> ExportedProgram:
+    if args is None and kwargs is not None:
+        args = ()
+    if not isinstance(args, tuple):
+        raise WootzTypeError(
+            "wootz.compile needs a tuple of example arguments, as in wootz.compile(module, (x,)); "
+            f"got {type(args).__name__}"
+            + ("; pass arguments by name as kwargs=" if isinstance(args, Mapping) else "")
+        )
+    try:
+        example_args, example_kwargs = _without_repeats((args, dict(kwargs or {})))
+        program = torch.export.export(
+            module, example_args, example_kwargs, dynamic_shapes=dynamic_shapes
+        )
+    except Exception as error:
+        raise WootzRuntimeError(explain_failure(module, error)) from error
+    warn_if_training(module, program)
+    return program
+
+
+def _without_repeats(example: Any) -> Any:
+    """Given one tensor for two arguments, torch.export silently reads both from the second."""
+    seen: set[int] = set()
+
+    def distinct(tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) in seen:
+            return tensor.detach().clone()
+        seen.add(id(tensor))
+        return tensor
+
+    return pytree.tree_map_only(torch.Tensor, distinct, example)
