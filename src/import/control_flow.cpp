@@ -124,10 +124,12 @@ void Scope::lower_higher_order(const Node& node) {
   } else if (name == "scan") {
     lower_scan(node, read_list(node, 1), 2);
   } else if (name == "wrap_with_set_grad_enabled") {
-    lower_inline(node, 1, autocasts_);
+    lower_inline(node, 1, 2, autocasts_);
+  } else if (name == "invoke_subgraph") {
+    lower_inline(node, 0, 2, autocasts_);  // The subgraph's name comes between.
   } else if (name == "wrap_with_autocast") {
     // The arguments are the device, the dtype, whether it is enabled, and whether it caches.
-    lower_inline(node, 4,
+    lower_inline(node, 4, 5,
                  as<Literal>(argument_at(node, 2)) == Literal(true) ||
                      (autocasts_ && as<Literal>(argument_at(node, 0)) != Literal("cpu")));
   } else {
@@ -135,9 +137,11 @@ void Scope::lower_higher_order(const Node& node) {
   }
 }
 
-void Scope::lower_inline(const Node& node, size_t graph_position, bool autocasts) {
+void Scope::lower_inline(const Node& node, size_t graph_position, size_t first_operand,
+                         bool autocasts) {
   const Argument& subgraph = argument_at(node, graph_position);
-  const auto operands = std::span(node.inputs).subspan(graph_position + 1);
+  require(first_operand <= node.inputs.size(), "{} has too few arguments", node.target);
+  const auto operands = std::span(node.inputs).subspan(first_operand);
   const Graph& body = as_graph(subgraph, operands.size());
   Scope inner(translation_, builder_, body, autocasts);
   for (size_t i = 0; i < operands.size(); ++i)
@@ -145,8 +149,9 @@ void Scope::lower_inline(const Node& node, size_t graph_position, bool autocasts
   inner.lower_nodes();
   std::vector<Variable> results;
   for (const Argument& output : body.outputs) {
-    results.push_back(output.as<Reference>() != nullptr ? inner.variable(output)
-                                                        : Variable(0, nullptr));
+    const auto* literal = output.as<Literal>();
+    const bool is_none = literal != nullptr && *literal == Literal();
+    results.push_back(is_none ? Variable(0, nullptr) : inner.variable(output));
   }
   bind_results(node, std::move(results));
 }

@@ -2,6 +2,7 @@
 #include "import/exported_program.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -54,7 +55,15 @@ const std::string& text(const Json& json) { return json.get_ref<const std::strin
 const Json::array_t& items(const Json& json) { return json.get_ref<const Json::array_t&>(); }
 const Json::object_t& members(const Json& json) { return json.get_ref<const Json::object_t&>(); }
 
+/// Python's integers have no limit. The parser makes floats of those beyond 64 bits.
+bool exceeds_int64(const Json& json) {
+  if (json.is_number_unsigned()) return json.get<uint64_t>() > uint64_t{INT64_MAX};
+  return json.is_number_float() && std::abs(json.get<double>()) >= 0x1p63;
+}
+
 int64_t integer(const Json& json) {
+  if (exceeds_int64(json))
+    fail(ErrorKind::NotImplemented, "the integer {} does not fit in int64", json.dump());
   expect(json.is_number_integer(), "an integer");
   return json.get<int64_t>();
 }
@@ -147,6 +156,8 @@ Argument parse_value(std::string_view kind, const Json& value, int depth) {
   using enum Reference::Kind;
   depth = deeper(depth);
   if (kind == "as_tensor") return {Reference{Tensor, text(value.at("name"))}};
+  if (kind == "as_int" && value.is_number_unsigned() && exceeds_int64(value))
+    return {LargeInteger{value.get<uint64_t>()}};
   if (kind == "as_int" || kind == "as_memory_format") return {Literal(integer(value))};
   if (kind == "as_float") return {Literal(real(value))};
   if (kind == "as_complex") return {std::complex(real(value.at("real")), real(value.at("imag")))};
@@ -335,13 +346,13 @@ Signature parse_signature(const Json& module, const ExportedProgram& program) {
   return signature;
 }
 
-/// PyTorch writes "no bound" as null, or as an integer near the limit.
+/// PyTorch writes "no bound" as null, or as an integer near the limit of int64 or beyond it.
 Range parse_range(const Json& json) {
-  constexpr int64_t kUnbounded = int64_t{1} << 62;
+  constexpr double kUnbounded = 0x1p62;
   Range range;
-  if (const Json* low = optional(json, "min_val"); low != nullptr && integer(*low) > -kUnbounded)
+  if (const Json* low = optional(json, "min_val"); low != nullptr && real(*low) > -kUnbounded)
     range.min = integer(*low);
-  if (const Json* high = optional(json, "max_val"); high != nullptr && integer(*high) < kUnbounded)
+  if (const Json* high = optional(json, "max_val"); high != nullptr && real(*high) < kUnbounded)
     range.max = integer(*high);
   expect(range.min <= range.max, "a range that is not empty");
   return range;

@@ -58,10 +58,15 @@ struct Foreign {
   std::string kind;
 };
 
+/// An integer of 2^63 or more, which operators take as a uint64.
+struct LargeInteger {
+  uint64_t value = 0;
+};
+
 struct Graph;
 
 struct Argument {
-  std::variant<Literal, Reference, DType, std::complex<double>, std::vector<Argument>,
+  std::variant<Literal, Reference, DType, LargeInteger, std::complex<double>, std::vector<Argument>,
                std::shared_ptr<const Graph>, Foreign>
       value;
 

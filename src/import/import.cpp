@@ -93,6 +93,8 @@ class Importer {
 
   Tensor user_input(const Argument& argument, const std::string& name) {
     const auto* reference = argument.as<Reference>();
+    support_only(argument.as<LargeInteger>() == nullptr, "the input '{}' does not fit in int64",
+                 name);
     support_only(reference != nullptr, "the input '{}' is neither a tensor nor a literal", name);
     if (const TensorMeta* meta = scope_.meta(argument)) {
       support_only(meta->is_dense, "the input '{}' is sparse", name);

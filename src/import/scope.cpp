@@ -36,15 +36,6 @@ const Argument& passed(const Node& node, std::string_view parameter) {
   return found == node.inputs.end() ? kNone : found->argument;
 }
 
-/// Autocast leaves float64 and numbers alone.
-void autocast(ops::Arguments& arguments, DType dtype) {
-  for (ops::Argument& argument : arguments) {
-    ops::for_each_tensor(argument, [&](Tensor& x) {
-      if (ops::widen(x.dtype()) == DType::Float32) x = x.to(dtype);
-    });
-  }
-}
-
 /// A view of a view is one view, whose position can double in length each time. Where eager makes
 /// a copy, so may Wootz, and it does once the position is long.
 Tensor untangled(Tensor x) {
@@ -118,6 +109,8 @@ ops::Argument Scope::evaluate(const Argument& argument) {
   if (const auto* dtype = argument.as<DType>()) return {*dtype};
   if (const auto* number = argument.as<std::complex<double>>())
     return {ops::complex_number(builder_, *number)};
+  if (const auto* large = argument.as<LargeInteger>())
+    fail(ErrorKind::NotImplemented, "the integer {} does not fit in int64", large->value);
   const auto* list = argument.as<std::vector<Argument>>();
   if (list == nullptr) {
     const auto* foreign = argument.as<Foreign>();
@@ -187,7 +180,8 @@ void Scope::lower(const Node& node) {
 
 void Scope::lower_operator(const Node& node) {
   std::vector<ops::NamedArgument> given;
-  for (const auto& [name, argument] : node.inputs) given.push_back({name, evaluate(argument)});
+  for (const auto& [name, argument] : node.inputs)
+    given.push_back({name, evaluate_operand(node, argument)});
   const std::optional<ops::Resolution> call = ops::resolve(node.target, given);
   if (!call) return lower_user_operator(node, given);
   const ops::Operator& op = *call->op;
@@ -227,21 +221,6 @@ void Scope::lower_operator(const Node& node) {
     results.push_back(variable(target));
   }
   bind_results(node, std::move(results));
-}
-
-/// An autocast region has no casts in it, but the dtype recorded for each result shows them.
-Tensors Scope::compute(const Node& node, const ops::Operator& op, ops::Arguments& arguments) {
-  const TensorMeta* recorded =
-      autocasts_ && !node.outputs.empty() ? meta(node.outputs[0]) : nullptr;
-  const DType dtype = recorded != nullptr ? recorded->dtype.value_or(DType::Bool) : DType::Bool;
-  if (ops::widen(dtype) != DType::Float32) return op.lower(builder_, arguments);
-  if (op.compute != ops::Compute::Contraction) {
-    Tensors values = op.lower(builder_, arguments);
-    const bool writes = node.target != op.schema.full_name();
-    if (writes || values.empty() || values[0].dtype() == dtype) return values;
-  }
-  autocast(arguments, dtype);
-  return op.lower(builder_, arguments);
 }
 
 std::vector<Variable> Scope::lower_view(const Node& node, const ops::Operator& op,

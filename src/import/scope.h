@@ -61,7 +61,6 @@ class Scope {
   ops::Argument evaluate(const Argument& argument);
   void lower(const Node& node);
   void lower_operator(const Node& node);
-  ops::Tensors compute(const Node& node, const ops::Operator& op, ops::Arguments& arguments);
   std::vector<Variable> lower_view(const Node& node, const ops::Operator& op,
                                    ops::Arguments& arguments);
   std::vector<Variable> lower_on_storage(const Node& node, const ops::Operator& op,
@@ -72,12 +71,16 @@ class Scope {
   void bind_results(const Node& node, std::vector<Variable> results);
   bool matches(ops::Tensor value, const TensorMeta& recorded) const;
 
+  // In implied_dtypes.cpp.
+  ops::Argument evaluate_operand(const Node& node, const Argument& argument);
+  ops::Tensors compute(const Node& node, const ops::Operator& op, ops::Arguments& arguments);
+
   // In user_operator.cpp.
   void lower_user_operator(const Node& node, std::span<const ops::NamedArgument> given);
 
   // In control_flow.cpp.
   void lower_higher_order(const Node& node);
-  void lower_inline(const Node& node, size_t graph_position, bool autocasts);
+  void lower_inline(const Node& node, size_t graph_position, size_t first_operand, bool autocasts);
   void lower_cond(const Node& node);
   void lower_while(const Node& node);
   void lower_scan(const Node& node, const ops::Tensors& carried, size_t sequences_position);

@@ -14,6 +14,15 @@ constexpr int64_t kTypicalSize = 16;
 
 using Resolve = std::function<Sym(const std::string&)>;
 
+Sym power(const Sym& base, int64_t exponent) {
+  Sym value = base;
+  for (int64_t i = 1; i < exponent; ++i) {
+    value = value * base;
+    ops::require_short(value);
+  }
+  return value;
+}
+
 /// Reads SymPy's constructor form: `Add(Mul(Integer(2), Symbol('s7', integer=True)), Integer(1))`.
 Sym parse_sympy(Scanner& scanner, const Resolve& resolve, int depth) {
   const std::string_view head = scanner.word();
@@ -37,8 +46,9 @@ Sym parse_sympy(Scanner& scanner, const Resolve& resolve, int depth) {
         value = value + next;
       } else if (head == "Mul") {
         value = value * next;
-      } else if (head == "Pow" && next == 2) {
-        value = value * value;
+      } else if (head == "Pow" && next.is_constant() && next.offset() > 0 &&
+                 next.offset() <= kMaxRank) {
+        value = power(value, next.offset());
       } else if (head == "FloorDiv" || head == "CleanDiv") {
         value = floor_div(value, next);
       } else if (head == "Mod" || head == "PythonMod") {

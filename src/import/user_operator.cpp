@@ -48,6 +48,7 @@ void Scope::lower_user_operator(const Node& node, std::span<const ops::NamedArgu
   const std::optional<std::string> declaration = find_operator_schema(node.target);
   if (!declaration) {
     const bool is_builtin = node.target.starts_with("aten.") || node.target.starts_with("prims.") ||
+                            node.target.starts_with("torch.") ||
                             std::ranges::count(node.target, '.') != 2;
     fail(ErrorKind::NotImplemented, "{}",
          is_builtin ? "" : "supply it with register_op before loading");

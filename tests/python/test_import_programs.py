@@ -12,8 +12,8 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 import wootz
-from backend_oracle import assert_agrees
-from eager_oracle import archive_of, assert_same_call, check, random
+from backend_oracle import assert_agrees, assert_same_gradients
+from eager_oracle import archive_of, as_module, assert_same_call, check, random
 
 Pair = collections.namedtuple("Pair", "low high")
 pytree._register_namedtuple(Pair, serialized_type_name="tests.Pair")
@@ -174,6 +174,57 @@ def test_autocast(decompose):
         return low, mixed, loss, exact
 
     check(function, random(3, 4), random(4, 4), decompose=decompose)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
+def test_another_default_dtype(dtype):
+    def function(i):
+        made = torch.ones(2), torch.full((2,), 0.1), torch.arange(0, 1, 0.3), torch.rand(2) * 0
+        promoted = i / 3, i * 0.1, i.sin(), i.clamp(0.3), torch.where(i > 2, 0.1, 2)
+        return made, promoted, i.float() / 3, i * 0.1j if dtype == torch.float64 else None
+
+    torch.set_default_dtype(dtype)
+    try:
+        i = torch.arange(6)
+        # The usual tolerance would let float32 arithmetic pass for float64.
+        tolerance = {"rtol": 4 * torch.finfo(dtype).eps, "atol": 0}
+        actual, expected = check(function, i)(i), function(i)
+        torch.testing.assert_close(actual[:2], expected[:2], **tolerance)
+        assert_agrees(function, i)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_integers_beyond_int64():
+    def function(x, i):
+        floats = x * 2**63, x / (2**64 - 1) * 1e19, x < 2**63, i / 2**63 * 1e19
+        return floats, i * (2**64 - 3), torch.full((2,), 2**64 - 1, dtype=torch.uint64)
+
+    arguments = random(6), torch.arange(6)
+    check(function, *arguments, dynamic_shapes=({0: Dim("count", max=2**70)}, None))
+    assert_agrees(function, *arguments)
+    for refused, number in [
+        (lambda x, n: (x + 1, 2**63), 0),
+        (lambda x, n: x + 1, 2**63),
+        (lambda x, n: x + 1, -(2**70)),
+    ]:
+        with pytest.raises(NotImplementedError, match="does not fit in int64"):
+            wootz.load(archive_of(refused, random(6), number))
+
+
+def test_nested_compile_region():
+    @torch.compiler.nested_compile_region
+    def block(x, weight):
+        return (x @ weight).softmax(0) * x.shape[0]
+
+    def function(x, weight):
+        return block(block(x, weight), weight)
+
+    arguments = random(3, 4).double(), random(4, 4).double()
+    program = torch.export.export(as_module(function), arguments, strict=True)
+    assert "invoke_subgraph" in str(program.graph)  # PyTorch inlines a region that is used once
+    assert_same_call(wootz.compile(program), function, *arguments)
+    assert_same_gradients(function, *arguments, dynamic=True)
 
 
 def test_layers_of_torch_nn():

@@ -10,7 +10,7 @@ from torch.export import Dim
 from torch.nn import functional
 
 import wootz
-from eager_oracle import archive_of, assert_same_call, check, random
+from eager_oracle import archive_of, as_module, assert_same_call, check, random
 
 BOTH_VARY = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)
 
@@ -106,6 +106,30 @@ def test_guards_are_enforced(condition, accepted, refused):
     assert_same_call(compiled, function, random(accepted[0]), others={"y": [random(accepted[1])]})
     with pytest.raises(wootz.Error, match=r"exported for inputs where .*L\['x'\]"):
         compiled(random(refused[0]), others={"y": [random(refused[1])]})
+
+
+def test_a_size_that_is_a_power_of_another():
+    def function(cube, edge):
+        return cube.view([edge.shape[0]] * 3) + edge
+
+    compiled = check(function, random(27), random(3), dynamic_shapes=({0: Dim.AUTO},) * 2)
+    assert_same_call(compiled, function, random(64), random(4))
+    with pytest.raises(ValueError, match="axis 0 must be"):
+        compiled(random(27), random(4))
+
+
+def test_compile_rounds_sizes_though_pytorch_does_not_save_that():
+    def function(x):
+        return x.new_ones(math.ceil(x.shape[0] / 4), math.floor(x.shape[0] * 0.7))
+
+    compiled = wootz.compile(as_module(function), (random(6),), dynamic_shapes=({0: Dim.AUTO},))
+    for count in (8, 9):
+        assert_same_call(compiled, function, random(count))
+
+
+def test_a_result_that_is_a_varying_bool_gets_a_remedy():
+    with pytest.raises(NotImplementedError, match="return it as a tensor"):
+        wootz.compile(as_module(lambda x: x.any().item()), (random(3),))
 
 
 def test_integer_argument():

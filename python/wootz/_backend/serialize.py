@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import inspect
 import json
-import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -24,40 +23,11 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from wootz import _core
+from wootz._backend import records
+from wootz._backend.records import Json
 from wootz._errors import WootzNotImplementedError
 
-Json = dict[str, Any]
-
-_DTYPES = {
-    torch.uint8: 1,
-    torch.int8: 2,
-    torch.int16: 3,
-    torch.int32: 4,
-    torch.int64: 5,
-    torch.float16: 6,
-    torch.float32: 7,
-    torch.float64: 8,
-    torch.complex64: 10,
-    torch.complex128: 11,
-    torch.bool: 12,
-    torch.bfloat16: 13,
-    torch.uint16: 28,
-    torch.float8_e4m3fn: 29,
-    torch.float8_e5m2: 30,
-    torch.float8_e4m3fnuz: 31,
-    torch.float8_e5m2fnuz: 32,
-    torch.float8_e8m0fnu: 33,
-    torch.uint32: 34,
-    torch.uint64: 35,
-}
-_MEMORY_FORMATS = {
-    torch.contiguous_format: 1,
-    torch.channels_last: 2,
-    torch.channels_last_3d: 3,
-    torch.preserve_format: 4,
-}
-_STRIDED = 7
-_NONE: Json = {"as_none": True}
+_HIGHEST_POWER = 16
 _LEAF: Json = {"type": None, "context": None, "children_spec": []}
 
 
@@ -71,7 +41,7 @@ def tensor_maker(value: object) -> Callable[[Any], Any] | None:
         return None
     if is_size(value):
         return lambda size: np.empty((size, 0), np.uint8)
-    dtype = torch.empty(0, dtype=_number_dtype(value)).numpy().dtype
+    dtype = torch.empty(0, dtype=records.number_dtype(value)).numpy().dtype
     return lambda number: np.array(number, dtype)
 
 
@@ -83,7 +53,7 @@ def serialize(
 ) -> tuple[str, dict[str, torch.Tensor]]:
     """The program, and its constants by name. It takes the random seed before `inputs`."""
     writer = _GraphWriter(module, ranges={})
-    writer.add_tensor_input(_core.SEED_INPUT, _dense_meta(torch.int64, [_size(2)]))
+    writer.add_tensor_input(_core.SEED_INPUT, records.dense_meta(torch.int64, [records.size_of(2)]))
     writer.add_outermost_inputs(inputs)
     names = [_core.SEED_INPUT, *(node.name for node in inputs)]
     graph = writer.finish(nodes, outputs)
@@ -143,11 +113,11 @@ class _GraphWriter:
         for node, value in zip(inputs, values, strict=True):
             shape = [self._input_size(size, known) for size in _shape_of_input(value)]
             if isinstance(value, torch.Tensor):
-                meta = _tensor_meta(value) | {"sizes": shape}
+                meta = records.tensor_meta(value) | {"sizes": shape}
                 self._values[node] = self.add_tensor_input(node.name, meta)
                 continue
-            dtype = torch.uint8 if shape else _number_dtype(value)
-            arguments = {"self": self.add_tensor_input(node.name, _dense_meta(dtype, shape))}
+            dtype = torch.uint8 if shape else records.number_dtype(value)
+            arguments = {"self": self.add_tensor_input(node.name, records.dense_meta(dtype, shape))}
             self._values[node] = self._declare(f"{node.name}.value", value)
             if shape:
                 arguments["dim"] = {"as_int": 0}
@@ -167,7 +137,7 @@ class _GraphWriter:
 
     def _input_size(self, size: int | torch.SymInt, known: set[sympy.Expr]) -> Json:
         """A size that does not follow from the others is a symbol of its own."""
-        record = _size(size)
+        record = records.size_of(size)
         if not isinstance(size, torch.SymInt) or "as_int" in record:
             return record
         expression = size.node.expr
@@ -238,7 +208,7 @@ class _GraphWriter:
         value = operator.attrgetter(str(node.target))(self.module)
         if isinstance(value, torch.Tensor):
             self.constants[node.name] = value
-            return self.add_tensor_input(node.name, _tensor_meta(value))
+            return self.add_tensor_input(node.name, records.tensor_meta(value))
         if not isinstance(value, fx.GraphModule):
             raise WootzNotImplementedError(f"it takes a {type(value).__name__}")
         inner = _GraphWriter(value, self.ranges)
@@ -250,17 +220,17 @@ class _GraphWriter:
 
     def _declare(self, name: str, value: object) -> Any:
         if isinstance(value, torch.Tensor):
-            self._tensors[name] = _tensor_meta(value)
+            self._tensors[name] = records.tensor_meta(value)
             return {"as_tensor": {"name": name}}
         if isinstance(value, list | tuple):
             return [self._declare(f"{name}.{i}", item) for i, item in enumerate(value)]
         if value is None:
-            return _NONE
+            return records.NONE
         if isinstance(value, torch.SymInt) and value.node.expr.is_Symbol:
-            self._integers[name] = _size(value)
+            self._integers[name] = records.size_of(value)
             self._record_range(value)
         kind = {torch.bool: "as_sym_bool", torch.int64: "as_sym_int", torch.float64: "as_sym_float"}
-        return {kind[_number_dtype(value)]: {"as_name": name}}
+        return {kind[records.number_dtype(value)]: {"as_name": name}}
 
     def _argument(self, value: Any) -> Json:
         if isinstance(value, fx.Node):
@@ -269,23 +239,7 @@ class _GraphWriter:
         if isinstance(value, list | tuple):
             # Of the kinds of list, this one may hold anything.
             return {"as_optional_tensors": [self._argument(item) for item in value]}
-        if isinstance(value, bool):
-            return {"as_bool": value}
-        if isinstance(value, int) and -(2**63) <= value < 2**63:
-            return {"as_int": value}
-        if isinstance(value, float):
-            return {"as_float": _float(value)}
-        if isinstance(value, complex):
-            return {"as_complex": {"real": _float(value.real), "imag": _float(value.imag)}}
-        if isinstance(value, str):
-            return {"as_string": value}
-        if isinstance(value, torch.dtype):
-            return {"as_scalar_type": _dtype_number(value)}
-        if isinstance(value, torch.memory_format):
-            return {"as_memory_format": _MEMORY_FORMATS[value]}
-        if value is None or isinstance(value, torch.device | torch.layout):
-            return _NONE  # What they ask for shows in the result's own description.
-        raise WootzNotImplementedError(f"it takes a {type(value).__name__}")
+        return records.literal(value)
 
 
 def _named_arguments(node: fx.Node) -> list[tuple[str, Any]]:
@@ -326,63 +280,9 @@ def _importer_reads(expression: sympy.Expr) -> bool:
         part.is_Symbol
         or part.is_Integer
         or type(part).__name__ in heads
-        or (part.is_Pow and part.exp == 2)
+        or (part.is_Pow and part.exp in range(2, _HIGHEST_POWER + 1))
         for part in sympy.preorder_traversal(expression)
     )
-
-
-def _float(value: float) -> float | str:
-    return value if math.isfinite(value) else json.dumps(value)
-
-
-def _size(size: int | torch.SymInt) -> Json:
-    if isinstance(size, int) or size.node.expr.is_Integer:
-        return {"as_int": size if isinstance(size, int) else int(size.node.expr)}
-    hint = None if size.node.hint is None else {"as_int": int(size.node.hint)}
-    return {"as_expr": {"expr_str": _constructor_form(size.node.expr), "hint": hint}}
-
-
-_constructor_form = lru_cache(maxsize=1024)(sympy.srepr)
-
-
-def _dtype_number(dtype: torch.dtype) -> int:
-    if dtype not in _DTYPES:
-        raise WootzNotImplementedError(f"Wootz does not compute in {dtype}")
-    return _DTYPES[dtype]
-
-
-def _number_dtype(value: object) -> torch.dtype:
-    if isinstance(value, bool | torch.SymBool):
-        return torch.bool
-    if isinstance(value, int | torch.SymInt):
-        return torch.int64
-    if isinstance(value, float | torch.SymFloat):
-        return torch.float64
-    raise WootzNotImplementedError(f"it takes or gives a {type(value).__name__}")
-
-
-def _tensor_meta(tensor: torch.Tensor) -> Json:
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
-        raise WootzNotImplementedError("a tensor is not dense")
-    if tensor.device.type not in ("cpu", "cuda"):
-        raise WootzNotImplementedError(f"a tensor is on {tensor.device.type}")
-    return {
-        "dtype": _dtype_number(tensor.dtype),
-        "layout": _STRIDED,
-        "sizes": [_size(size) for size in tensor.shape],
-        "strides": [_size(stride) for stride in tensor.stride()],
-        "storage_offset": _size(tensor.storage_offset()),
-    }
-
-
-def _dense_meta(dtype: torch.dtype, sizes: list[Json]) -> Json:
-    return {
-        "dtype": _DTYPES[dtype],
-        "layout": _STRIDED,
-        "sizes": sizes,
-        "strides": [_size(1)] * len(sizes),
-        "storage_offset": _size(0),
-    }
 
 
 def _tuple_spec(children: list[Json]) -> Json:
