@@ -1,0 +1,151 @@
+"""Makes one function of a graph's Segments and of the nodes that stay in PyTorch."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+from wootz._backend import collectives, layouts
+from wootz._backend.partition import Partition
+from wootz._backend.segment import Segment, Subgraph
+from wootz._backend.serialize import operator_name
+from wootz._backend.settings import Settings
+from wootz._errors import Error, WootzNotImplementedError
+
+
+class Boxed:
+    """Takes its arguments in one list, which it empties, as AOTAutograd expects."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._boxed_call = True
+
+    def __call__(self, box: list[Any]) -> Any:
+        arguments = tuple(box)
+        box.clear()
+        return self._function(*arguments)
+
+
+def compile_graph(
+    module: fx.GraphModule,
+    settings: Settings,
+    *,
+    resident: Collection[fx.Node],
+    is_backward: bool = False,
+) -> Boxed:
+    """`resident` are the inputs that were there before the call: weights, or saved tensors."""
+    collectives.overlap(module.graph, resident)
+    partition = Partition(module)
+    written = _written_inputs(module.graph)
+    frozen = resident if settings.freeze else ()
+    weights = {x for x in frozen if isinstance(x.meta["val"], torch.Tensor)} - written
+
+    def make_segments() -> dict[fx.Node, tuple[Subgraph, Segment]]:
+        runs, any_layout = partition.subgraphs()
+        return {
+            last: (x, Segment(x, settings, written=written, frozen=weights, any_layout=any_layout))
+            for last, x in runs.items()
+        }
+
+    try:
+        segments = make_segments()
+    except Error:
+        partition.find_unsupported()
+        _report(partition.unsupported, settings.fallback)
+        segments = make_segments()
+    graph = _Joiner(partition, is_backward).join(segments)
+    return Boxed(fx.GraphModule(module, graph).forward)
+
+
+def _written_inputs(graph: fx.Graph) -> set[fx.Node]:
+    """The graph is functional but for the writes to its inputs."""
+    return {
+        node.args[0]
+        for node in graph.nodes
+        if isinstance(node.target, OpOverload)
+        and node.target._schema.is_mutable
+        and isinstance(node.args[0], fx.Node)
+    }
+
+
+def _report(unsupported: dict[fx.Node, str], fallback: bool) -> None:
+    reasons = {}
+    for node, reason in unsupported.items():
+        # A user's operator that has effects or writes to its arguments comes wrapped.
+        wrapped = next((x for x in node.args if isinstance(x, OpOverload)), None)
+        if wrapped is not None:
+            reasons[str(wrapped)] = ""
+        elif node.target is not operator.getitem:
+            reasons[operator_name(node)] = f" ({reason})" if reason else ""
+    if not reasons:
+        return
+    listed = ", ".join(name + reason for name, reason in reasons.items())
+    if not fallback:
+        raise WootzNotImplementedError(
+            f"Wootz does not support {listed}, and fallback=False forbids running it in PyTorch"
+        )
+    warnings.warn(
+        f"Wootz does not support {listed}; that runs in PyTorch, between compiled parts. "
+        "With options={'fallback': False} this is an error.",
+        stacklevel=1,
+    )
+
+
+class _Joiner:
+    """Builds the graph that Python runs: calls of Segments, eager nodes, and views of results."""
+
+    def __init__(self, partition: Partition, is_backward: bool) -> None:
+        self._partition = partition
+        self._is_backward = is_backward
+        self._graph = fx.Graph()
+        self._copies: dict[fx.Node, fx.Node] = {}
+
+    def join(self, segments: dict[fx.Node, tuple[Subgraph, Segment]]) -> fx.Graph:
+        *nodes, output = self._partition.module.graph.nodes
+        for node in nodes:
+            if node.op == "placeholder":
+                self._copies[node] = self._graph.placeholder(node.name)
+            elif self._partition.is_eager(node):
+                self._copy(node)
+                if collectives.is_wait(node):
+                    # Some collectives are traced with their operand's layout, but give row-major.
+                    self._copies[node] = self._as_traced(node)
+            elif node in segments:
+                subgraph, segment = segments[node]
+                inputs = tuple(self._copies[x] for x in subgraph.inputs)
+                results = self._graph.call_function(segment.run, inputs)
+                for i, result in enumerate(subgraph.outputs):
+                    self._copies[result] = self._graph.call_function(operator.getitem, (results, i))
+        self._graph.output(fx.map_arg(output.args[0], self._value))
+        return self._graph
+
+    def _copy(self, node: fx.Node) -> None:
+        self._copies[node] = self._graph.create_node(
+            node.op,
+            node.target,
+            fx.map_arg(node.args, self._operand),
+            fx.map_arg(node.kwargs, self._operand),
+        )
+
+    def _value(self, node: fx.Node) -> fx.Node | None:
+        if node not in self._copies and self._partition.is_derived(node):
+            self._copy(node)
+        return self._copies.get(node)  # Missing are only the results that an operator leaves out.
+
+    def _operand(self, node: fx.Node) -> fx.Node | None:
+        if self._is_backward and node.op == "placeholder":
+            # The forward pass may have saved it in a layout that the traced views do not fit.
+            return self._as_traced(node)
+        return self._value(node)
+
+    def _as_traced(self, node: fx.Node) -> fx.Node:
+        value, traced = self._copies[node], node.meta.get("val")
+        if not isinstance(traced, torch.Tensor) or traced.ndim <= 1:
+            return value
+        return self._graph.call_function(layouts.in_order, (value, layouts.memory_order(traced)))
