@@ -19,8 +19,14 @@ from wootz._backend.settings import Settings
 
 RECORD = ROOT / "tests/data/public_names.txt"
 MODULES = ["", ".lightning", ".multiprocessing", ".profiler", ".sparse", ".testing"]
-# Their constructors take private things. Users get them from functions.
-NOT_CONSTRUCTED = {"ProcessContext", "SemiStructuredTensor", "SparseTensor"}
+# Users only get these from functions, so their constructors may change.
+NOT_CONSTRUCTED = {
+    "ProcessContext",
+    "ProcessException",
+    "ProcessExitedException",
+    "SemiStructuredTensor",
+    "SparseTensor",
+}
 # Every class has these.
 IMPLIED = {"__init_subclass__", "__reduce__", "__repr__"}
 
