@@ -85,7 +85,7 @@ class _Compiling(Strategy):
         return of_each_rank
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
-        """This comes only when `fit` resumes, and before it starts the data loader."""
+        """This comes when `fit` resumes or a Tuner ends, before the data loader is started."""
         super().load_optimizer_state_dict(checkpoint)
         if len(of_each_rank := checkpoint.get(_RANDOM_STATES, ())) == self.world_size:
             restore_random_states(of_each_rank[self.global_rank])
