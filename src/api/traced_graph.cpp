@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/environment.h"
+#include "graph/analysis.h"
 #include "ops/philox.h"
 #include "passes/rewrite.h"
 

@@ -131,10 +131,11 @@ struct ArgSort {
 };
 
 /// How the right side of a MatMul holds several steps along K in each 32-bit word. See packing.h.
-enum class Packing : uint8_t { None, BFloat16s, Bytes, SmallBytes, Nibbles };
+enum class Packing : uint8_t { None, BFloat16s, Bytes, SmallBytes, Nibbles, Float4s };
 
 /// [batch..., M, K] times [batch..., K, N], in float32 or float64. The batch axes are equal.
 /// In float32 the right side may be of any narrower type, which converts as it is read.
+/// On a GPU both sides may be of one half type instead.
 struct MatMul {
   Packing packing = Packing::None;
   bool operator==(const MatMul&) const = default;
@@ -174,9 +175,14 @@ struct WinogradOutput {
 /// `causal`, query i sees keys 0 to i. A query that sees no key gives zeros, or NaN as a
 /// plain softmax does.
 struct Attention {
+  /// Adding a number this low to any usual score gives that number.
+  static constexpr double kLowBias = -1e30;
+
   double scale = 1;
   bool causal = false;
   bool nan_if_masked = false;
+  /// Such a bias takes the place even of a NaN or an infinity, as `masked_fill` does.
+  bool low_bias_replaces = false;
   bool operator==(const Attention&) const = default;
 };
 

@@ -24,7 +24,6 @@ namespace wootz {
 inline constexpr int kNibblesInWord = 8;
 inline constexpr int kNibblesInGroup = 32;
 inline constexpr int kFloat4sInGroup = 16;
-inline constexpr prim::Packing kFloat4s{5};
 
 struct PackedStep {
   int depth = 1;
@@ -37,12 +36,12 @@ constexpr PackedStep step_of(prim::Packing packing, DType left) {
   const bool is_float = left == DType::Float32;
   if (is_float && packing == prim::Packing::BFloat16s) return {2, 1};
   if (is_float && packing == prim::Packing::Bytes) return {4, 1};
-  if (packing == kFloat4s) return {kFloat4sInGroup, kFloat4sInGroup / kNibblesInWord + 1};
   switch (packing) {
     case prim::Packing::BFloat16s: return {2, 1, DType::BFloat16};
     case prim::Packing::Bytes:
     case prim::Packing::SmallBytes: return {4, 1, DType::UInt8, DType::Int32};
     case prim::Packing::Nibbles: return {kNibblesInGroup, kNibblesInGroup / kNibblesInWord + 1};
+    case prim::Packing::Float4s: return {kFloat4sInGroup, kFloat4sInGroup / kNibblesInWord + 1};
     case prim::Packing::None: break;
   }
   return {};

@@ -62,8 +62,9 @@ std::string print_attributes(const Primitive& primitive) {
             return format(" {} tile {}", print_side(p.side), p.tile);
           },
           [](const prim::Attention& p) {
-            return format(" scale {}{}{}", p.scale, p.causal ? " causal" : "",
-                          p.nan_if_masked ? " nan_if_masked" : "");
+            return format(" scale {}{}{}{}", p.scale, p.causal ? " causal" : "",
+                          p.nan_if_masked ? " nan_if_masked" : "",
+                          p.low_bias_replaces ? " low_bias_replaces" : "");
           },
           [](const prim::SparseMatMul& p) {
             return format(" {}",

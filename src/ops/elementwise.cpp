@@ -120,8 +120,6 @@ DType result_type(const Tensors& operands) {
   return result;
 }
 
-bool can_cast(DType from, DType to) { return category(from) <= category(to); }
-
 double largest(DType dtype) {
   switch (dtype) {
     case DType::Float16: return 0x1.ffcp15;

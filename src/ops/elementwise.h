@@ -14,8 +14,6 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 DType promote(DType a, DType b);
 /// `torch.result_type`: within a category, tensors outrank those of rank 0, which outrank numbers.
 DType result_type(const Tensors& operands);
-/// `torch.can_cast`: whether a result may be stored without leaving its category.
-bool can_cast(DType from, DType to);
 /// The dtype that arithmetic on `dtype` is done in.
 constexpr DType widen(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
 constexpr bool is_inexact(DType dtype) { return is_floating(dtype) || is_complex(dtype); }

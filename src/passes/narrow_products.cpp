@@ -101,8 +101,8 @@ class Product {
       return multiply(Packing::Bytes, {b_, left}, in_words({b_, right}), lies_in_rows())
           .to(DType::Float32);
     }
-    if (has_weights_ && fits(kFloat4s) && is_scaled_float4(right_.value())) {
-      return multiply(kFloat4s, left_, in_float4s(right_), true);
+    if (has_weights_ && fits(Packing::Float4s) && is_scaled_float4(right_.value())) {
+      return multiply(Packing::Float4s, left_, in_float4s(right_), true);
     }
     const bool has_bytes = right != nullptr && size_in_bits(right->dtype) == 8;
     if (may_round() && has_weights_ && !has_bytes && precision.quantizes_weights()) {

@@ -14,8 +14,6 @@ namespace {
 using namespace match;  // NOLINT(google-build-using-namespace): patterns read as expressions
 using enum ScalarOp;
 
-/// Adding a number this low to a score gives that number, so a mask can become a bias.
-constexpr double kSwallowsScores = -1e30;
 constexpr size_t kMostAdjustments = 6;
 
 /// One step from Q K^T to the scores.
@@ -62,6 +60,7 @@ class Recognizer {
     for (const Adjustment& step : std::views::reverse(adjustments_)) {
       attributes_.scale *= step.scale;
       if (step.mask != nullptr) {
+        attributes_.low_bias_replaces = true;
         Value hidden = regroup(step.bias);
         Value shown = bias != nullptr ? bias : b.full_like(hidden, 0);
         bias = b.pointwise(Select, {regroup(step.mask), step.mask_keeps ? shown : hidden,
@@ -112,8 +111,9 @@ class Recognizer {
         return usable;
       };
     };
-    const Matcher is_low = capture(
-        step.bias, [&](Value x) { return constant(number)(x) && number <= kSwallowsScores; });
+    const Matcher is_low = capture(step.bias, [&](Value x) {
+      return constant(number)(x) && number <= prim::Attention::kLowBias;
+    });
 
     const Values& operands = scores->operands;
     const auto* operation = scores->as<prim::Pointwise>();

@@ -3,7 +3,6 @@
 
 #include <functional>
 
-#include "graph/analysis.h"
 #include "graph/builder.h"
 
 namespace wootz {

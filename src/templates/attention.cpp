@@ -13,6 +13,7 @@
 
 #include "loops/expr_emitter.h"
 #include "loops/vector_math.h"
+#include "templates/attention_bias.h"
 #include "templates/lone_query_attention.h"
 #include "templates/register_tile.h"
 #include "templates/templates.h"
@@ -272,7 +273,7 @@ class Attention {
   }
 
   Reg biased(Reg score, const Group& group, int vector, const Sym& key) {
-    if (has_bias()) score = score + bias_at(group, vector, key);
+    if (has_bias()) score = with_bias(score, bias_at(group, vector, key), attributes_);
     if (!attributes_.causal) return score;
     const Sym hidden = min(max(key - group.first_query - vector * lanes_.width, 0), lanes_.width);
     return select(b_.active_mask({lanes_.width, hidden}), constant(-kInfinity), score);

@@ -8,6 +8,7 @@
 #include "loops/cache_line.h"
 #include "loops/expr_emitter.h"
 #include "loops/vector_math.h"
+#include "templates/attention_bias.h"
 #include "templates/register_tile.h"
 
 namespace wootz {
@@ -109,7 +110,7 @@ class LoneQueryAttention {
         sum.set(select(b_.active_mask(lanes), more, sum.get()));
       });
       const Reg score = reduce_lanes(ScalarOp::Add, sum.get()) * constant(attributes_.scale);
-      b_.store(weights_, i, has_bias() ? score + bias_at(key, {}) : score);
+      b_.store(weights_, i, has_bias() ? with_bias(score, bias_at(key, {}), attributes_) : score);
     });
   }
 

@@ -55,6 +55,20 @@ def test_handwritten_attention_becomes_one_kernel(adjust):
     assert "matmul" not in names
 
 
+@pytest.mark.parametrize("device", ["cpu", "opencl"])
+@pytest.mark.parametrize("queries", [1, 21])
+@pytest.mark.parametrize("adjust", [masked_fill, lowest_then_bias])
+def test_a_filled_mask_hides_keys_that_are_not_finite(adjust, queries, device):
+    def attention(q, k, v, hidden, bias):
+        return adjust(q @ k.transpose(-1, -2), hidden, bias).softmax(-1) @ v
+
+    q, k, v = (torch.randn(2, 3, n, 16) for n in (queries, 37, 37))
+    k[:, :, 5], k[:, :, 20, 0] = math.nan, math.inf
+    inputs = (q, k, v, ~k[0, 0, :, 0].isfinite(), torch.randn(3, queries, 37))
+    assert attention(*inputs).isfinite().all()
+    assert "attention" in kernels(check(attention, *inputs, device=device), *inputs)
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("side", [6, 19])
 def test_a_residual_block_with_winograd(side, target):

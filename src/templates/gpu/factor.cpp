@@ -18,7 +18,9 @@ using prim::Packing;
 constexpr int kProbe = 1 << 24;
 constexpr int kGroup = SemiStructured::kGroup;
 
-bool has_nibbles(Packing packing) { return packing == Packing::Nibbles || packing == kFloat4s; }
+bool has_nibbles(Packing packing) {
+  return packing == Packing::Nibbles || packing == Packing::Float4s;
+}
 
 Reg bfloat16_in(Reg word, int number) {
   KernelBuilder& b = *word.builder;
@@ -32,7 +34,7 @@ Reg unpack(Packing packing, const std::vector<Reg>& words, int number) {
   if (!has_nibbles(packing)) return (word << (24 - 8 * number)) >> 24;
   const auto widened = [](Reg x) { return cast(x, DType::Float32); };
   const Reg code = (word >> (4 * number)) & word.like(15);
-  if (packing == kFloat4s) {
+  if (packing == Packing::Float4s) {
     return widened(float4_in_halves(code)) * word.builder->bitcast(words[1], DType::Float32);
   }
   return fma(widened(code), widened(bfloat16_in(words[1], 0)), widened(bfloat16_in(words[1], 1)));

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "graph/packing.h"
+#include "graph/panels.h"
 #include "passes/layouts.h"
-#include "passes/pack_operands.h"
 #include "templates/gpu/cost.h"
 
 namespace wootz::gpu {

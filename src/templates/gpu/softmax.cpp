@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "loops/vector_math.h"
+#include "templates/attention_bias.h"
 #include "templates/gpu/contractions.h"
 #include "templates/register_tile.h"
 
@@ -29,7 +30,8 @@ Reg Softmax::scores(Reg products, const Index& batch, const Sym& query_number,
     const Lanes lanes = lanes_below(key.breadth(), first_key, products.width);
     const Sym offset =
         bias_->offset_at(extended(batch, {query_number, first_key + lanes.number()}));
-    result = result + b.load(memory_of(*bias_), offset, lanes, less(first_key, key.breadth()));
+    const Reg bias = b.load(memory_of(*bias_), offset, lanes, less(first_key, key.breadth()));
+    result = with_bias(result, bias, attributes_);
   }
   const Sym visible = max(min(keys_seen(query_number + 1) - first_key, products.width), 0);
   return select(b.active_mask({products.width, visible}), result, no_score(b));
