@@ -193,7 +193,7 @@ void bind_constructors(BufferClass& buffers) {
                   "Standard normal values from the device's generator.")
       .def_static("from_numpy", from_numpy, "array"_a.none(),
                   "Shares the array's memory, unless it is read-only or not contiguous.")
-      .def_static("from_dlpack", from_dlpack, "tensor"_a.none(), "copy"_a.none() = nb::none(),
+      .def_static("from_dlpack", from_dlpack, "x"_a.none(), "copy"_a.none() = nb::none(),
                   "Shares the memory of any tensor or buffer. A read-only one is copied unless "
                   "copy is False.")
       .def_static("mmap", map, "filename"_a, "dtype"_a.none(), "shape"_a.none(),
