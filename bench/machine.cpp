@@ -1,5 +1,7 @@
 // `machine THREADS` prints, as JSON, the float32 multiply-add peak and the read bandwidth of DRAM.
 // It uses nothing of Wootz, since it is the yardstick.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
@@ -13,7 +15,7 @@ namespace {
 constexpr int kChains = 12;  // independent sums: more than the latency times the number of ports
 constexpr int64_t kSteps = 10'000'000;
 constexpr size_t kStreamBytes = size_t{512} << 20;  // far more than any cache holds
-constexpr int kReadStreams = 4;
+constexpr size_t kHugePage = size_t{2} << 20;
 constexpr int kAttempts = 5;
 
 using Float4 = float __attribute__((vector_size(16)));
@@ -43,12 +45,14 @@ template <class Vector>
 void multiply_add_sse2() { multiply_add<Float4>(); }
 
 /// One load for each cache line fetches all of it. Several streams keep more fetches in flight.
+template <int Streams>
 void read_memory(const float* data, size_t count) {
   constexpr size_t kLine = 64 / sizeof(float);
-  const size_t length = count / kReadStreams;
-  float sums[kReadStreams] = {};
+  // Streams that lie a power of two apart would compete for the same sets of the caches.
+  const size_t length = count / Streams - 37 * kLine;
+  float sums[Streams] = {};
   for (size_t i = 0; i < length; i += kLine) {
-    for (int stream = 0; stream < kReadStreams; ++stream) sums[stream] += data[stream * length + i];
+    for (int stream = 0; stream < Streams; ++stream) sums[stream] += data[stream * length + i];
   }
   for (const float sum : sums) sink = sum;
 }
@@ -78,11 +82,19 @@ double gigaflops(int threads) {
   return 2e-9 * lanes * kChains * kSteps * threads / best_seconds(threads, [&](int) { kernel(); });
 }
 
+/// On huge pages, as a model's weights are, and with whichever number of streams suits the CPU.
 double gigabytes_per_second(int threads) {
-  const std::vector<float> data(kStreamBytes / sizeof(float), 1);
-  const size_t share = data.size() / threads;
-  const auto read_share = [&](int thread) { read_memory(data.data() + thread * share, share); };
-  return 1e-9 * kStreamBytes / best_seconds(threads, read_share);
+  auto* const data = static_cast<float*>(std::aligned_alloc(kHugePage, kStreamBytes));
+  madvise(data, kStreamBytes, MADV_HUGEPAGE);
+  std::fill_n(data, kStreamBytes / sizeof(float), 1.0F);
+  const size_t share = kStreamBytes / sizeof(float) / threads;
+  double seconds = 1e9;
+  for (const auto read : {read_memory<1>, read_memory<2>, read_memory<4>, read_memory<8>}) {
+    const auto read_share = [&](int thread) { read(data + thread * share, share); };
+    seconds = std::min(seconds, best_seconds(threads, read_share));
+  }
+  std::free(data);
+  return 1e-9 * kStreamBytes / seconds;
 }
 
 }  // namespace
