@@ -112,7 +112,7 @@ def compare_matmuls(device: Device) -> None:
     # The portable target has a real GPU's tiles, whatever the device is.
     for name, target in [("Wootz", None), ('Wootz, target="opencl"', "opencl")]:
         model = wootz.compile(MatMul(), (left, right), device=device, target=target)
-        check(name, torch.from_dlpack(model(*inputs).to("cpu")), expected)
+        check(name, torch.from_numpy(model(*inputs).to_numpy()), expected)
         calls[name] = partial(run_and_wait, model, inputs)
 
     seconds = dict(zip(calls, median_seconds(*calls.values()), strict=True))
