@@ -34,7 +34,7 @@ std::string truncated(const std::string& x, DType from, DType to) {
   const auto bound = [&](int power) { return literal_text(std::ldexp(1.0, power), from); };
   const bool wide = size_in_bytes(to) == 8 || to == DType::UInt32 || to == DType::UInt8;
   const DType whole = wide ? DType::Int64 : DType::Int32;
-  const std::string as_signed =
+  std::string as_signed =
       format("({})(fabs({}) < {} ? ({}){} : {})", type_name(to), x, bound(wide ? 63 : 31),
              type_name(whole), x, literal_text(wide ? INT64_MIN : INT32_MIN, whole));
   if (to != DType::UInt64) return as_signed;
