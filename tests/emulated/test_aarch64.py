@@ -39,8 +39,8 @@ def test_a_model_agrees_with_eager(name, arm, tmp_path):
 def test_operators_agree_with_eager(family, dtype, arm, tmp_path, monkeypatch):
     load = wootz.load
 
-    def load_on_arm(archive):
-        model = load(archive)
+    def load_on_arm(archive, **options):
+        model = load(archive, **options)
         file = arm.save(model, tmp_path)
 
         def call(*inputs):
