@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import io
 import os
 import random
@@ -84,7 +85,8 @@ def inputs_of(samples: Sequence[Sample]) -> list[torch.Tensor]:
 
 def archive_of(samples: Sequence[Sample], folder: Path) -> bytes:
     """The plain export of a Batch. `folder` keeps it, or PyTorch's reason for refusing."""
-    path = folder / f"{samples[0].number}-{samples[-1].number}-{len(samples)}"
+    # Some entries go through a set of strings, whose order differs between processes.
+    path = folder / hashlib.sha1("\n".join(map(str, samples)).encode()).hexdigest()
     if not path.exists():
         file = io.BytesIO()
         try:
