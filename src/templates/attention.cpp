@@ -137,6 +137,16 @@ class Attention {
     return !has_pairs() && std::frexp(attributes_.scale, &exponent) == 0.5;
   }
 
+  /// Otherwise the distances from the maximum are scaled, if they can be. They are small where it
+  /// matters, and so round far less than the scores would.
+  bool scales_distances() const {
+    return !scales_queries() && !has_bias() && static_cast<float>(attributes_.scale) > 0;
+  }
+
+  Reg weight_of(Reg distance) {
+    return attention_weight(scales_distances() ? distance * constant(attributes_.scale) : distance);
+  }
+
   /// The keys in a tile of scores. The last tile repeats a key, so a divisor wastes least.
   int key_tile() const {
     const int most = std::min((b_.target().vector_registers() - 4) / vectors_, 8);
@@ -240,7 +250,9 @@ class Attention {
             return b_.load(transposed_, query_slot(group, d, v), lanes_);
           });
       tile.for_each([&](int row, int v, const Local& sum) {
-        const Reg score = scales_queries() ? sum.get() : sum.get() * constant(attributes_.scale);
+        const Reg score = scales_queries() || scales_distances()
+                              ? sum.get()
+                              : sum.get() * constant(attributes_.scale);
         b_.store(weights_, (t * height + row) * group_ + lanes_at(v), score, lanes_);
       });
     });
@@ -308,7 +320,7 @@ class Attention {
     const auto weigh = [&](const Sym& first, int keys) {
       b_.interleave(keys * vectors_, [&](int i) {
         const Sym slot = slot_of(first + i / vectors_, i % vectors_);
-        const Reg weight = attention_weight(b_.load(weights_, slot, lanes_) - shifts[i % vectors_]);
+        const Reg weight = weight_of(b_.load(weights_, slot, lanes_) - shifts[i % vectors_]);
         b_.store(weights_, slot, weight, lanes_);
         sums[i].set(sums[i].get() + weight);
       });
@@ -320,7 +332,7 @@ class Attention {
       sums[i % vectors_].set(sums[i % vectors_].get() + sums[i].get());
     }
     for (int v = 0; v < vectors_; ++v) {
-      const Reg rescale = attention_weight(before[v] - shifts[v]);
+      const Reg rescale = weight_of(before[v] - shifts[v]);
       const Sym slot = group.slot + lanes_at(v);
       b_.store(rescale_, lanes_at(v), rescale, lanes_);
       b_.store(totals_, slot, fma(b_.load(totals_, slot, lanes_), rescale, sums[v].get()), lanes_);
