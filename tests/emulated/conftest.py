@@ -1,6 +1,5 @@
 """`make test-emulated` builds the libraries that these tests run."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -11,13 +10,6 @@ sys.path.append(str(Path(__file__).parents[1] / "python"))
 from emulator import Machine, build_runner
 
 from harness import BUILD, ROOT
-
-
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("WOOTZ_CACHE_DIR", os.fspath(tmp_path_factory.mktemp("cache")))
-        yield
 
 
 @pytest.fixture(scope="session")

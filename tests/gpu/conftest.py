@@ -12,13 +12,6 @@ HELPERS = Path(__file__).resolve().parents[1] / "python"
 sys.path += [str(HELPERS), str(HELPERS / "runtime")]
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("WOOTZ_CACHE_DIR", os.fspath(tmp_path_factory.mktemp("cache")))
-        yield
-
-
 @pytest.fixture(scope="session")
 def gpu():
     try:

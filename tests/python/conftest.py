@@ -1,8 +1,7 @@
-"""Keeps the tests apart from the user's cache, and quick. pyproject.toml finds the build."""
+"""Keeps the tests quick. pyproject.toml finds the build."""
 
 import gc
 import os
-from collections.abc import Iterator
 
 import pytest
 
@@ -27,10 +26,3 @@ LONGEST_FILES = {
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
     gc.freeze()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("WOOTZ_CACHE_DIR", os.fspath(tmp_path_factory.mktemp("cache")))
-        yield
