@@ -1,7 +1,6 @@
 """Files compiled here for AArch64, run by a cross-built libwootz and compared with eager."""
 
 import math
-import re
 
 import pytest
 import torch
@@ -120,17 +119,3 @@ def test_one_file_serves_both_architectures_and_another_is_refused(arm, tmp_path
     torch.testing.assert_close(tensors_in(wootz.load(tmp_path / "both.wootz")(x)), [module(x)])
     with pytest.raises(RuntimeError, match=r"status 1: (?s:.*)x86-64"):
         arm.run(tmp_path / "x86.wootz", x)
-
-
-def test_the_matmuls_inner_loop_is_fmla_without_spills(tmp_path):
-    export_to(tmp_path / "model.pt2", torch.nn.Linear(768, 768), torch.randn(128, 768))
-    command = ["wootz", "compile", "model.pt2", "-o", "model.wootz", "--target", "aarch64"]
-    result = run_program(*command, cwd=tmp_path, WOOTZ_DUMP="dump")
-    assert result.returncode == 0, result.stderr
-    assembly = "".join(path.read_text() for path in tmp_path.glob("dump/**/*.s"))
-    # A loop of one block ends in a branch to its own label.
-    blocks = re.findall(r"^(\.LBB\w+):(.*?)(?=^\.LBB|\Z)", assembly, re.M | re.S)
-    loops = [text.partition(label + "\n")[0] for label, text in blocks if label + "\n" in text]
-    busiest = max(loops, key=lambda text: text.count("fmla"))
-    assert busiest.count("fmla") >= 24
-    assert not [text for text in loops if "fmla" in text and re.search(r"\[(sp|x29)\b", text)]

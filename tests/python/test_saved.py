@@ -61,7 +61,7 @@ def test_loading_needs_neither_pytorch_nor_the_cache(saved, tmp_path):
 
 def test_default_targets_cover_every_x86_and_the_best_is_chosen(archive, saved):
     assert listed_targets(saved) == ["x86-64-v4", "x86-64-v3", "x86-64"]
-    native = wootz.load(archive).target
+    native = wootz.load(archive).target.partition("+")[0]  # float32 uses no extension
     assert wootz.load(saved).target == ("x86-64" if native == "x86-64-v2" else native)
 
 

@@ -3,10 +3,12 @@
 #include <llvm/Analysis/AliasAnalysis.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/CodeGen/Passes.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/raw_ostream.h>
 #include <llvm/Target/TargetMachine.h>
@@ -79,6 +81,23 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
       llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
+/// Leaves LLVM's machine scheduler out for AVX-512, where it may hoist all the loads of an unrolled
+/// loop and spill them. LLVM's own switch would hold for AVX2 too, where it prevents spills.
+class Passes : public llvm::legacy::PassManager {
+ public:
+  explicit Passes(const Target& target)
+      : keeps_order_(target.instruction_set == InstructionSet::X86_64_V4) {}
+
+  void add(llvm::Pass* pass) override {
+    std::unique_ptr<llvm::Pass> owned(pass);
+    if (keeps_order_ && pass->getPassID() == &llvm::MachineSchedulerID) return;
+    PassManager::add(owned.release());
+  }
+
+ private:
+  bool keeps_order_;
+};
+
 llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,
                               llvm::CodeGenFileType file_type) {
   const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
@@ -105,7 +124,7 @@ llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,
   }
 
   // The kernel is already vectorised and unrolled, so a few clean-ups are all that it needs.
-  llvm::legacy::PassManager passes;
+  Passes passes(target);
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine->getTargetIRAnalysis()));
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());
