@@ -19,6 +19,9 @@ constexpr int64_t kTaskElements = 2048;
 /// A value that several passes need is kept in scratch if it costs this much, and rows are short.
 constexpr int kCostWorthKeeping = 3;
 constexpr int64_t kLongestKeptRow = 1 << 16;
+/// Stages pay where a row fills their vectors many times, and still fits the first cache.
+constexpr int64_t kShortestStagedRow = 128;
+constexpr int64_t kLongestStagedRow = 4096;
 /// A pass that costs this much for each element leaves memory idle, and fetches the next row.
 constexpr int kCostThatHidesMemory = 16;
 
@@ -32,6 +35,7 @@ class Schedule {
     if (order_.vectors_across_rows) {
       run_across_rows(emitter);
     } else {
+      stage_long_functions();
       plan_kept_values(1);
       const Shape rows = extents_of(order_.rows);
       b_.for_each_task(count_tasks(element_count(rows)), cycles_for(1), [&](const Sym& task) {
@@ -72,7 +76,8 @@ class Schedule {
 
   /// Vectors may be wider than the target's: LLVM splits them, which hides latency as unrolling
   /// would.
-  int vector_width(const std::vector<ExprId>& exprs, const Axis& axis, bool accumulates) const {
+  int vector_width(const std::vector<ExprId>& exprs, int cost, const Axis& axis,
+                   bool wants_four) const {
     int lanes = b_.target().lanes;
     bool regular = true;
     for (const ExprId id : exprs) {
@@ -83,9 +88,8 @@ class Schedule {
       regular &= expr.as<expr::Lookup>() == nullptr &&
                  (load == nullptr || stride_of(load->offset, axis.variable) == Sym(1));
     }
-    const int cost = cost_of(exprs);
     const int most_for_four = divide_exactly(axis.extent, 4 * lanes) ? 40 : 8;
-    if (regular && cost <= 100) lanes *= accumulates && cost <= most_for_four ? 4 : 2;
+    if (regular && cost <= 100) lanes *= wants_four && cost <= most_for_four ? 4 : 2;
     const auto longest =
         static_cast<uint64_t>(std::clamp<int64_t>(axis.extent.bounds().max, 1, lanes));
     return static_cast<int>(std::bit_ceil(longest));
@@ -110,7 +114,7 @@ class Schedule {
     for (const Pass& pass : order_.passes) {
       std::ranges::copy(reachable(nest_, pass.roots), std::back_inserter(exprs));
     }
-    const int width = vector_width(exprs, axis, nest_.rows.has_value());
+    const int width = vector_width(exprs, cost_of(exprs), axis, nest_.rows.has_value());
     plan_kept_values(width);
 
     int64_t row_length = 1;
@@ -144,16 +148,37 @@ class Schedule {
     });
   }
 
+  /// Leaves each pass one transcendental function, and gives the others passes of their own. One
+  /// function leaves registers for four vectors at a time, which hide its latency.
+  void stage_long_functions() {
+    std::vector<Pass> passes;
+    std::vector<bool> is_computed(nest_.exprs.size());
+    for (Pass& pass : order_.passes) {
+      const int64_t length = element_count(extents_of(pass.axes)).hint();
+      const bool has_stages = length >= kShortestStagedRow && length <= kLongestStagedRow;
+      int functions = 0;
+      for (const ExprId id : reachable(nest_, pass.roots)) {
+        const auto* apply = nest_.exprs[id].as<expr::Apply>();
+        if (is_computed[id] || apply == nullptr || !is_transcendental(apply->op)) continue;
+        is_computed[id] = true;
+        if (has_stages && varies_in(pass, id) && ++functions > 1) {
+          passes.push_back({.roots = {id}, .axes = pass.axes, .side_stores = {}, .is_stage = true});
+        }
+      }
+      passes.push_back(std::move(pass));
+    }
+    order_.passes = std::move(passes);
+  }
+
   void plan_kept_values(int width) {
     std::map<ExprId, size_t> first_pass;
     for (size_t p = 0; p < order_.passes.size(); ++p) {
       const Pass& pass = order_.passes[p];
-      const VariableSet variables = variables_of(pass.axes);
       const Sym length = element_count(extents_of(pass.axes)) * width;
       const auto keep = [&](ExprId id) {
         if (kept_.contains(id)) return true;
         const auto earlier = first_pass.find(id);
-        if (earlier == first_pass.end() || (dependencies_[id] & variables).none() ||
+        if (earlier == first_pass.end() || !varies_in(pass, id) ||
             length.hint() > kLongestKeptRow || defines_coordinate(id) ||
             cost_of(reachable(nest_, {id}, [&](ExprId x) { return kept_.contains(x); })) <
                 kCostWorthKeeping) {
@@ -166,31 +191,41 @@ class Schedule {
     }
   }
 
+  bool varies_in(const Pass& pass, ExprId id) const {
+    return (dependencies_[id] & variables_of(pass.axes)).any();
+  }
+
   bool defines_coordinate(ExprId id) const { return nest_.exprs[id].as<expr::Lookup>() != nullptr; }
 
   void run_passes(ExprEmitter& row) {
     for (size_t p = 0; p < order_.passes.size(); ++p) {
       const Pass& pass = order_.passes[p];
-      const std::vector<ExprId> exprs = reachable(nest_, pass.roots, [&](ExprId id) {
+      const auto is_loaded = [&](ExprId id) {
         const auto kept = kept_.find(id);
         return kept != kept_.end() && kept->second.producer < p;
-      });
+      };
+      const std::vector<ExprId> exprs = reachable(nest_, pass.roots, is_loaded);
+      int cost = 0;  // for each element
+      for (const ExprId id : exprs) {
+        if (varies_in(pass, id)) cost += is_loaded(id) ? 1 : own_cost(nest_.exprs[id]);
+      }
       // What a reduction reads may not exist where it has no elements, so it must stay inside.
-      if (pass.reduce < 0) {
+      const bool stores = pass.reduce < 0 && !pass.is_stage;
+      if (stores) {
         hoist(row, exprs, variables_of(pass.axes));
         row.emit_side_stores(order_.row_stores);
       }
       const bool vectors =
           !order_.vectors_across_rows && !pass.axes.empty() && !pass.axes.back().ordered;
-      const int width = vectors ? vector_width(exprs, pass.axes.back(), pass.reduce >= 0) : 0;
-      if (width > 0 && p > 0 && !prefetching_pass_ && cost_of(exprs) >= kCostThatHidesMemory) {
+      const int width = vectors ? vector_width(exprs, cost, pass.axes.back(), !stores) : 0;
+      if (width > 0 && p > 0 && !prefetching_pass_ && cost >= kCostThatHidesMemory) {
         prefetching_pass_ = p;
       }
       if (pass.reduce < 0) {
         sweep(row, pass.axes, width, [&](ExprEmitter& point) {
           if (prefetching_pass_ == p) prefetch_next_row(point, pass);
           exchange_kept_values(point, exprs, p);
-          point.emit_store(pass.side_stores);
+          if (stores) point.emit_store(pass.side_stores);
         });
       } else {
         row.set_value(pass.reduce, reduce(row, p, exprs, width));

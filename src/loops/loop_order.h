@@ -7,12 +7,13 @@
 
 namespace wootz {
 
-/// One sweep along a row: a Reduce, or the store.
+/// One sweep along a row: a Reduce, the store, or a stage.
 struct Pass {
   ExprId reduce = -1;  // none for the store
   std::vector<ExprId> roots;
   Axes axes;  // outermost first
   std::vector<SideStore> side_stores;
+  bool is_stage = false;  // it only computes its root, for a later pass
 };
 
 struct LoopOrder {

@@ -9,7 +9,7 @@ from torch.export import Dim
 from torch.nn import functional
 
 import wootz
-from eager_oracle import archive_of, check, random
+from eager_oracle import archive_of, assert_same_call, check, random
 
 INF, NAN = math.inf, math.nan
 SPECIAL = [NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-30, -1e30, 1e-42]
@@ -444,3 +444,36 @@ def test_indices_out_of_range(name):
         with pytest.raises(IndexError, match=f"index {index} is out of range"):
             model(x, bad)
     torch.testing.assert_close(model(x, indices), function(x, indices))
+
+
+@pytest.mark.parametrize("length", [128, 1000, Dim.DYNAMIC], ids=["whole", "tail", "dynamic"])
+def test_several_long_functions_along_a_row(length):
+    """Each gets a pass of its own, whose values later passes read."""
+
+    def function(x, table, index):
+        h = x.sigmoid() * x.tanh() + table[index].erf()
+        h = h - (h.abs() + 1).log().mean(-1, keepdim=True).exp()
+        return h, (h.sin() + x.erf()).softmax(-1) * h.cos() * x.expm1()
+
+    def arguments(n):
+        return random(5, n), random(7, n), torch.tensor([6, 0, -1, 3, 3])
+
+    if isinstance(length, int):
+        check(function, *arguments(length))
+        return
+    model = check(function, *arguments(300), dynamic_shapes=({1: length}, {1: length}, None))
+    for n in (1, 31, 5000):
+        assert_same_call(model, function, *arguments(n))
+
+
+def test_large_scores_of_attention_lose_nothing_to_their_scale():
+    """The products of these are exact, and differ by little beside their size."""
+    q, k = (random(2, 3, n, 24).round() for n in (20, 33))
+    q[..., 0] = k[..., 0] = 200
+    v = random(2, 3, 33, 8)
+
+    def attend(q, k, v):
+        return functional.scaled_dot_product_attention(q, k, v)
+
+    actual = wootz.load(archive_of(attend, q, k, v))(q, k, v)
+    torch.testing.assert_close(actual, attend(q.double(), k.double(), v.double()).float())
