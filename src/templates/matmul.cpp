@@ -18,6 +18,8 @@ namespace {
 /// An epilogue is repeated for each vector of a tile only if that takes few instructions.
 constexpr int kMostInlineCost = 10;
 constexpr int kMostInlineVariants = 4;
+/// About what memory delivers to one core in the time of its latency.
+constexpr int kBytesInFlight = 3072;
 
 class MatMul {
  public:
@@ -137,7 +139,9 @@ class MatMul {
         const Sym next_slab = last_column * less(slab + 1, plan_.slabs);
         const Piece next{b_.let(select(last_column, next_slab * (slab + 1), slab), plan_.slabs),
                          b_.let(select(next_slab, first_column, piece.column + 1), INT32_MAX)};
-        Prefetch prefetch = plan_prefetch(next, tiles);
+        Prefetch prefetch = plan_.ahead == MatMulPlan::Ahead::NextLines
+                                ? plan_prefetch(piece, 1, rows_in_flight())
+                                : plan_prefetch(next, tiles, 0);
         const Tiles range = tiles_of(piece.column);
         tiling_.for_width(piece.column, [&](const std::vector<Lanes>& vectors) {
           if (steps_->stages_right()) steps_->stage_right(slab_of(piece, 0, 0, vectors, {}));
@@ -159,15 +163,20 @@ class MatMul {
     });
   }
 
-  Prefetch plan_prefetch(const Piece& next, const Sym& tiles) {
+  int64_t rows_in_flight() const {
+    return ceil_div(kBytesInFlight, tiling_.width() * size_in_bytes(right_.dtype)).offset();
+  }
+
+  /// For `tiles` to fetch `next`, from `first_row` of its panels.
+  Prefetch plan_prefetch(const Piece& next, const Sym& tiles, int64_t first_row) {
+    if (plan_.ahead == MatMulPlan::Ahead::Nothing) return {};
     Prefetch prefetch;
-    for (int column = 0; plan_.prefetches_right && column < tiling_.width();
-         column += kPanelWidth) {
+    for (int column = 0; column < tiling_.width(); column += kPanelWidth) {
       const Line line =
           right_line(next.column * tiling_.width() + column, plan_.first_strip(next.slab));
       if (line.stride != kPanelWidth) return {};
-      prefetch.starts.push_back(
-          b_.let(line.at(plan_.first_step(next.slab) * steps_->right_rows()), INT64_MAX));
+      prefetch.starts.push_back(b_.let(
+          line.at(plan_.first_step(next.slab) * steps_->right_rows() + first_row), INT64_MAX));
     }
     const int64_t in_round =
         kPanelWidth * steps_->right_rows() * steps_->depth_in_round() / steps_->depth();

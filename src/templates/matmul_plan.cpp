@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/panels.h"
+
 namespace wootz {
 namespace {
 
@@ -60,6 +62,17 @@ void find_strips(const AnchorOperand& left, const AnchorOperand& right, const Ma
   }
 }
 
+/// For a B that does not stay in cache.
+MatMulPlan::Ahead choose_prefetch(const Sym& rows, const MatMulSteps& steps, const Tiling& tiling) {
+  using enum MatMulPlan::Ahead;
+  if (rows.bounds().max > kWaitingRows) return NextPiece;
+  // Rows that only wait for B read it in order. The hardware fetches that best by itself, unless
+  // steps are so long that few loads are in flight.
+  if (!steps.stages_left()) return Nothing;
+  // The piece after a thread's last is fetched in vain, and a wide one is much of its share.
+  return tiling.width() > 4 * kPanelWidth ? NextLines : NextPiece;
+}
+
 }  // namespace
 
 std::optional<Line> line_of(const AnchorOperand& operand, Index position, size_t axis,
@@ -93,9 +106,7 @@ MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
   // cache anyway, and then low blocks are better, since they write C almost in order.
   const int64_t right_elements = element_count(std::span(right.shape).last(2)).hint();
   const bool streams_right = right_elements > target.l2_bytes / 4 / size_in_bytes(right.dtype);
-  // Rows that only wait for B read it in order, and the hardware fetches that best by itself.
-  plan.prefetches_right =
-      streams_right && (left.shape.end()[-2].bounds().max > kWaitingRows || steps.stages_left());
+  if (streams_right) plan.ahead = choose_prefetch(left.shape.end()[-2], steps, tiling);
   const int64_t most_rows =
       streams_right ? std::clamp<int64_t>(
                           target.l2_bytes * 2 / 3 / (most_steps * steps.left_step_bytes()), 48, 256)

@@ -40,8 +40,9 @@ struct MatMulPlan {
   int64_t tiles_in_part = 1;
   /// How many columns of tiles may share a slab of A, while their sums wait in scratch.
   int64_t longest_run = 1;
-  /// Whether B is worth prefetching.
-  bool prefetches_right = false;
+  /// What is prefetched of B while a piece of it is multiplied.
+  enum class Ahead : uint8_t { Nothing, NextLines, NextPiece };
+  Ahead ahead = Ahead::Nothing;
 
   Sym first_strip(const Sym& slab) const { return floor_div(slab, cuts) * strips_in_slab; }
   Sym first_step(const Sym& slab) const { return mod(slab, cuts) * steps_in_slab; }

@@ -2,8 +2,7 @@
 // into reading that factor. A task is one panel, with its columns along the lanes.
 //
 // Each lane needs another element of the left row. An element's position leaves three to choose
-// from, so each of its two bits is shifted into the sign and steers one blend. A panel is
-// read in order, and prefetching it only made that slower.
+// from, so each of its two bits is shifted into the sign and steers one blend.
 #include <algorithm>
 #include <array>
 
@@ -21,6 +20,7 @@ constexpr int kPanel = SemiStructured::kPanelWidth;
 constexpr int kGroupsInWord = SemiStructured::kDepthOfWord / kGroup;
 /// More rows would not fit in 16 registers beside a group's masks.
 constexpr int64_t kMostRows = 4;
+constexpr int kWordsAhead = 4;
 
 class SemiStructuredMatMul {
  public:
@@ -90,9 +90,13 @@ class SemiStructuredMatMul {
   /// Adds the first `groups` groups that a word of positions describes.
   void add_word(const Tile& tile, const Sym& word, int groups) {
     std::vector<Reg> words(tile.vectors);
+    prefetch(tile, positions_, word, kWordsAhead);
     for (int v = 0; v < tile.vectors; ++v) words[v] = load(positions_, word, columns_of(tile, v));
     for (int group = 0; group < groups; ++group) {
       const Sym number = word * kGroupsInWord + group;
+      for (const int which : {0, 1})
+        prefetch(tile, elements_, 2 * number + which,
+                 kWordsAhead * SemiStructured::kElementsInWord);
       for (int v = 0; v < tile.vectors; ++v) {
         for (const int which : {0, 1}) {
           const Reg element =
@@ -115,6 +119,13 @@ class SemiStructuredMatMul {
         }
       }
     }
+  }
+
+  /// A panel is read in order. With narrower vectors, the hardware fetches that better by itself.
+  void prefetch(const Tile& tile, const AnchorOperand& panels, const Sym& row, int rows_ahead) {
+    if (lanes_.width < kPanel) return;
+    const Sym offset = panels.offset_at(extended(batch_, {row, tile.first_column}));
+    b_.prefetch(memory_of(panels), offset + rows_ahead * kPanel);
   }
 
   Reg load(const AnchorOperand& panels, const Sym& row, const Sym& columns) {
