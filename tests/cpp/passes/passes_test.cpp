@@ -82,6 +82,20 @@ TEST_F(Passes, AScaleThatCouldOverflowTheWeightsStaysAfterAConvolution) {
             "convolution mul");
 }
 
+TEST_F(Passes, OnlyThePartOfAWeightThatScalesCanOverflow) {
+  Value y = conv(x({1, 4, 8, 8}), w({6, 4, 3, 3}));
+  const Buffer table = Buffer::zeros(DType::Float32, {18});
+  reinterpret_cast<float*>(table.data())[11] = 1e38F;
+  const auto scaled_from = [&](int64_t first) {
+    Value factors = slice(weight("table", table), 0, first, 6);
+    return after(fold_into_convolutions, {per_channel(Mul, y, factors)});
+  };
+  EXPECT_EQ(scaled_from(5), "mul convolution");
+  EXPECT_EQ(scaled_from(6), "convolution mul");
+  EXPECT_EQ(scaled_from(11), "convolution mul");
+  EXPECT_EQ(scaled_from(12), "mul convolution");
+}
+
 TEST_F(Passes, ChannelsLastCarriesFromOneConvolutionToTheNext) {
   Value first = pointwise(Abs, {conv(x({1, 16, 8, 8}), w({16, 16, 3, 3}))});
   Value second = conv(first, w({16, 16, 3, 3}));
