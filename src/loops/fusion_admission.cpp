@@ -1,7 +1,6 @@
 #include "loops/fusion_admission.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include "graph/analysis.h"
@@ -217,8 +216,7 @@ bool Admission::admit_anchor(int use_id) {
     for (const int d : order) result.push_back(list[d]);
     return result;
   };
-  std::vector<int> order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = row_major(shape.size());
   for (int attempt = 0; attempt < (shape.size() >= 3 ? 2 : 1); ++attempt) {
     if (attempt == 1) std::iter_swap(order.end() - 3, order.end() - 2);
     const std::vector<Sym> strides = contiguous_strides(permuted(shape, order));

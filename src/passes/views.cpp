@@ -1,9 +1,9 @@
 #include "passes/views.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "graph/analysis.h"
+#include "passes/layouts.h"
 #include "passes/rewrite.h"
 
 namespace wootz {
@@ -22,8 +22,7 @@ Value spread_along(GraphBuilder& b, Value vector, const Shape& shape, int axis) 
 }
 
 Value with_innermost(GraphBuilder& b, Value x, int axis) {
-  std::vector<int> order(x->shape.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = row_major(x->shape.size());
   std::vector<int> back = order;
   std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
   std::rotate(back.begin() + axis, back.end() - 1, back.end());
