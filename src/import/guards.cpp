@@ -52,10 +52,13 @@ class GuardParser {
  private:
   Tensor call(std::string_view function, const ops::Tensors& operands) {
     const ops::Operator* op = ops::find_operator(function);
-    if (op == nullptr || op->family != "numbers" || op->schema.parameters.size() != operands.size())
-      scanner_.reject();
-    ops::Arguments arguments;
-    for (const Tensor operand : operands) arguments.push_back({operand.in(graph_)});
+    if (op == nullptr || op->family != "numbers") scanner_.reject();
+    const auto& parameters = op->schema.parameters;
+    const auto required =
+        std::ranges::count(parameters, false, &ops::Schema::Parameter::is_optional);
+    if (required != std::ssize(operands)) scanner_.reject();
+    ops::Arguments arguments(parameters.size());
+    for (size_t i = 0; i < operands.size(); ++i) arguments[i] = {operands[i].in(graph_)};
     const ops::Tensors results = op->lower(graph_, arguments);
     if (results.size() != 1) scanner_.reject();
     return results[0];
@@ -123,11 +126,15 @@ class GuardParser {
         value = call(name.ends_with("max") ? "torch.sym_max" : "torch.sym_min",
                      {value, expression(depth)});
     } else if (name == "abs") {
-      value = call("torch.sym_max", {value, call("_operator.neg", {value})});
+      value = call("_operator.abs", {value});
+    } else if (name == "round") {
+      value = call("builtins.round", {value});
     } else if (name == "float" || name == "int") {
       value = call("torch.sym_" + name, {value});
+    } else if (name.starts_with("math.") && ops::find_operator(name) == nullptr) {
+      value = call("torch._sym_" + name.substr(name.find('.') + 1), {value});
     } else {
-      value = call(name == "math.sqrt" ? "torch._sym_sqrt" : name, {value});
+      value = call(name, {value});
     }
     scanner_.expect(")");
     return value;

@@ -77,7 +77,7 @@ Schema Schema::parse(std::string_view text) {
   schema.name = format("{}.{}", space, name.substr(0, dot));
   if (dot != kNotFound) {
     schema.overload = name.substr(dot + 1);
-  } else if (space != "_operator" && space != "math" && space != "torch") {
+  } else if (space != "builtins" && space != "_operator" && space != "math" && space != "torch") {
     schema.overload = "default";
   }
 

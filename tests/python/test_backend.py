@@ -1,6 +1,7 @@
 """`torch.compile(backend="wootz")` in inference."""
 
 import gc
+import math
 import warnings
 import weakref
 
@@ -144,6 +145,20 @@ def test_numbers_that_change() -> None:
     fast = compiled(function, dynamic=None)
     for scale, count in [(0.5, 3), (1.5, 4), (-2.0, 7)]:
         assert_same_call(function, fast, torch.randn(9), scale, count)
+
+
+def test_functions_of_a_size(compilations: list) -> None:
+    def function(x: torch.Tensor) -> list:
+        n = len(x)
+        numbers = [abs(n - 6), abs(5.5 - n), n ^ 5, round(n / 2), math.log2(n), math.sqrt(n)]
+        numbers += [f(n) for f in (math.sin, math.cos, math.tan, math.atan, math.sinh, math.cosh)]
+        numbers += [f(1 / n) for f in (math.asin, math.acos, math.tanh)]
+        return [x * number for number in numbers]
+
+    fast = compiled(function, dynamic=True)
+    for length in (3, 5, 8, 7):
+        assert_same_call(function, fast, torch.randn(length, dtype=torch.float64))
+    assert len(compilations) == 1
 
 
 def test_sizes_that_depend_on_data() -> None:

@@ -95,6 +95,7 @@ def test_derived_sizes_and_ranges():
         (lambda a, b: max(a, b) ** 2 != 49, (9, 2), (7, 3)),
         (lambda a, b: math.floor(a * 0.7) < b + 1, (7, 4), (9, 4)),
         (lambda a, b: math.ceil(a / 4) <= b, (8, 2), (9, 2)),
+        (lambda a, b: round(a / 2) < b, (5, 3), (7, 4)),
     ],
 )
 def test_guards_are_enforced(condition, accepted, refused):
@@ -116,6 +117,15 @@ def test_a_size_that_is_a_power_of_another():
     assert_same_call(compiled, function, random(64), random(4))
     with pytest.raises(ValueError, match="axis 0 must be"):
         compiled(random(27), random(4))
+
+
+def test_round_of_a_size_goes_to_the_even_integer():
+    def function(x):
+        return x.new_ones(round(x.shape[0] / 2)) * abs(x.shape[0] - 6)
+
+    compiled = wootz.compile(as_module(function), (random(8),), dynamic_shapes=({0: Dim.AUTO},))
+    for length in (5, 7, 12):
+        assert_same_call(compiled, function, random(length))
 
 
 def test_compile_rounds_sizes_though_pytorch_does_not_save_that():

@@ -166,6 +166,8 @@ def test_functions_of_numbers() -> None:
         module, name = info.name.split(".")
         if name in ("floor", "ceil"):
             continue  # PyTorch saves these only within guards; see test_import_shapes.py.
+        if name in ("abs", "round", "xor") or (name.startswith("_sym_") and name != "_sym_sqrt"):
+            continue  # Only torch.compile gives these of an item; see test_backend.py.
         function = getattr(importlib.import_module(module), name)
 
         def call(operands: list[torch.Tensor], function: Any = function) -> Any:

@@ -27,7 +27,7 @@ from wootz._backend import records
 from wootz._backend.records import Json
 from wootz._errors import WootzNotImplementedError
 
-_HIGHEST_POWER = 16
+_HIGHEST_POWER = 16  # of a size, in what the importer reads
 _LEAF: Json = {"type": None, "context": None, "children_spec": []}
 
 

@@ -29,6 +29,16 @@ Tensor round_to_integer(Tensor x) {
   return x.symbolic() ? x : truncate(apply(Rounding, x));
 }
 
+Tensor round_number(Tensor x, std::optional<int64_t> digits) {
+  support_only(!digits, "it rounds only to an integer");
+  return round_to_integer<ScalarOp::Round>(x);
+}
+
+template <ScalarOp Function>
+Tensor of_real(Tensor x) {
+  return item(apply(Function, real(x)));
+}
+
 using OnIntegers = Sym (*)(const Sym&, const Sym&);
 using OnFloats = Tensor (*)(Tensor, Tensor);
 
@@ -48,6 +58,11 @@ Sym minus(const Sym& a, const Sym& b) { return a - b; }
 Sym times(const Sym& a, const Sym& b) { return a * b; }
 
 Tensor negate_condition(Tensor x) { return binary<equal, ScalarOp::Equal>(x, x.number(0)); }
+
+Tensor magnitude(Tensor x) {
+  const std::optional<Sym> value = x.symbolic();
+  return value ? exact(x, max(*value, -*value)) : of_real<ScalarOp::Abs>(x);
+}
 
 Tensor raise(Tensor base, Tensor exponent) {
   const std::optional<Sym> count = exponent.symbolic();
@@ -118,6 +133,7 @@ void declare_numbers(Family& ops) {
   infix("_operator::rshift", [](Tensor a, Tensor b) { return item(apply(ShiftRight, a, b)); });
   infix("_operator::and_", combine<logical_and, And>);
   infix("_operator::or_", combine<logical_or, Or>);
+  infix("_operator::xor", [](Tensor a, Tensor b) { return item(apply(Xor, a, b)); });
   infix("_operator::eq", binary<equal, Equal>);
   infix("_operator::ne",
         [](Tensor a, Tensor b) { return negate_condition(binary<equal, Equal>(a, b)); });
@@ -132,7 +148,19 @@ void declare_numbers(Family& ops) {
   unary("torch::sym_not", negate_condition);
   unary("torch::sym_int", truncate);
   unary("torch::sym_float", [](Tensor x) { return item(real(x)); });
-  unary("torch::_sym_sqrt", [](Tensor x) { return item(sqrt(real(x))); });
+  unary("_operator::abs", magnitude);
+  unary("torch::_sym_sqrt", of_real<Sqrt>);
+  unary("torch::_sym_log2", of_real<Log2>);
+  unary("torch::_sym_sin", of_real<Sin>);
+  unary("torch::_sym_cos", of_real<Cos>);
+  unary("torch::_sym_tan", of_real<Tan>);
+  unary("torch::_sym_asin", of_real<Asin>);
+  unary("torch::_sym_acos", of_real<Acos>);
+  unary("torch::_sym_atan", of_real<Atan>);
+  unary("torch::_sym_sinh", of_real<Sinh>);
+  unary("torch::_sym_cosh", of_real<Cosh>);
+  unary("torch::_sym_tanh", of_real<Tanh>);
+  ops.add("builtins::round(Scalar number, int? ndigits=None) -> Scalar", round_number);
   ops.add("math::trunc(Scalar x) -> Scalar", truncate);
   ops.add("math::floor(Scalar x) -> Scalar", round_to_integer<Floor>);
   ops.add("math::ceil(Scalar x) -> Scalar", round_to_integer<Ceil>);

@@ -28,6 +28,7 @@ TEST(GuardTest, FollowsPythonsPrecedence) {
   EXPECT_TRUE(holds("20 - L['x'].size()[0] - 5 == 10", {5, 3}));
   EXPECT_TRUE(holds("not L['x'].size()[0] == 1 or False and False", {5, 3}));
   EXPECT_TRUE(holds("(1 if L['x'].size()[0] > 9 else abs(-2)) == min(2, 4, 7)", {5, 3}));
+  EXPECT_TRUE(holds("abs(L['x'].size()[1] - 7) == 4", {5, 3}));
 }
 
 TEST(GuardTest, ChainsComparisons) {
