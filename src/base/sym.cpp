@@ -153,6 +153,7 @@ Sym Sym::polynomial(int64_t offset, std::vector<Term> terms) {
     }
   }
   std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  if (std::ranges::count(terms, INT64_MIN, &Term::coefficient) != 0) fail_overflow();
   Sym sum(offset);
   if (!terms.empty()) sum.terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
   return sum;

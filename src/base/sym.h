@@ -26,7 +26,7 @@ struct Atom;
 using AtomPtr = std::shared_ptr<const Atom>;
 
 struct Term {
-  int64_t coefficient = 0;
+  int64_t coefficient = 0;       // never INT64_MIN in a Sym, so it has a magnitude
   std::vector<AtomPtr> factors;  // sorted, never empty
 };
 

@@ -103,6 +103,7 @@ class Importer {
       translation_.has_seed_input |= name == ops::kSeedInput;
       Shape shape;
       for (const Size& size : meta->sizes) shape.push_back(translation_.symbols.evaluate(size));
+      require_within_limits(shape, format("the input '{}'", name));
       return add_input(name, meta->dtype.value_or(DType::Bool), std::move(shape));
     }
     if (reference->kind == Reference::Kind::Float)

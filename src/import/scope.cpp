@@ -50,19 +50,18 @@ Tensor untangled(Tensor x) {
   return ops::from_real(x.wrap(x.graph().materialize(stored.value())), x.dtype());
 }
 
-/// A file need not record a result's shape, or may record a false one.
-void require_within_limits(Tensor x) {
-  support_only(x.rank() <= kMaxRank, "a result has {} axes, and the limit is {}", x.rank(),
+}  // namespace
+
+void require_within_limits(std::span<const Sym> shape, std::string_view what) {
+  support_only(shape.size() <= kMaxRank, "{} has {} axes, and the limit is {}", what, shape.size(),
                kMaxRank);
   int64_t room = kMaxElements;
-  for (const Sym& size : x.shape()) {
+  for (const Sym& size : shape) {
     ops::require_short(size);
-    room /= std::max<int64_t>(size.as_constant().value_or(1), 1);
+    room /= std::max<int64_t>(size.bounds().min, 1);
   }
-  support_only(room > 0, "a result has more than {} elements", kMaxElements);
+  support_only(room > 0, "{} has more than {} elements", what, kMaxElements);
 }
-
-}  // namespace
 
 void Translation::report(const std::string& name, const std::string& reason,
                          const std::string& module_path) {
@@ -296,7 +295,7 @@ void Scope::bind_results(const Node& node, std::vector<Variable> results) {
     const auto* named = node.outputs[i].as<Reference>();
     if (named == nullptr) continue;
     std::string problem;
-    if (i < results.size()) require_within_limits(results[i].read());
+    if (i < results.size()) require_within_limits(results[i].read().shape(), "a result");
     if (i >= results.size()) {
       problem = "is not computed";
     } else if (const TensorMeta* recorded = meta(node.outputs[i])) {

@@ -5,6 +5,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <variant>
 #include <vector>
@@ -16,6 +17,9 @@
 #include "ops/operator.h"
 
 namespace wootz::pt2 {
+
+/// A file may record no shape, a false one, or ranges that its example lies outside of.
+void require_within_limits(std::span<const Sym> shape, std::string_view what);
 
 /// What all the scopes of a model share.
 struct Translation {

@@ -126,7 +126,7 @@ Tensors nonzero_coordinates(Tensor x, const std::optional<Sym>& known) {
   const Tensor is_kept = truth(x).flatten();
   const Tensor ones = is_kept.to(DType::Int64);
   const Sym count =
-      known ? *known : read_size(ones.sum({0}), {0, total.bounds().max}, (total.hint() + 1) / 2);
+      known ? *known : read_size(ones.sum({0}), {0, total.bounds().max}, ceil_div(total, 2).hint());
   // Each kept element goes to its rank among them, and all the others to one spare place.
   const Tensor spare = x.number(count);
   const Tensor place = where(is_kept, minimum(scan(ReduceOp::Sum, ones, 0) - 1, spare), spare);

@@ -223,6 +223,16 @@ def test_limits_of_rank_and_size(archive, sizes, problem):
         wootz.load(edited(archive, PROGRAM, enlarge))
 
 
+@pytest.mark.parametrize("least", [2**47, 2**63 - 1])
+def test_limit_of_size_holds_for_the_least_dynamic_size(archive, least):
+    def enlarge(root):
+        for limits in root["range_constraints"].values():
+            limits["min_val"] = least
+
+    with pytest.raises(NotImplementedError, match=r"the input 'x' has more than .* elements"):
+        wootz.load(edited(archive, PROGRAM, enlarge))
+
+
 def with_nodes(archive, calls):
     """Each call is an operator and its other arguments. It takes the last one's result."""
 

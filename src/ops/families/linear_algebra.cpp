@@ -82,8 +82,8 @@ Tensor grouped_matmul(Tensor a, Tensor b, MaybeTensor ends, MaybeTensor bias) {
     const Tensor end = ends->select(0, checked_index(*ends, 0, group)).to(DType::Int64);
     // The clamp is what keeps the rows within `a`, whatever the offsets hold.
     const Tensor last = clamp(end, a.number(start), a.number(rows));
-    const Sym count =
-        read_size(last - a.number(start), {0, rows.bounds().max}, rows.hint() / groups + 1);
+    const Sym count = read_size(last - a.number(start), {0, rows.bounds().max},
+                                (floor_div(rows, groups) + 1).hint());
     const auto rows_of = [&](Tensor x) { return x.slice(0, start, count); };
     result = write_through(result, rows_of, matmul(rows_of(a), b.select(0, group)));
     start = read_size(last, {0, rows.bounds().max}, rows.hint() / 2);

@@ -43,6 +43,14 @@ TEST(Sym, OverflowAndDivisionByZeroAreErrors) {
   EXPECT_EQ(min(size(0), INT64_MAX), size(0));
 }
 
+TEST(Sym, EveryCoefficientHasAMagnitude) {
+  EXPECT_THROW(size(0) * INT64_MIN, Error);
+  const Sym lowest = size(0) * -INT64_MAX;
+  EXPECT_THROW(lowest - size(0), Error);
+  EXPECT_EQ(divide_exactly(lowest * size(1), -size(1)), size(0) * INT64_MAX);
+  EXPECT_EQ(floor_div(lowest, 3).evaluate(std::vector<int64_t>{1}), -INT64_MAX / 3 - 1);
+}
+
 /// Builds a random expression together with the value that plain arithmetic gives it.
 class RandomExpressions {
  public:
