@@ -191,7 +191,7 @@ void bind_constructors(BufferClass& buffers) {
                   "Uniform values in [0, 1) from the device's generator.")
       .def_static("randn", random<Distribution::Normal>, "shape"_a, float32, device,
                   "Standard normal values from the device's generator.")
-      .def_static("from_numpy", from_numpy, "array"_a.none(),
+      .def_static("from_numpy", from_numpy, "arr"_a.none(),
                   "Shares the array's memory, unless it is read-only or not contiguous.")
       .def_static("from_dlpack", from_dlpack, "x"_a.none(), "copy"_a.none() = nb::none(),
                   "Shares the memory of any tensor or buffer. A read-only one is copied unless "

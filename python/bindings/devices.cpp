@@ -140,7 +140,8 @@ void bind_device(nb::class_<Device>& devices) {
           "Seeds the device's generator at random.")
       .def("get_rng_state", get_rng_state, ReleaseGil(),
            "The generator's state, as uint8 on the CPU.")
-      .def("set_rng_state", set_rng_state, "state"_a.none(), "Restores what get_rng_state gave.")
+      .def("set_rng_state", set_rng_state, "new_state"_a.none(),
+           "Restores what get_rng_state gave.")
       .def("compile_shader", compile_shader, "source"_a.none(), nb::kw_only(),
            "include_dirs"_a = nb::tuple(),
            "Compiles kernels. #include looks in include_dirs and then in the working directory.")
