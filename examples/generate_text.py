@@ -64,12 +64,14 @@ def main() -> None:
     parser.add_argument("prompt", nargs="?", default="The finest steel of the ancient world was")
     parser.add_argument("--length", type=int, default=64, help="tokens in all, at most 1024")
     arguments = parser.parse_args()
+    if not arguments.prompt:
+        parser.error("the prompt is empty")
     transformers.logging.disable_progress_bar()
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     gpt2 = transformers.GPT2LMHeadModel.from_pretrained(MODEL).eval().requires_grad_(False)
     prompt, length = tokenizer.encode(arguments.prompt), arguments.length
-    if not 0 < len(prompt) < length <= gpt2.config.n_positions:
+    if not len(prompt) < length <= gpt2.config.n_positions:
         parser.error(f"--length must be above the prompt's {len(prompt)} tokens, and at most 1024")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "gpt2.wootz"

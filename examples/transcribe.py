@@ -110,11 +110,16 @@ def transcribe_in_pytorch(
 
 
 def read_speech(path: str) -> Any:
-    with wave.open(path) as file:
-        if file.getsampwidth() != 2:
-            raise SystemExit(f"{path} does not have 16-bit samples")
-        rate = file.getframerate()
-        frames = np.frombuffer(file.readframes(30 * rate), "<i2").reshape(-1, file.getnchannels())
+    try:
+        with wave.open(path) as file:
+            width, rate, channels = file.getsampwidth(), file.getframerate(), file.getnchannels()
+            data = file.readframes(30 * rate)
+    except (OSError, EOFError, wave.Error) as error:
+        raise SystemExit(f"cannot read {path} as WAV: {str(error) or 'it ends early'}") from None
+    count = len(data) // (width * channels)
+    if width != 2 or count == 0:
+        raise SystemExit(f"{path} has no 16-bit samples")
+    frames = np.frombuffer(data, "<i2", count * channels).reshape(count, channels)
     times = np.arange(0, len(frames), rate / SAMPLE_RATE)
     return np.interp(times, np.arange(len(frames)), frames.mean(axis=1) / 32768)
 

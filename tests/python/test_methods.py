@@ -3,6 +3,7 @@
 import json
 import pickle
 import sys
+import wave
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -207,3 +208,19 @@ def test_example_transcribes_as_pytorch_does(tmp_path):
         transcribe.transcribe_in_pytorch(whisper, x, [1, 2], 16, None) for x in recordings
     ]
     assert heard[0] != heard[1]
+
+
+def test_example_reads_speech_or_says_why_not(tmp_path):
+    path = tmp_path / "speech.wav"
+    with wave.open(str(path), "wb") as file:
+        file.setparams((2, 2, 8000, 0, "NONE", ""))
+        file.writeframes(np.array([0, 0, 8192, 24576, 1, 1], "<i2").tobytes())
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-1])  # the last frame is cut
+    assert_array_equal(transcribe.read_speech(str(path)), [0, 0.25, 0.5, 0.5])
+    for contents, cause in [(b"", "ends early"), (b"some text", "RIFF"), (whole[:-12], "samples")]:
+        path.write_bytes(contents)
+        with pytest.raises(SystemExit, match=rf"speech\.wav.*{cause}"):
+            transcribe.read_speech(str(path))
+    with pytest.raises(SystemExit, match="No such file"):
+        transcribe.read_speech(str(tmp_path / "missing.wav"))
