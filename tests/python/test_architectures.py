@@ -3,11 +3,13 @@
 # ruff: noqa: C408  (the dicts here hold keyword arguments)
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 import pytest
 import torch
 import transformers
 from torch.export import Dim
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 import wootz
@@ -179,7 +181,9 @@ def test_agrees_with_eager(name):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_agrees_after_decomposition(name):
     model, inputs = build(name)
-    program = torch.export.export(model, (), inputs).run_decompositions()
+    # PyTorch's decomposition of flash attention has other strides, and fails at GPT-2's next view.
+    with sdpa_kernel(SDPBackend.MATH) if name == "gpt2" else nullcontext():
+        program = torch.export.export(model, (), inputs).run_decompositions()
     assert_agrees(wootz.compile(program, device=device_under_test()), model, inputs)
 
 
