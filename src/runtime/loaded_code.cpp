@@ -2,6 +2,7 @@
 
 #include <elf.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -12,6 +13,7 @@
 #include <system_error>
 
 #include "runtime/host_info.h"
+#include "runtime/memory_file.h"
 #include "runtime/relocation.h"
 
 namespace wootz {
@@ -180,6 +182,24 @@ class Object {
        std::generic_category().message(errno));
 }
 
+void make_executable(std::span<std::byte> code) {
+  if (mprotect(code.data(), code.size(), PROT_READ | PROT_EXEC) == 0) return;
+  if (errno != EACCES && errno != EPERM) fail_mapping();
+  // Where memory that was writable may not become executable, a new mapping of a file may be.
+  const int descriptor = create_memory_file("kernels", code);
+  const bool is_mapped =
+      descriptor >= 0 && mmap(code.data(), code.size(), PROT_READ | PROT_EXEC,
+                              MAP_FIXED | MAP_PRIVATE, descriptor, 0) != MAP_FAILED;
+  const int reason = errno;
+  if (descriptor >= 0) close(descriptor);
+  if (is_mapped) return;
+  fail(ErrorKind::OS,
+       "cannot map executable code: this process may not make memory executable, as under "
+       "systemd's MemoryDenyWriteExecute or an SELinux policy, and a file from memfd_create failed "
+       "too ({}); allow either",
+       std::generic_category().message(reason));
+}
+
 }  // namespace
 
 LoadedCode::LoadedCode(std::span<const Kernel> kernels, InstructionSet instruction_set) {
@@ -200,12 +220,10 @@ LoadedCode::LoadedCode(std::span<const Kernel> kernels, InstructionSet instructi
   mapping_ = {image, [end](void* address) { munmap(address, end); }};
   auto* bytes = static_cast<std::byte*>(image);
   for (const Object& object : objects) object.copy_and_relocate(bytes);
+  if (mprotect(image, end, PROT_READ) != 0) fail_mapping();
+  make_executable({bytes, code_bytes});
   // An ARM core does not fetch instructions through its data cache.
   __builtin___clear_cache(static_cast<char*>(image), static_cast<char*>(image) + code_bytes);
-  if (mprotect(image, end, PROT_READ) != 0 ||
-      mprotect(image, code_bytes, PROT_READ | PROT_EXEC) != 0) {
-    fail_mapping();
-  }
   for (const uint64_t offset : entry_offsets) {
     entries_.push_back(reinterpret_cast<KernelFunction>(bytes + offset));
   }

@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "runtime/fork.h"
 #include "runtime/host_info.h"
+#include "runtime/memory_file.h"
 #include "runtime/storage.h"
 
 namespace wootz {
@@ -39,15 +40,9 @@ constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW;
 /// A mapping cannot be empty.
 size_t mapped_length(size_t bytes) { return std::max<size_t>(bytes, 1); }
 
-/// Filled by `write`, which reports a lack of memory where a store would raise SIGBUS.
 std::shared_ptr<SharedSegment> segment_with(std::span<const std::byte> contents) {
-  const int descriptor = memfd_create("wootz", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  const int descriptor = create_memory_file("wootz", contents);
   if (descriptor < 0) fail_to("create");
-  while (!contents.empty()) {
-    const ssize_t written = write(descriptor, contents.data(), contents.size());
-    if (written < 0 && errno != EINTR) close_and_fail_to("fill", descriptor);
-    if (written > 0) contents = contents.subspan(written);
-  }
   if (fcntl(descriptor, F_ADD_SEALS, kSeals) != 0) close_and_fail_to("seal", descriptor);
   return std::make_shared<SharedSegment>(descriptor);
 }
@@ -127,7 +122,8 @@ void share_memory(const Buffer& buffer) {
 Buffer open_shared_memory(int descriptor, bool read_only) {
   const int own = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
   if (own < 0) fail_to("open");
-  if (fcntl(own, F_GET_SEALS) != kSeals) {
+  // The kernel may have added seals of its own.
+  if (const int seals = fcntl(own, F_GET_SEALS); seals < 0 || (seals & kSeals) != kSeals) {
     close(own);
     fail(ErrorKind::Value, "descriptor {} is not the shared memory of a Buffer", descriptor);
   }
