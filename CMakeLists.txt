@@ -57,7 +57,7 @@ target_include_directories(wootz_capi PRIVATE include)
 target_compile_definitions(wootz_capi PRIVATE WOOTZ_VERSION="${PROJECT_VERSION}")
 
 if(WOOTZ_BUILD_COMPILER)
-  target_link_libraries(wootz_formats PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
+  target_link_libraries(wootz_formats PRIVATE wootz_deflate nlohmann_json::nlohmann_json)
   wootz_layer(graph)
   wootz_layer(ops)
   # A lowering runs once for each node. Optimising it further doubles its build, and gains nothing.

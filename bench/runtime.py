@@ -84,7 +84,8 @@ def transposing_copies() -> Iterator[Case]:
 def mappings() -> Iterator[Case]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "sparse")
-        Buffer.mmap(path, DType.uint8, 4 << 30, mode="w+")
+        with path.open("wb") as file:
+            file.truncate(4 << 30)
         large, small = (partial(Buffer.mmap, path, DType.uint8, n) for n in [4 << 30, 4 << 10])
         yield Case("map and unmap 4 GiB", large, "4 KiB", small, None)
         before = resident_kibibytes()

@@ -44,10 +44,17 @@ wootz_header_library(wootz_cli11 CLI/CLI.hpp libcli11-dev)
 find_package(nlohmann_json 3.11 QUIET)
 wootz_require(nlohmann_json_FOUND nlohmann-json nlohmann-json3-dev)
 
+# Its CRC-32 runs at the speed of memory, which zlib's does not. Not every base system has it, so it
+# is linked in where it can be.
+find_library(DEFLATE_LIBRARY NAMES libdeflate.a deflate)
+wootz_require(DEFLATE_LIBRARY libdeflate libdeflate-dev)
+wootz_header_library(wootz_deflate libdeflate.h libdeflate-dev)
+target_link_libraries(wootz_deflate INTERFACE ${DEFLATE_LIBRARY})
+
 # Debian's libz.a and libzstd.a are not position-independent, and every base system has the shared
 # libraries.
 find_package(ZLIB QUIET)
-wootz_require(ZLIB_FOUND zlib zlib1g-dev)
+wootz_require(ZLIB_FOUND "zlib, which LLVM needs," zlib1g-dev)
 find_library(ZSTD_LIBRARY zstd)
 wootz_require(ZSTD_LIBRARY "zstd, which LLVM needs," libzstd-dev)
 

@@ -7,8 +7,8 @@ function(wootz_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${folder}/*.cpp")
   file(GLOB_RECURSE headers CONFIGURE_DEPENDS "${folder}/*.h")
   if(NOT WOOTZ_BUILD_COMPILER)
-    # libwootz reads no zip archives or tensor files, and so needs neither zlib nor JSON.
-    list(FILTER sources EXCLUDE REGEX "/formats/(zip_[a-z]+|safetensors|npy|tensor_file)\\.cpp$")
+    # libwootz reads no zip archives or tensor files, and so needs neither libdeflate nor JSON.
+    list(FILTER sources EXCLUDE REGEX "/formats/(zip_[a-z]+|safetensors(_index)?|npy|tensor_file)\\.cpp$")
   endif()
   list(APPEND wootz_visible_folders ${name})
   set(wootz_visible_folders ${wootz_visible_folders} PARENT_SCOPE)

@@ -104,14 +104,17 @@ typedef struct wootz_options {
   int64_t autotune;
   /* For one call. By default, what the affinity mask and the cgroup quota allow. */
   int64_t threads;
-  /* Whether to check all the weights of a .wootz file, however large they are. */
+  /* The weights are checked against their checksums unless this is negative. */
   int64_t verify;
+  /* Whether to map a .wootz file in place of reading it, so that processes share its weights.
+   * Nothing may then write to the file while the model lives. */
+  int64_t mmap;
 } wootz_options;
 
 /* Loads a .wootz file or, in libwootz_compiler, also a .pt2 file. `options` may be NULL.
  *
- * A .wootz file holds native code: trust it as you would a shared library. It stays mapped, so
- * while it is in use it may be removed or replaced by a rename, but not written to. */
+ * A .wootz file holds native code: trust it as you would a shared library. The model does not
+ * depend on the file afterwards. An export in training mode gets a warning on stderr. */
 wootz_status wootz_model_load(const char* path, const wootz_options* options, wootz_model** result);
 /* The same from memory, which is not needed afterwards. */
 wootz_status wootz_model_load_bytes(const void* bytes, size_t size, const wootz_options* options,

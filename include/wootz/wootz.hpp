@@ -243,7 +243,8 @@ struct Options {
   std::string weight_dtype{};
   bool autotune = false;
   int threads = 0;
-  bool verify = false;
+  bool verify = true;
+  bool mmap = false;
 };
 
 /// One input or output of a Model.
@@ -360,14 +361,10 @@ class Model : public detail::Handle<wootz_model, wootz_model_free> {
     const auto text = [](const std::string& value) {
       return value.empty() ? nullptr : value.c_str();
     };
-    const wootz_options plain{sizeof(wootz_options),
-                              text(options.device),
-                              text(options.target),
-                              text(options.precision),
-                              text(options.weight_dtype),
-                              options.autotune,
-                              options.threads,
-                              options.verify};
+    const wootz_options plain{
+        sizeof(wootz_options),   text(options.device),       text(options.target),
+        text(options.precision), text(options.weight_dtype), options.autotune,
+        options.threads,         options.verify ? 1 : -1,    options.mmap};
     return make(function, source..., &plain);
   }
 

@@ -1,20 +1,25 @@
 // Files of tensors.
 #include "conversions.h"
 #include "formats/tensor_file.h"
+#include "interruptible.h"
 #include "owners.h"
 #include "tensors.h"
+#include "user_warnings.h"
 
 namespace wootz::python {
 namespace {
 
 using namespace nb::literals;
 
-nb::dict load(nb::handle path) {
-  nb::dict tensors;
-  for (const auto& [name, tensor] :
-       without_gil([file = to_path(path)] { return load_tensors(file); })) {
-    tensors[as_text(name)] = tensor;
+nb::dict load(nb::handle path, nb::handle mmap) {
+  const bool maps = to_optional_flag(mmap, "mmap").value_or(false);
+  const TensorFile file =
+      interruptible([maps, name = to_path(path)] { return load_tensors(name, maps); });
+  for (const LeftOutEntry& entry : file.left_out) {
+    warn(format("{}, so it is left out", entry.reason), /*stack_level=*/1);
   }
+  nb::dict tensors;
+  for (const auto& [name, tensor] : file.tensors) tensors[as_text(name)] = tensor;
   return tensors;
 }
 
@@ -33,8 +38,10 @@ void save(nb::handle path, nb::handle tensors) {
 }  // namespace
 
 void bind_files(nb::module_& module) {
-  module.def("load_tensors", load, "path"_a,
-             "The Buffers of a .safetensors, .npz, .npy or .max file, by name.");
+  module.def("load_tensors", load, "path"_a, nb::kw_only(), "mmap"_a.none() = false,
+             "The Buffers of a .safetensors, .npz, .npy or .max file, or of a sharded checkpoint's "
+             "index or folder, by name. With mmap they are views of the file, which nothing may "
+             "then write to.");
   module.def("save_tensors", save, "path"_a, "tensors"_a,
              "Saves atomically as .safetensors, .npz or .npy, by the path's suffix.");
   module.def(

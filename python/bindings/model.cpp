@@ -12,18 +12,20 @@
 #include "arguments.h"
 #include "bindings.h"
 #include "conversions.h"
-#include "formats/mapped_file.h"
 #include "interruptible.h"
 #include "literals.h"
 #include "owners.h"
 #include "results.h"
 #include "runtime/host_info.h"
+#include "user_warnings.h"
 
 namespace wootz::python {
 namespace {
 
 void construct_options(Options* self, const nb::dict& values) {
   Options options;
+  // At the line that called `wootz.load` or `wootz.compile`.
+  options.warn = [](const std::string& message) { warn(message, /*stack_level=*/2); };
   for (const auto& [key, value] : values) {
     const std::string name = nb::str(key).c_str();
     std::optional<Literal> literal = literal_from_python(value);
@@ -57,12 +59,14 @@ Model load_bytes(nb::handle bytes, const std::string& name, const Options& optio
 }
 
 Model compile_files(const std::vector<std::string>& names, const nb::list& paths,
+                    const std::vector<std::vector<std::string>>& eval_modules,
                     const Options& options) {
   std::vector<MethodArchive> archives;
   for (size_t i = 0; i < names.size(); ++i) {
+    MethodArchive& archive = archives.emplace_back(open_archive(names[i], to_path(paths[i])));
     // The files are temporary, so their paths would mean nothing in an error.
-    archives.push_back({names[i], map_file(to_path(paths[i])),
-                        names.size() == 1 ? "the export" : format("the export of '{}'", names[i])});
+    archive.name = names.size() == 1 ? "the export" : format("the export of '{}'", names[i]);
+    archive.eval_modules = {eval_modules.at(i).begin(), eval_modules.at(i).end()};
   }
   return interruptible([&] { return compile_methods(archives, options); });
 }
@@ -227,7 +231,7 @@ void bind_model(nb::module_& module) {
 
   module.def("load_file", load_file, nb::arg("path"), nb::arg("options"));
   module.def("compile_methods", compile_files, nb::arg("names"), nb::arg("paths"),
-             nb::arg("options"));
+             nb::arg("eval_modules"), nb::arg("options"));
   module.def("load_bytes", load_bytes, nb::arg("archive"), nb::arg("name"), nb::arg("options"));
 }
 

@@ -8,7 +8,7 @@
 #include "conversions.h"
 #include "devices/cuda/nvrtc.h"
 #include "formats/atomic_file.h"
-#include "formats/mapped_file.h"
+#include "formats/open_file.h"
 #include "formats/raw_bytes.h"
 #include "owners.h"
 
@@ -78,7 +78,7 @@ ShaderLibrary compile_shader(const Device& device, nb::handle source, nb::handle
 
 ShaderLibrary load_library(const Device& device, nb::handle source) {
   const Buffer bytes = PyObject_CheckBuffer(source.ptr()) != 0 ? import_python_buffer(source)
-                                                               : map_file(to_path(source));
+                                                               : OpenFile(to_path(source)).read(1);
   return without_gil([&] { return ShaderLibrary::load(device, host_copy(bytes).bytes()); });
 }
 

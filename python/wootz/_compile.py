@@ -36,8 +36,10 @@ def compile(
     settings = {"args": args, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
     if isinstance(module, Mapping):
         programs = _export_methods(module, settings)
+        eval_modules = [_eval_modules(each) for each in module.values()]
     else:
         programs = {"forward": _exported(module, **settings)}
+        eval_modules = [_eval_modules(module)]
     from wootz._export import saving, sharing
 
     # Files and not memory, so that their pages can be dropped as the weights are packed.
@@ -45,9 +47,19 @@ def compile(
         paths = [os.path.join(folder, f"model{index or ''}.pt2") for index in range(len(programs))]
         for program, path in zip(programs.values(), paths, strict=True):
             saving.save(program, path)
-        model = _core.compile_methods(list(programs), [*map(os.fsencode, paths)], checked)
+        model = _core.compile_methods(
+            list(programs), [*map(os.fsencode, paths)], eval_modules, checked
+        )
     sharing.require_whole_state(programs, model.state)
     return model
+
+
+def _eval_modules(module: Module | ExportedProgram) -> list[str]:
+    """The paths of the submodules in eval mode, of which an export keeps no record."""
+    from torch.nn import Module
+
+    named = module.named_modules(remove_duplicate=False) if isinstance(module, Module) else ()
+    return [path for path, each in named if not each.training]
 
 
 def _export_methods(

@@ -15,9 +15,8 @@ def load(
 ) -> _core.Model:
     """Loads a .wootz file, or compiles the output of `torch.export.save`, from a path or bytes.
 
-    A .wootz file holds native code, so trust it as you would a shared library. Its weights stay
-    mapped: it may be removed or replaced, but not written to. The model does not depend on a .pt2
-    file or on bytes afterwards. An option that is None keeps its default.
+    A .wootz file holds native code, so trust it as you would a shared library. The model does
+    not depend on the file or the bytes afterwards. An option that is None keeps its default.
 
     Options:
     """

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "runtime/disk_cache.h"
 #include "runtime/executable.h"
-#include "runtime/host_info.h"
 
 namespace wootz {
 namespace {
@@ -47,7 +46,7 @@ std::vector<std::string> split_names(const std::string& list) {
 CompileOptions resolve_options(const Options& options) {
   return {
       .target = options.target ? *options.target : default_target(options.device),
-      .threads = options.threads ? *options.threads : default_thread_count(),
+      .threads = thread_count(options),
       .cache_directory = default_cache_directory(),
       .dump_directory = variable("WOOTZ_DUMP"),
       .disabled = split_names(variable("WOOTZ_DISABLE")),

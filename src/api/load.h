@@ -2,8 +2,11 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
+#include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "model/model.h"
@@ -12,21 +15,24 @@
 
 namespace wootz {
 
-struct ImportedModel;
+class BorrowedFile;
 
-/// Takes a `.pt2` or a `.wootz` file. Only the second is mapped for as long as the Model lives.
+/// Takes a `.pt2` or a `.wootz` file. The Model depends on it only with the option `mmap`.
 Model load_model(const std::filesystem::path& path, const Options& options = {});
 /// `name` is what errors call the bytes.
 Model load_model(const Buffer& bytes, const std::string& name, const Options& options = {});
-
-/// The second half of loading a `.pt2` file, for callers that look at the imported model first.
-Model compile_model(ImportedModel imported, const Options& options);
 
 struct MethodArchive {
   std::string method;
   Buffer bytes;
   std::string name;  // what errors call it
+  /// Where `bytes` are from, if they are a file's.
+  std::shared_ptr<const BorrowedFile> file;
+  /// The paths of modules that are known to be in eval mode. If they drop elements, they mean to.
+  std::set<std::string> eval_modules;
 };
+
+MethodArchive open_archive(std::string_view method, const std::string& path);
 
 /// The methods share equal weights, and the buffers of one name that any of them mutates.
 Model compile_methods(std::span<const MethodArchive> archives, const Options& options);

@@ -7,7 +7,8 @@
 
 namespace wootz::capi {
 
-/// The one thing in which the two libraries' C APIs differ. Each defines it in src/libraries.
+/// The one thing in which the two libraries' C APIs differ. Each defines these in src/libraries.
+Model load(const std::string& path, const Options& options);
 Model load(const Buffer& bytes, const std::string& name, const Options& options);
 
 }  // namespace wootz::capi

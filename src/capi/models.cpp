@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -7,7 +8,6 @@
 #include "base/error.h"
 #include "capi/boundary.h"
 #include "capi/loader.h"
-#include "formats/mapped_file.h"
 
 using namespace wootz;
 using namespace wootz::capi;
@@ -56,7 +56,7 @@ const Model& model_of(const wootz_model* handle) { return required(handle, "mode
 /// The sizes of the structs in the first release, which callers may go on passing.
 constexpr size_t kFirstOptionsSize = 64;
 constexpr size_t kFirstInfoSize = 56;
-static_assert(sizeof(wootz_options) == kFirstOptionsSize &&
+static_assert(offsetof(wootz_options, mmap) == kFirstOptionsSize &&
               sizeof(wootz_tensor_info) == kFirstInfoSize);
 /// Only a `struct_size` that was never set is larger.
 constexpr size_t kLargestStruct = 4096;
@@ -66,24 +66,34 @@ void check_struct_size(std::string_view type, size_t size, size_t least) {
   fail(ErrorKind::Value, "struct_size is {}; set it to sizeof({})", size, type);
 }
 
-Options options_from_c(const wootz_options* given) {
-  Options options;
-  if (given == nullptr) return options;
-  check_struct_size("wootz_options", given->struct_size, kFirstOptionsSize);
-  const auto* bytes = reinterpret_cast<const char*>(given);
-  if (std::any_of(bytes + sizeof(*given), bytes + given->struct_size, std::identity())) {
+/// The caller's struct may be of an earlier or a later version. Fields that it lacks are 0.
+wootz_options known_fields(const wootz_options& given) {
+  check_struct_size("wootz_options", given.struct_size, kFirstOptionsSize);
+  wootz_options known{};
+  const size_t common = std::min(given.struct_size, sizeof(known));
+  const auto* bytes = reinterpret_cast<const char*>(&given);
+  if (std::any_of(bytes + common, bytes + given.struct_size, std::identity())) {
     fail(ErrorKind::NotImplemented, "an option is set that Wootz {} does not have", WOOTZ_VERSION);
   }
+  std::memcpy(&known, bytes, common);
+  return known;
+}
+
+Options options_from_c(const wootz_options* pointer) {
+  Options options;
+  if (pointer == nullptr) return options;
+  const wootz_options given = known_fields(*pointer);
   const auto set_text = [&](std::string_view name, const char* value) {
     if (value != nullptr) set_option(options, name, std::string(value));
   };
-  set_text("device", given->device);
-  set_text("target", given->target);
-  set_text("precision", given->precision);
-  set_text("weight_dtype", given->weight_dtype);
-  set_option(options, "autotune", given->autotune != 0);
-  if (given->threads != 0) set_option(options, "threads", given->threads);
-  set_option(options, "verify", given->verify != 0);
+  set_text("device", given.device);
+  set_text("target", given.target);
+  set_text("precision", given.precision);
+  set_text("weight_dtype", given.weight_dtype);
+  set_option(options, "autotune", given.autotune != 0);
+  if (given.threads != 0) set_option(options, "threads", given.threads);
+  set_option(options, "verify", given.verify >= 0);
+  set_option(options, "mmap", given.mmap != 0);
   return options;
 }
 
@@ -176,8 +186,7 @@ wootz_status wootz_model_load(const char* path, const wootz_options* options,
                               wootz_model** result) {
   return hand_out(result, [&] {
     const Options checked = options_from_c(options);
-    const std::string name = required(path, "path");
-    return new wootz_model(load(map_file(name), name, checked));
+    return new wootz_model(load(required(path, "path"), checked));
   });
 }
 

@@ -9,13 +9,12 @@
 #include "cli/json.h"
 #include "cli/progress.h"
 #include "formats/atomic_file.h"
-#include "formats/mapped_file.h"
 
 namespace wootz::cli {
 namespace {
 
 /// "NAME=FILE", or a FILE, whose own name may have an equals sign.
-MethodArchive open_archive(const std::string& argument, const std::string& output) {
+MethodArchive open_argument(const std::string& argument, const std::string& output) {
   const std::string name = argument.substr(0, argument.find('='));
   const auto fits_a_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
   std::error_code ignored;
@@ -26,7 +25,7 @@ MethodArchive open_archive(const std::string& argument, const std::string& outpu
   if (std::filesystem::equivalent(path, output, ignored)) {
     fail(ErrorKind::Value, "the output would replace the input '{}'", path);
   }
-  return {is_named ? name : std::string(kDefaultMethod), map_file(path), path};
+  return open_archive(is_named ? name : kDefaultMethod, path);
 }
 
 }  // namespace
@@ -34,7 +33,7 @@ MethodArchive open_archive(const std::string& argument, const std::string& outpu
 void compile(const Request& request) {
   std::vector<MethodArchive> archives;
   for (const std::string& argument : request.archives) {
-    archives.push_back(open_archive(argument, request.output));
+    archives.push_back(open_argument(argument, request.output));
   }
   AtomicFile file(request.output);  // first, so that a bad path costs no compilation
   const std::vector<Method> methods = with_progress("compiling " + request.output, [&] {

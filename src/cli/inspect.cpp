@@ -9,7 +9,6 @@
 #include "cli/json.h"
 #include "cli/progress.h"
 #include "compiler/complex_interface.h"
-#include "formats/mapped_file.h"
 #include "import/import.h"
 #include "model/load_compiled.h"
 
@@ -65,10 +64,13 @@ Explanation explain_best(const Method& method, const std::optional<GpuTarget>& g
   return explain(best != method.programs.end() ? *best : method.programs[0], method.signature);
 }
 
-void inspect_compiled(const Buffer& bytes, const Request& request) {
+void inspect_compiled(const OpenFile& source, const Request& request) {
   refuse_compiler_options(request.model, request.options);
-  const WootzFile file(bytes, request.model);
-  with_progress("checking " + request.model, [&] { file.verify_weights(); });
+  const WootzFile file = with_progress("checking " + request.model, [&] {
+    WootzFile opened = open_compiled(source, request.options);
+    opened.verify_weights(thread_count(request.options));
+    return opened;
+  });
   const std::optional<GpuTarget> gpu = gpu_target_of(device_for(file, request.options));
   std::vector<Method> methods = file.read();
   std::vector<std::string> names;
@@ -88,27 +90,35 @@ void inspect_compiled(const Buffer& bytes, const Request& request) {
     rows.push_back({name, missing.empty() ? "runs here" : "needs " + join(missing)});
   }
   print(format("targets:\n{}file: {}, with {} of weights; all checksums match\n",
-               format_table(rows, "<<", "  "), format_bytes(bytes.size_in_bytes()),
+               format_table(rows, "<<", "  "), format_bytes(source.size()),
                format_bytes(file.weight_bytes())));
+}
+
+Explanation explain_export(const Request& request) {
+  const MethodArchive archive = open_archive(kDefaultMethod, request.model);
+  const Options& options = request.options;
+  try {
+    if (!options.target || !options.target->gpu || !options.device.is_host()) {
+      return explain(compile_methods({&archive, 1}, options));
+    }
+    // Code for a GPU can be looked at without one.
+    return explain_best(compile_methods({&archive, 1}, {&*options.target, 1}, options)[0], {});
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::NotImplemented) throw;
+    const ImportedModel imported = import_pt2(archive.bytes, archive.name);
+    if (!imported.unsupported.empty()) report_unsupported(imported, request);
+    throw;
+  }
 }
 
 }  // namespace
 
 void inspect(const Request& request) {
-  const Buffer bytes = map_file(request.model);
-  if (is_wootz_file(bytes.bytes())) return inspect_compiled(bytes, request);
+  const OpenFile file(request.model);
+  if (is_wootz_file(file.start())) return inspect_compiled(file, request);
   require_method(request, {std::string(kDefaultMethod)});
-  const Explanation explanation = with_progress("compiling " + request.model, [&] {
-    ImportedModel imported = import_pt2(bytes, request.model);
-    if (!imported.unsupported.empty()) report_unsupported(imported, request);
-    const Options& options = request.options;
-    if (!options.target || !options.target->gpu || !options.device.is_host()) {
-      return explain(compile_model(std::move(imported), options));
-    }
-    // Code for a GPU can be looked at without one.
-    const MethodArchive archive{std::string(kDefaultMethod), bytes, request.model};
-    return explain_best(compile_methods({&archive, 1}, {&*options.target, 1}, options)[0], {});
-  });
+  const Explanation explanation =
+      with_progress("compiling " + request.model, [&] { return explain_export(request); });
   print(request.json ? as_json(explanation) : to_string(explanation));
 }
 

@@ -45,7 +45,7 @@ void add_option(CLI::App& command, const OptionSpec& spec, Options& options) {
       option = command.add_option_function<int64_t>(flag, set, help);
       break;
     case OptionSpec::Type::Flag:
-      option = command.add_flag_callback(flag, [set] { set(true); }, help);
+      option = command.add_flag_function(flag, [set](int64_t count) { set(count > 0); }, help);
       break;
   }
   option->group("Options of the model");
@@ -105,7 +105,7 @@ void declare_compile(CLI::App& program, Request& request) {
       ->type_name("TARGET")
       ->allow_extra_args(false);
   for (const OptionSpec& spec : option_specs()) {
-    if (spec.name != "target" && spec.name != "verify") add_option(command, spec, request.options);
+    if (spec.name != "target" && spec.name != "mmap") add_option(command, spec, request.options);
   }
 }
 

@@ -14,15 +14,9 @@ constexpr int64_t kValuesShown = 8;
 /// The first elements in row-major order, enough to see that an answer is plausible.
 std::string first_values(const Buffer& tensor) {
   const int64_t count = std::min(tensor.num_elements(), kValuesShown);
-  const bool is_whole = !is_floating(tensor.dtype());
-  const Buffer values = (tensor.is_contiguous() ? tensor : tensor.copy())
-                            .as_strided({count}, {1})
-                            .astype(is_whole ? DType::Int64 : DType::Float64);
+  const Buffer values = tensor.is_contiguous() ? tensor : tensor.copy();
   std::vector<std::string> words;
-  for (int64_t i = 0; i < count; ++i) {
-    words.push_back(is_whole ? format("{}", reinterpret_cast<const int64_t*>(values.data())[i])
-                             : format("{:.6g}", reinterpret_cast<const double*>(values.data())[i]));
-  }
+  for (int64_t i = 0; i < count; ++i) words.push_back(describe_element(values, i));
   if (count < tensor.num_elements()) words.emplace_back("...");
   return join(words);
 }

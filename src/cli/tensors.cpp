@@ -2,14 +2,18 @@
 
 #include <algorithm>
 #include <charconv>
+#include <complex>
 #include <filesystem>
 #include <map>
 #include <random>
 #include <utility>
 
 #include "api/explain.h"
+#include "base/convert.h"
 #include "base/error.h"
+#include "cli/input_conversion.h"
 #include "formats/tensor_file.h"
+#include "model/options.h"
 
 namespace wootz::cli {
 namespace {
@@ -20,25 +24,58 @@ std::string describe_input(const TensorSpec& spec) {
   return format("{} ({} {})", spec.name, spec.dtype, spec.shape);
 }
 
-/// `only_input` is empty unless the model has exactly one input.
-std::vector<NamedTensor> read_argument(const std::string& argument, const std::string& only_input) {
-  const size_t equals = argument.find('=');
-  std::error_code ignored;
-  if (equals == std::string::npos || std::filesystem::exists(argument, ignored)) {
-    std::vector<NamedTensor> tensors = load_tensors(argument);
-    if (!only_input.empty() && tensors.size() == 1) tensors[0].name = only_input;
-    return tensors;
-  }
-  const std::string name = argument.substr(0, equals);
-  const std::string path = argument.substr(equals + 1);
-  const std::vector<NamedTensor> tensors = load_tensors(path);
+bool is_input(std::span<const TensorSpec> specs, const std::string& name) {
+  return std::ranges::count(specs, name, &TensorSpec::name) > 0;
+}
+
+/// An entry that was left out matters only if it is asked for.
+void require_numbers(const TensorFile& file, const std::string& name) {
+  const auto found = std::ranges::find(file.left_out, name, &LeftOutEntry::name);
+  if (found != file.left_out.end()) throw Error(ErrorKind::Type, found->reason);
+}
+
+NamedTensor read_one(const std::string& name, const std::string& path) {
+  const TensorFile file = load_tensors(path);
+  require_numbers(file, name);
+  const std::vector<NamedTensor>& tensors = file.tensors;
   const auto found =
       tensors.size() == 1 ? tensors.begin() : std::ranges::find(tensors, name, &NamedTensor::name);
   if (found == tensors.end()) {
     fail(ErrorKind::Value, "'{}' has no tensor '{}', only [{}]", path, name,
          join(tensors, ", ", [](const NamedTensor& tensor) { return tensor.name; }));
   }
-  return {{name, found->tensor}};
+  return {name, found->tensor};
+}
+
+/// A file of inputs may hold more, such as labels. One with no input at all is a mistake.
+std::vector<NamedTensor> read_all(const std::string& path, std::span<const TensorSpec> specs) {
+  TensorFile file = load_tensors(path);
+  for (const TensorSpec& spec : specs) require_numbers(file, spec.name);
+  if (specs.size() == 1 && file.tensors.size() == 1) file.tensors[0].name = specs[0].name;
+  std::vector<NamedTensor> inputs;
+  std::vector<std::string> others;
+  for (const NamedTensor& entry : file.tensors) {
+    if (is_input(specs, entry.name)) {
+      inputs.push_back(entry);
+    } else {
+      others.push_back(entry.name);
+    }
+  }
+  if (inputs.empty()) return file.tensors;
+  if (!others.empty()) {
+    print_warning(format("the model takes no [{}], which '{}' also holds", join(others), path));
+  }
+  return inputs;
+}
+
+std::vector<NamedTensor> read_argument(const std::string& argument,
+                                       std::span<const TensorSpec> specs) {
+  const size_t equals = argument.find('=');
+  std::error_code ignored;
+  if (equals == std::string::npos || std::filesystem::exists(argument, ignored)) {
+    return read_all(argument, specs);
+  }
+  return {read_one(argument.substr(0, equals), argument.substr(equals + 1))};
 }
 
 SymbolValues parse_sizes(std::span<const TensorSpec> specs, const std::vector<std::string>& sizes) {
@@ -92,9 +129,8 @@ Buffer made_up_tensor(DType dtype, Sizes shape, std::minstd_rand& random) {
 std::vector<Buffer> read_inputs(std::span<const TensorSpec> specs,
                                 const std::vector<std::string>& arguments) {
   std::vector<Buffer> inputs(specs.size());
-  const std::string only_input = specs.size() == 1 ? specs[0].name : "";
   for (const std::string& argument : arguments) {
-    for (const auto& [name, tensor] : read_argument(argument, only_input)) {
+    for (const auto& [name, tensor] : read_argument(argument, specs)) {
       const auto spec = std::ranges::find(specs, name, &TensorSpec::name);
       if (spec == specs.end()) {
         fail(ErrorKind::Value, "--input {}: the model has no input '{}'; it takes {}", argument,
@@ -102,7 +138,7 @@ std::vector<Buffer> read_inputs(std::span<const TensorSpec> specs,
       }
       Buffer& input = inputs[spec - specs.begin()];
       if (input.defined()) fail(ErrorKind::Value, "the input '{}' is given twice", name);
-      input = tensor;
+      input = converted_for(*spec, tensor);
     }
   }
   return inputs;
@@ -135,6 +171,20 @@ std::vector<NamedTensor> with_names(std::span<const TensorSpec> specs,
   std::vector<NamedTensor> named;
   for (size_t i = 0; i < specs.size(); ++i) named.push_back({specs[i].name, tensors[i]});
   return named;
+}
+
+std::string describe_element(const Buffer& tensor, int64_t index) {
+  const DType dtype = tensor.dtype();
+  const auto element = [&](auto number, DType as) {
+    convert_elements(reinterpret_cast<std::byte*>(&number), as,
+                     tensor.data() + index * size_in_bytes(dtype), dtype, 1);
+    return number;
+  };
+  if (is_floating(dtype)) return format("{:.6g}", element(0.0, DType::Float64));
+  if (is_signed_integer(dtype)) return format("{}", element(int64_t{0}, DType::Int64));
+  if (!is_complex(dtype)) return format("{}", element(uint64_t{0}, DType::UInt64));
+  const std::complex<double> number = element(std::complex<double>(), DType::Complex128);
+  return format("{:.6g}{:+.6g}j", number.real(), number.imag());
 }
 
 std::string describe(const NamedTensor& entry) {

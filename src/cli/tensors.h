@@ -13,6 +13,7 @@ namespace wootz::cli {
 
 /// One Buffer for each of `specs`, not defined where no file gives it. An argument is "NAME=FILE",
 /// or a FILE whose tensors are named as inputs are. A model's only input may have any name.
+/// Each tensor is converted to its input's dtype where that keeps its meaning.
 std::vector<Buffer> read_inputs(std::span<const TensorSpec> specs,
                                 const std::vector<std::string>& arguments);
 
@@ -27,6 +28,8 @@ void make_up_inputs(std::span<const TensorSpec> specs, const std::vector<std::st
 
 std::vector<NamedTensor> with_names(std::span<const TensorSpec> specs,
                                     std::span<const Buffer> tensors);
+/// The element at a flat index of a contiguous tensor, with a float to six digits.
+std::string describe_element(const Buffer& tensor, int64_t index);
 /// Such as "x: float32 [2, 3]".
 std::string describe(const NamedTensor& entry);
 

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "formats/file_error.h"
+#include "formats/open_file.h"
 
 namespace wootz {
 namespace {
@@ -79,6 +80,13 @@ void AtomicFile::write_zeros(int64_t count) {
     throw FileError("write", path_);
   }
   size_ = end;
+}
+
+void AtomicFile::reserve_zeros(int64_t count) {
+  if (target_.empty() || count == 0) return write_zeros(count);
+  reserve_disk_space(descriptor_, size_, count, path_);
+  size_ += count;
+  if (lseek(descriptor_, size_, SEEK_SET) < 0) throw FileError("write", path_);
 }
 
 void AtomicFile::commit(Flush flush) {

@@ -25,6 +25,8 @@ class AtomicFile {
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
   /// Leaves a hole where the file system can.
   void write_zeros(int64_t count);
+  /// Zeros that have their room on the disk, so that a mapping can write to them.
+  void reserve_zeros(int64_t count);
   /// The bytes written so far.
   int64_t size() const { return size_; }
   void commit(Flush flush = Flush::Yes);

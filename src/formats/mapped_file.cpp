@@ -1,10 +1,9 @@
 #include "formats/mapped_file.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "formats/atomic_file.h"
@@ -15,33 +14,8 @@
 namespace wootz {
 namespace {
 
-class OpenFile {
- public:
-  // Without O_NONBLOCK, opening a pipe would wait for a writer before it could be refused.
-  OpenFile(const std::string& path, bool writable)
-      : descriptor_(open(path.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK)) {
-    if (descriptor_ < 0) throw FileError("open", path);
-  }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { close(descriptor_); }
-
-  int descriptor() const { return descriptor_; }
-
- private:
-  int descriptor_;
-};
-
-int64_t regular_file_size(const OpenFile& file, const std::string& path) {
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0) throw FileError("examine", path);
-  if (S_ISDIR(status.st_mode)) throw FileError("open", path, EISDIR);
-  if (!S_ISREG(status.st_mode)) fail(ErrorKind::OS, "'{}' is not a regular file", path);
-  return status.st_size;
-}
-
-std::shared_ptr<Storage> map_range(const OpenFile& file, const std::string& path, MapMode mode,
-                                   int64_t offset, int64_t bytes) {
+std::shared_ptr<Storage> map_range(const OpenFile& file, MapMode mode, int64_t offset,
+                                   int64_t bytes) {
   const bool is_private = mode == MapMode::CopyOnWrite || mode == MapMode::LenientReadOnly;
   Storage::Foreign foreign{
       .bytes = bytes,
@@ -53,7 +27,7 @@ std::shared_ptr<Storage> map_range(const OpenFile& file, const std::string& path
     const int protection = mode == MapMode::ReadOnly ? PROT_READ : PROT_READ | PROT_WRITE;
     const int flags = is_private ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED;
     void* mapping = mmap(nullptr, length, protection, flags, file.descriptor(), offset - lead);
-    if (mapping == MAP_FAILED) throw FileError("map", path);
+    if (mapping == MAP_FAILED) throw FileError("map", file.path());
     foreign.owner = {mapping, [length](void* address) { munmap(address, length); }};
     foreign.memory.host = static_cast<std::byte*>(mapping) + lead;
     foreign.memory.handle = foreign.memory.host;
@@ -61,10 +35,25 @@ std::shared_ptr<Storage> map_range(const OpenFile& file, const std::string& path
   return std::make_shared<Storage>(std::move(foreign));
 }
 
+/// A write takes room for its whole page. If there is none, the file keeps its size.
+void make_room(const OpenFile& file, int64_t offset, int64_t bytes) {
+  const int64_t begin = offset - offset % page_bytes();
+  const int64_t end =
+      std::max(offset + bytes, std::min(round_up_to_page(offset + bytes), file.size()));
+  try {
+    if (end > begin) reserve_disk_space(file.descriptor(), begin, end - begin, file.path());
+  } catch (const FileError&) {
+    if (end > file.size() && ftruncate(file.descriptor(), file.size()) != 0) {
+      throw FileError("extend", file.path());
+    }
+    throw;
+  }
+}
+
 }  // namespace
 
-Buffer map_file(const std::string& path, MapMode mode) {
-  return map_tensor(path, DType::UInt8, std::nullopt, mode, 0);
+Buffer map_file(const OpenFile& file, MapMode mode) {
+  return {map_range(file, mode, 0, file.size()), 0, DType::UInt8, {file.size()}, {1}};
 }
 
 Buffer map_tensor(const std::string& path, DType dtype, std::optional<Sizes> shape, MapMode mode,
@@ -77,12 +66,14 @@ Buffer map_tensor(const std::string& path, DType dtype, std::optional<Sizes> sha
     if (!shape) fail(ErrorKind::Value, "a shape is needed to create '{}'", path);
     // Replacing the file, instead of truncating it, leaves earlier mappings of it readable.
     AtomicFile created(path);
-    created.write_zeros(offset + bytes);
+    const int64_t lead = offset % page_bytes();
+    created.write_zeros(offset - lead);
+    created.reserve_zeros(lead + bytes);
     created.commit(AtomicFile::Flush::No);
   }
   const bool writable = mode == MapMode::ReadWrite || mode == MapMode::Create;
   const OpenFile file(path, writable);
-  const int64_t size = regular_file_size(file, path);
+  const int64_t size = file.size();
   if (!shape) {
     bytes = size - offset;
     if (bytes < 0 || bytes % size_in_bytes(dtype) != 0) {
@@ -90,16 +81,13 @@ Buffer map_tensor(const std::string& path, DType dtype, std::optional<Sizes> sha
            path, size, offset, dtype);
     }
     shape = Sizes{bytes * 8 / size_in_bits(dtype)};
-  } else if (size < offset + bytes) {
-    if (!writable) {
-      fail(ErrorKind::Value, "'{}' has {} bytes, but {} of shape {} at offset {} needs {}", path,
-           size, dtype, shape_to_string(*shape), offset, offset + bytes);
-    }
-    if (ftruncate(file.descriptor(), offset + bytes) != 0) throw FileError("extend", path);
+  } else if (size < offset + bytes && !writable) {
+    fail(ErrorKind::Value, "'{}' has {} bytes, but {} of shape {} at offset {} needs {}", path,
+         size, dtype, shape_to_string(*shape), offset, offset + bytes);
   }
+  if (mode == MapMode::ReadWrite) make_room(file, offset, bytes);
   Sizes strides = row_major_strides(*shape);
-  return {map_range(file, path, mode, offset, bytes), 0, dtype, *std::move(shape),
-          std::move(strides)};
+  return {map_range(file, mode, offset, bytes), 0, dtype, *std::move(shape), std::move(strides)};
 }
 
 }  // namespace wootz

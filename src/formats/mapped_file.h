@@ -1,10 +1,13 @@
 // Files as Buffers. A mapping lives as long as any view of it, and costs nothing until it is read.
+// It follows changes to the file, and raises SIGBUS past the end of one that was truncated: see
+// `OpenFile::read` and `BorrowedFile` for what does not.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
 
+#include "formats/open_file.h"
 #include "runtime/buffer.h"
 
 namespace wootz {
@@ -20,10 +23,10 @@ enum class MapMode : uint8_t {
 };
 
 /// The whole file as uint8. `Buffer::release_pages` works unless the mode allows private pages.
-Buffer map_file(const std::string& path, MapMode mode = MapMode::ReadOnly);
+Buffer map_file(const OpenFile& file, MapMode mode = MapMode::ReadOnly);
 
 /// A contiguous tensor that starts `offset` bytes into the file. Without a shape, it is a vector
-/// that reaches the end of the file.
+/// that reaches the end of the file. If writes reach the file, they have their room on the disk.
 Buffer map_tensor(const std::string& path, DType dtype, std::optional<Sizes> shape, MapMode mode,
                   int64_t offset);
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <charconv>
 
+#include "formats/open_file.h"
 #include "formats/raw_bytes.h"
 #include "formats/zip_reader.h"
 #include "formats/zip_writer.h"
+#include "runtime/host_info.h"
 
 namespace wootz {
 namespace {
@@ -101,13 +103,11 @@ DType dtype_of(std::string_view descr, const std::string& name) {
        descr);
 }
 
-Buffer with_bytes_swapped(const Buffer& tensor) {
-  Buffer swapped = host_copy(tensor);
+void swap_bytes(const Buffer& tensor) {
   const size_t width = size_in_bytes(tensor.dtype()) / (is_complex(tensor.dtype()) ? 2 : 1);
-  const std::span<std::byte> bytes = swapped.bytes();
+  const std::span<std::byte> bytes = tensor.bytes();
   for (size_t at = 0; at < bytes.size(); at += width)
     std::ranges::reverse(bytes.subspan(at, width));
-  return swapped;
 }
 
 std::string header_for(const NamedTensor& entry) {
@@ -159,24 +159,40 @@ Buffer parse_npy(const Buffer& file, const std::string& name) {
 
   if (*fortran_order) std::ranges::reverse(*shape);
   Buffer tensor = reader.tensor_at(reader.position(), dtype_of(*descr, name), *shape);
-  if (descr->starts_with('>')) tensor = with_bytes_swapped(tensor);
+  if (descr->starts_with('>')) swap_bytes(tensor);
   if (!*fortran_order) return tensor;
   return tensor.as_strided({shape->rbegin(), shape->rend()},
                            {tensor.strides().rbegin(), tensor.strides().rend()});
 }
 
-std::vector<NamedTensor> parse_npz(const Buffer& file, const std::string& name) {
+TensorFile parse_npz(const Buffer& file, const std::string& name) {
   const ZipReader archive(file, name);
-  std::vector<NamedTensor> tensors;
-  for (const std::string& entry : archive.entries()) {
-    if (!entry.ends_with(kSuffix)) {
-      fail(ErrorKind::Value, "'{}' is a zip archive but not a .npz file: it holds '{}'", name,
-           entry);
-    }
-    tensors.push_back({entry.substr(0, entry.size() - kSuffix.size()),
-                       parse_npy(archive.read(entry), format("{}/{}", name, entry))});
+  const std::vector<std::string>& entries = archive.entries();
+  const auto is_array = [](const std::string& entry) { return has_suffix(entry, kSuffix); };
+  if (!entries.empty() && std::ranges::none_of(entries, is_array)) {
+    fail(ErrorKind::Value, "'{}' is a zip archive but not a .npz file: it holds '{}'", name,
+         entries[0]);
   }
-  return tensors;
+  archive.verify_stored_entries(default_thread_count());
+  TensorFile contents;
+  for (const std::string& entry : entries) {
+    const std::string path = format("{}/{}", name, entry);
+    if (!is_array(entry)) {
+      contents.left_out.push_back({entry, format("'{}' is not a .npy file", path)});
+      continue;
+    }
+    const std::string key = entry.substr(0, entry.size() - kSuffix.size());
+    try {
+      contents.tensors.push_back({key, parse_npy(archive.read(entry), path)});
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::Type) throw;
+      contents.left_out.push_back({key, error.what()});
+    }
+  }
+  if (contents.tensors.empty() && !entries.empty()) {
+    throw Error(ErrorKind::Type, contents.left_out[0].reason);
+  }
+  return contents;
 }
 
 void write_npy(AtomicFile& file, const NamedTensor& entry) {

@@ -18,7 +18,7 @@ std::optional<std::string> numpy_type_code(DType dtype);
 bool has_npy_magic(const Buffer& file);
 /// A tensor in Fortran order keeps that layout, through its strides.
 Buffer parse_npy(const Buffer& file, const std::string& name);
-std::vector<NamedTensor> parse_npz(const Buffer& file, const std::string& name);
+TensorFile parse_npz(const Buffer& file, const std::string& name);
 
 void write_npy(AtomicFile& file, const NamedTensor& entry);
 void write_npz(AtomicFile& file, std::span<const NamedTensor> entries);

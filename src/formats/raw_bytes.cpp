@@ -2,7 +2,14 @@
 
 #include <algorithm>
 
+#include "runtime/interrupt.h"
+
 namespace wootz {
+namespace {
+
+constexpr int64_t kPieceBytes = int64_t{8} << 20;
+
+}  // namespace
 
 void FieldReader::require_bytes(uint64_t offset, uint64_t bytes, std::string_view what) const {
   const auto size = static_cast<uint64_t>(file_.num_elements());
@@ -25,9 +32,35 @@ Buffer FieldReader::tensor_at(uint64_t offset, DType dtype, const Sizes& shape) 
     fail(error.kind(), "'{}' is damaged: {}", name_, error.what());
   }
   require_bytes(offset, bytes, format("{} of shape {}", dtype, shape_to_string(shape)));
-  const Buffer view = file_.reinterpret(static_cast<int64_t>(offset), dtype, shape);
+  Buffer data = file_.reinterpret(static_cast<int64_t>(offset), DType::UInt8, {bytes});
   const int alignment = std::min(size_in_bytes(dtype), 8);
-  return reinterpret_cast<uintptr_t>(view.data()) % alignment == 0 ? view : host_copy(view);
+  if (data.read_only() || reinterpret_cast<uintptr_t>(data.data()) % alignment != 0) {
+    data = copy_by_pieces(data);
+  }
+  return data.reinterpret(0, dtype, shape);
+}
+
+int threads_to_read(int64_t bytes, int most) {
+  return static_cast<int>(std::min<int64_t>(most, 1 + bytes / kPieceBytes));
+}
+
+void for_each_piece(const Buffer& bytes, const std::function<void(const Buffer&, int64_t)>& use) {
+  for (int64_t offset = 0; offset < bytes.num_elements(); offset += kPieceBytes) {
+    check_interrupt();
+    const Buffer piece =
+        bytes.slice(0, offset, std::min(kPieceBytes, bytes.num_elements() - offset));
+    use(piece, offset);
+    piece.release_pages();
+  }
+}
+
+Buffer copy_by_pieces(const Buffer& bytes) {
+  Buffer copy(DType::UInt8, bytes.shape());
+  for_each_piece(bytes, [&](const Buffer& piece, int64_t offset) {
+    copy.slice(0, offset, piece.num_elements()).inplace_copy_from(piece);
+    copy.synchronize();
+  });
+  return copy;
 }
 
 Buffer host_copy(const Buffer& tensor) {

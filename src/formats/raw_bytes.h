@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -28,7 +29,8 @@ class FieldReader {
     std::memcpy(&value, text(sizeof(value)).data(), sizeof(value));
     return value;
   }
-  /// The contiguous tensor at `offset`: a view of the file, or a copy if that would be misaligned.
+  /// The contiguous, writable tensor at `offset`: a view of the file, or a copy if that would be
+  /// read-only or misaligned.
   Buffer tensor_at(uint64_t offset, DType dtype, const Sizes& shape) const;
 
  private:
@@ -43,6 +45,14 @@ template <class... Integers>
 void append_integers(std::string& bytes, Integers... values) {
   (bytes.append(reinterpret_cast<const char*>(&values), sizeof(values)), ...);
 }
+
+/// Of the `most` threads, as many as are worth waking to read that many bytes.
+int threads_to_read(int64_t bytes, int most);
+/// Calls `use` with each piece of a vector of bytes and its offset. If they are a mapped file, a
+/// piece's pages are given up afterwards, so that reading it all takes little memory.
+void for_each_piece(const Buffer& bytes, const std::function<void(const Buffer&, int64_t)>& use);
+/// A copy of a vector of bytes, made in that way.
+Buffer copy_by_pieces(const Buffer& bytes);
 
 /// A contiguous copy on the CPU that is ready to read.
 Buffer host_copy(const Buffer& tensor);

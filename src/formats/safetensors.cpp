@@ -13,8 +13,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr uint64_t kLargestHeader = 100'000'000;  // the limit of the reference reader
-constexpr int kDeepestNesting = 16;               // A valid header needs three levels.
+constexpr int kDeepestNesting = 16;  // A valid header needs three levels.
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 /// In the order of DType. The format has no complex128.
@@ -29,19 +28,6 @@ struct Entry {
   Sizes shape;
   Sizes offsets;  // the beginning and the end, counted from the end of the header
 };
-
-/// Parsing a header of nothing but brackets would take a hundred times its size in memory.
-bool nests_too_deeply(std::string_view json) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < json.size() && depth <= kDeepestNesting; ++i) {
-    const char c = json[i];
-    if (c == '\\') ++i;
-    if (c == '"') in_string = !in_string;
-    if (!in_string) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-  }
-  return depth > kDeepestNesting;
-}
 
 Entry parse_entry(const std::string& key, const Json& fields, const std::string& name) {
   const auto require = [&](bool condition, std::string_view field) {
@@ -72,6 +58,18 @@ Entry parse_entry(const std::string& key, const Json& fields, const std::string&
 
 }  // namespace
 
+bool nests_too_deeply(std::string_view json) {
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size() && depth <= kDeepestNesting; ++i) {
+    const char c = json[i];
+    if (c == '\\') ++i;
+    if (c == '"') in_string = !in_string;
+    if (!in_string) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+  }
+  return depth > kDeepestNesting;
+}
+
 bool looks_like_safetensors(const Buffer& file) {
   const std::string_view text = as_text(file);
   return text.size() > sizeof(uint64_t) && text[sizeof(uint64_t)] == '{';
@@ -80,9 +78,9 @@ bool looks_like_safetensors(const Buffer& file) {
 std::vector<NamedTensor> parse_safetensors(const Buffer& file, const std::string& name) {
   FieldReader reader(file, name);
   const auto length = reader.integer<uint64_t>();
-  if (length > kLargestHeader) {
+  if (length > kLargestSafetensorsHeader) {
     fail(ErrorKind::Value, "'{}' claims a safetensors header of {} bytes, and the most is {}", name,
-         length, kLargestHeader);
+         length, kLargestSafetensorsHeader);
   }
   const std::string_view text = reader.text(length);
   if (nests_too_deeply(text)) {

@@ -3,12 +3,18 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/atomic_file.h"
 #include "formats/tensor_file.h"
 
 namespace wootz {
+
+/// The limit of the reference reader.
+inline constexpr uint64_t kLargestSafetensorsHeader = 100'000'000;
+/// Parsing JSON of nothing but brackets would take a hundred times its size in memory.
+bool nests_too_deeply(std::string_view json);
 
 /// The format has no magic: this looks for a length and then a JSON object.
 bool looks_like_safetensors(const Buffer& file);

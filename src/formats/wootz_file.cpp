@@ -5,11 +5,12 @@
 #include <cstring>
 #include <utility>
 
+#include "base/error.h"
 #include "formats/raw_bytes.h"
 #include "formats/wootz_metadata.h"
 #include "runtime/interrupt.h"
 #include "runtime/kernel_abi.h"
-#include "runtime/storage.h"
+#include "runtime/parallel.h"
 
 namespace wootz {
 namespace {
@@ -228,8 +229,7 @@ void reseal_wootz_file(std::span<std::byte> bytes) {
   std::memcpy(bytes.data(), &header, sizeof(header));
 }
 
-WootzFile::WootzFile(const Buffer& bytes, std::string name) : name_(std::move(name)) {
-  const Buffer file = bytes.storage()->mirrors_file() ? bytes : host_copy(bytes);
+WootzFile::WootzFile(const Buffer& file, std::string name) : name_(std::move(name)) {
   const auto pool_offset = static_cast<int64_t>(checked_header(file.bytes(), name_).pool_offset);
   pool_ = file.reinterpret(pool_offset, DType::UInt8, {file.size_in_bytes() - pool_offset});
   metadata_bytes_ = pool_offset;
@@ -274,9 +274,11 @@ std::vector<Method> WootzFile::read() const {
   return read_methods(name_, {*metadata_, pool_, budget_for(metadata_bytes_)}, all_understood);
 }
 
-void WootzFile::verify_weights() const {
-  for (const stored::Blob* blob : *metadata_->blobs()) {
+void WootzFile::verify_weights(int threads) const {
+  const auto& blobs = *metadata_->blobs();
+  parallel_for(blobs.size(), threads_to_read(weight_bytes(), threads), [&](int64_t i) {
     check_interrupt();
+    const stored::Blob* blob = blobs.Get(i);
     const Bytes padded =
         pool_.bytes().subspan(blob->offset(), padded_size(static_cast<int64_t>(blob->bytes())));
     const auto is_zero = [](std::byte padding) { return padding == std::byte(); };
@@ -286,7 +288,7 @@ void WootzFile::verify_weights() const {
                      format("the {} bytes of weights at offset {} do not match their checksum",
                             blob->bytes(), metadata_bytes_ + blob->offset()));
     }
-  }
+  });
 }
 
 }  // namespace wootz

@@ -48,8 +48,8 @@ struct StoredTarget {
 /// bytes for the weights. Nothing here runs the code.
 class WootzFile {
  public:
-  /// `bytes` are copied unless they are a mapped file. `name` is what errors call it.
-  WootzFile(const Buffer& bytes, std::string name);
+  /// `file` must be aligned to 64 bytes, and never change. `name` is what errors call it.
+  WootzFile(const Buffer& file, std::string name);
 
   const std::string& name() const { return name_; }
   /// Those of the first method, the best first, as seen from a GPU or else from this CPU.
@@ -62,7 +62,7 @@ class WootzFile {
 
   int64_t weight_bytes() const { return pool_.num_elements(); }
   /// Reads all the weights, and throws if one has changed since it was saved.
-  void verify_weights() const;
+  void verify_weights(int threads = 1) const;
 
  private:
   std::string name_;

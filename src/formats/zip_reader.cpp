@@ -1,15 +1,17 @@
 // Debian 12's minizip ignores ZIP64 sizes and offsets, and so cannot read past 4 GiB.
 #include "formats/zip_reader.h"
 
-#define ZLIB_CONST
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <utility>
 
 #include "base/error.h"
+#include "formats/raw_bytes.h"
 #include "formats/zip_records.h"
+#include "runtime/parallel.h"
 
 namespace wootz {
 namespace {
@@ -18,25 +20,32 @@ using namespace zip;
 
 /// Deflate cannot shrink data further, so an entry that claims more is refused before allocating.
 constexpr uint64_t kLargestDeflateRatio = 1032;
+constexpr uint16_t kStored = 0;
+constexpr uint16_t kDeflated = 8;
 constexpr uint64_t kEndRecordBytes = 22;
 constexpr uint64_t kLocatorBytes = 20;
 constexpr uint64_t kDirectoryHeaderBytes = 46;
 
 /// Whether `input` inflates to exactly fill `output`.
 bool inflate_into(std::span<std::byte> output, std::string_view input) {
-  z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
-  stream.next_in = reinterpret_cast<const Bytef*>(input.data());
-  stream.next_out = reinterpret_cast<Bytef*>(output.data());
-  int status = Z_OK;
-  while (status == Z_OK) {
-    stream.avail_in = std::min<uint64_t>(input.size() - stream.total_in, UINT32_MAX);
-    stream.avail_out = std::min<uint64_t>(output.size() - stream.total_out, UINT32_MAX);
-    status = inflate(&stream, Z_NO_FLUSH);
-  }
-  const bool filled = stream.total_out == output.size();
-  inflateEnd(&stream);
-  return status == Z_STREAM_END && filled;
+  const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> inflater(
+      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  if (!inflater) throw std::bad_alloc();
+  return libdeflate_deflate_decompress(inflater.get(), input.data(), input.size(), output.data(),
+                                       output.size(), nullptr) == LIBDEFLATE_SUCCESS;
+}
+
+uint32_t crc_of(const Buffer& bytes) {
+  uint32_t crc = 0;
+  for_each_piece(bytes, [&](const Buffer& piece, int64_t /*offset*/) {
+    crc = libdeflate_crc32(crc, piece.data(), piece.num_elements());
+  });
+  return crc;
+}
+
+bool is_clutter(std::string_view name) {
+  return name.ends_with('/') || name.starts_with("__MACOSX/") ||
+         name.substr(name.rfind('/') + 1) == ".DS_Store";
 }
 
 }  // namespace
@@ -98,7 +107,9 @@ uint64_t ZipReader::add_entry(std::string_view header) {
       if (*value == kSeeZip64) *value = field<uint64_t>(extras, std::exchange(next, next + 8));
     }
   }
-  if (by_name_.insert_or_assign(std::string(name), entry).second) entries_.emplace_back(name);
+  if (!is_clutter(name) && by_name_.insert_or_assign(std::string(name), entry).second) {
+    entries_.emplace_back(name);
+  }
   const uint64_t comment_bytes = field<uint16_t>(header, 32);
   return slice(header, 0, kDirectoryHeaderBytes + name.size() + extras.size() + comment_bytes)
       .size();
@@ -128,15 +139,30 @@ Buffer ZipReader::read(std::string_view entry) const {
   require(start <= file.size() && stored_size <= file.size() - start);
   const Sizes shape{static_cast<int64_t>(size)};
 
-  if (method == 0) {
+  if (method == kStored) {
     require(stored_size == size);
     return archive_.reinterpret(static_cast<int64_t>(start), DType::UInt8, shape);
   }
-  require(method == Z_DEFLATED && size / kLargestDeflateRatio <= stored_size);
+  require(method == kDeflated && size / kLargestDeflateRatio <= stored_size);
   Buffer inflated(DType::UInt8, shape);
-  require(inflate_into(inflated.bytes(), file.substr(start, stored_size)) &&
-          crc32_z(0, reinterpret_cast<const Bytef*>(inflated.data()), size) == checksum);
+  require(inflate_into(inflated.bytes(), file.substr(start, stored_size)));
+  require_checksum(entry, crc_of(inflated));
   return inflated;
+}
+
+void ZipReader::verify_stored_entries(int threads) const {
+  threads = threads_to_read(archive_.num_elements(), threads);
+  parallel_for(std::ssize(entries_), threads, [&](int64_t i) {
+    const std::string& name = entries_[i];
+    if (find(name).method != kStored || find(name).checksum == 0) return;
+    require_checksum(name, crc_of(read(name)));
+  });
+}
+
+void ZipReader::require_checksum(std::string_view entry, uint32_t actual) const {
+  const uint32_t expected = find(entry).checksum;
+  if (expected == 0 || expected == actual) return;
+  fail_damaged(format("the entry '{}' does not match its checksum", entry));
 }
 
 void ZipReader::fail_damaged(std::string_view detail) const {

@@ -20,7 +20,8 @@ class ZipReader {
   /// Whether the bytes begin as a zip archive does. A truncated one still does.
   static bool has_magic(const Buffer& bytes);
 
-  /// In the order of the archive. Of entries with the same name, only the last counts.
+  /// In the order of the archive. Of entries with the same name, only the last counts. Folders,
+  /// and the files that macOS adds to what it zips, are left out.
   const std::vector<std::string>& entries() const { return entries_; }
   bool contains(std::string_view entry) const { return by_name_.contains(entry); }
   /// How many bytes `read` would give. Nothing is inflated.
@@ -29,6 +30,8 @@ class ZipReader {
   /// The entry as a uint8 vector. A stored entry is a view of the archive, at any alignment, whose
   /// pages are not touched. A compressed one is inflated and checked against its CRC.
   Buffer read(std::string_view entry) const;
+  /// Checks each stored entry against its CRC. One whose CRC is 0 was saved without, and passes.
+  void verify_stored_entries(int threads) const;
 
  private:
   struct Entry {
@@ -41,6 +44,7 @@ class ZipReader {
   };
 
   const Entry& find(std::string_view entry) const;
+  void require_checksum(std::string_view entry, uint32_t actual) const;
   /// Takes the first header of what is left of the directory, and returns its length.
   uint64_t add_entry(std::string_view header);
   std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size) const;

@@ -1,6 +1,6 @@
 #include "formats/zip_writer.h"
 
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include "formats/raw_bytes.h"
 #include "formats/zip_records.h"
@@ -28,7 +28,7 @@ void ZipWriter::add(const std::string& name,
   for (const std::span<const std::byte> part : parts) {
     if (part.empty()) continue;
     size += part.size();
-    checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(part.data()), part.size());
+    checksum = libdeflate_crc32(checksum, part.data(), part.size());
   }
   std::string common;
   append_integers(common, kZip64Version, kUtf8Names, /*method*/ kNone, /*time*/ kNone,

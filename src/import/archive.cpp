@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/open_file.h"
+#include "formats/raw_bytes.h"
 #include "ops/tensor.h"
 
 namespace wootz::pt2 {
@@ -36,12 +38,36 @@ const Buffer& require_zip(const Buffer& bytes, const std::string& name) {
     refuse(name, "a pickle, such as an old torch.save checkpoint, not an exported program");
   if (start.starts_with("\x93NUMPY")) refuse(name, "a NumPy array, not a model");
   if (start.starts_with("GGUF")) refuse(name, "a GGUF file, not a PyTorch export");
-  if (start.starts_with('\x08') && name.ends_with(".onnx"))
+  if (start.starts_with('\x08') && has_suffix(name, ".onnx"))
     refuse(name, "an ONNX model, not a PyTorch export");
   refuse(name, "not a .pt2 file: it is not a zip archive");
 }
 
+/// PyTorch puts all in one folder. An archive that was zipped again may have that anywhere.
+std::string root_of(const ZipReader& zip, const std::string& name) {
+  std::vector<std::string> roots;
+  for (const std::string& entry : zip.entries()) {
+    const std::string folder = entry.substr(0, entry.rfind('/') + 1);
+    if (entry == folder + "archive_format" && zip.contains(folder + "archive_version"))
+      roots.push_back(folder);
+  }
+  if (roots.size() > 1) {
+    refuse(name, format("a zip archive of several exports ({})", join(roots)),
+           "Zip each on its own.");
+  }
+  if (!roots.empty()) return roots[0];
+  if (zip.entries().empty()) return {};
+  const std::string& first = zip.entries()[0];
+  if (has_suffix(first, ".pt2"))
+    refuse(name, format("a zip archive that holds '{}'", first), "Unzip it, and load that.");
+  return first.substr(0, first.find('/') + 1);
+}
+
 }  // namespace
+
+void verify_archive(const Buffer& bytes, const std::string& name, int threads) {
+  ZipReader(require_zip(bytes, name), name).verify_stored_entries(threads);
+}
 
 template <class Parse>
 auto Archive::parse_entry(const std::string& entry, const Parse& parse) {
@@ -61,8 +87,7 @@ auto Archive::parse_entry(const std::string& entry, const Parse& parse) {
 }
 
 Archive::Archive(const Buffer& bytes, const std::string& name)
-    : name_(name), zip_(require_zip(bytes, name), name) {
-  if (!zip_.entries().empty()) root_ = zip_.entries()[0].substr(0, zip_.entries()[0].find('/') + 1);
+    : name_(name), zip_(require_zip(bytes, name), name), root_(root_of(zip_, name)) {
   const std::string model = find_model();
   if (label("byteorder") == "big")
     refuse(name, "from a big-endian machine", "Export the model again on a little-endian one.");
@@ -116,7 +141,8 @@ const Buffer& Archive::storage(const std::string& entry) {
   Buffer& bytes = storages_[entry];
   if (!bytes.defined()) {
     bytes = zip_.read(entry);
-    if (reinterpret_cast<uintptr_t>(bytes.data()) % alignof(double) != 0) bytes = bytes.copy();
+    if (reinterpret_cast<uintptr_t>(bytes.data()) % alignof(double) != 0)
+      bytes = copy_by_pieces(bytes);
   }
   return bytes;
 }

@@ -9,6 +9,10 @@
 
 namespace wootz::pt2 {
 
+/// Throws if an entry does not match its checksum. An Archive checks only the compressed ones, so
+/// that a file that is imported several times is read through once.
+void verify_archive(const Buffer& bytes, const std::string& name, int threads);
+
 class Archive {
  public:
   /// A file of any other kind raises an error that says what it is, and what to do about it.

@@ -8,6 +8,7 @@
 #include "import/archive.h"
 #include "import/guards.h"
 #include "import/scope.h"
+#include "import/training_mode.h"
 #include "ops/complex.h"
 #include "ops/philox.h"
 
@@ -274,9 +275,11 @@ ImportedModel import_pt2(const Buffer& archive, const std::string& name,
                          const std::set<std::string>& shared_state) {
   pt2::Archive contents(archive, name);
   try {
-    return pt2::import_program(
+    ImportedModel model = pt2::import_program(
         contents.program(), [&](const std::string& tensor) { return contents.tensor(tensor); },
         shared_state);
+    model.training = pt2::find_training_operators(contents.program().graph);
+    return model;
   } catch (const Error& error) {
     if (std::string_view(error.what()).starts_with(name)) throw;
     fail(error.kind(), "{} cannot be loaded: {}", name, error.what());

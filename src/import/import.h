@@ -19,12 +19,19 @@ struct UnsupportedOperator {
   std::vector<std::string> module_paths;
 };
 
+/// One that acts as in training, such as dropout that drops.
+struct TrainingOperator {
+  std::string name;
+  std::string module_path;
+};
+
 struct ImportedModel {
   /// Pure: in-place writes have become mutations. Its weights are views of the archive.
   Graph graph;
   Signature signature;
   /// If any, the graph has the right inputs and outputs but must not be compiled.
   std::vector<UnsupportedOperator> unsupported;
+  std::vector<TrainingOperator> training;
 };
 
 /// `archive` holds the file's bytes; `name` is what errors call it. The stored tensors named in

@@ -4,6 +4,8 @@
 
 namespace wootz::capi {
 
+Model load(const std::string& path, const Options& options) { return load_model(path, options); }
+
 Model load(const Buffer& bytes, const std::string& name, const Options& options) {
   return load_model(bytes, name, options);
 }

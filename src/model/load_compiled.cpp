@@ -6,14 +6,11 @@
 #include <utility>
 
 #include "base/error.h"
-#include "runtime/host_info.h"
-#include "runtime/storage.h"
+#include "formats/mapped_file.h"
+#include "formats/raw_bytes.h"
 
 namespace wootz {
 namespace {
-
-/// Checking this much takes about a millisecond.
-constexpr int64_t kAlwaysVerifiedBytes = int64_t{4} << 20;
 
 /// A file has the best Programs first, and none for an extension that the model does not use.
 bool serves(const Target& stored, const Target& wanted) {
@@ -44,6 +41,16 @@ std::vector<Method> stored_methods(const WootzFile& file, std::span<const Target
   return methods;
 }
 
+Model model_of(const WootzFile& file, const Options& options) {
+  const int threads = thread_count(options);
+  if (options.verify) file.verify_weights(threads);
+  const auto methods_for = [file](std::span<const Target> targets) {
+    return stored_methods(file, targets);
+  };
+  const Device device = device_for(file, options);
+  return {file.read_best(gpu_target_of(device)), threads, ProgramSource{methods_for}, device};
+}
+
 }  // namespace
 
 void refuse_compiler_options(const std::string& name, const Options& options) {
@@ -67,19 +74,22 @@ Device device_for(const WootzFile& file, const Options& options) {
   return std::ranges::any_of(targets, runs_there) ? options.device : Device::cpu();
 }
 
+WootzFile open_compiled(const OpenFile& file, const Options& options) {
+  if (!options.mmap) return {file.read(thread_count(options)), file.path()};
+  const Buffer bytes = map_file(file);
+  // Where the file system can, a cold file then comes in large reads, and onto huge pages.
+  madvise(bytes.data(), bytes.size_in_bytes(), MADV_HUGEPAGE);
+  return {bytes, file.path()};
+}
+
+Model load_compiled(const OpenFile& file, const Options& options) {
+  refuse_compiler_options(file.path(), options);
+  return model_of(open_compiled(file, options), options);
+}
+
 Model load_compiled(const Buffer& bytes, const std::string& name, const Options& options) {
   refuse_compiler_options(name, options);
-  // Where the file system can, a cold file then comes in large reads, and onto huge pages.
-  if (bytes.storage()->mirrors_file()) madvise(bytes.data(), bytes.size_in_bytes(), MADV_HUGEPAGE);
-  const WootzFile file(bytes, name);
-  if (options.verify || file.weight_bytes() <= kAlwaysVerifiedBytes) file.verify_weights();
-  const auto methods_for = [file](std::span<const Target> targets) {
-    return stored_methods(file, targets);
-  };
-  const Device device = device_for(file, options);
-  return {file.read_best(gpu_target_of(device)),
-          options.threads ? *options.threads : default_thread_count(), ProgramSource{methods_for},
-          device};
+  return model_of({host_copy(bytes), name}, options);
 }
 
 }  // namespace wootz

@@ -3,15 +3,19 @@
 
 #include <string>
 
+#include "formats/open_file.h"
 #include "model/model.h"
 #include "model/options.h"
 #include "runtime/buffer.h"
 
 namespace wootz {
 
-/// The Model reads its weights from `bytes` if they are a mapped file, and else from a copy.
-/// `name` is what errors call them.
+/// The Model depends on the file only with the option `mmap`.
+Model load_compiled(const OpenFile& file, const Options& options);
+/// The Model has a copy of `bytes`. `name` is what errors call them.
 Model load_compiled(const Buffer& bytes, const std::string& name, const Options& options);
+/// Reads or maps the file, as the options say, and leaves its weights unchecked.
+WootzFile open_compiled(const OpenFile& file, const Options& options);
 /// Where the file is to run. "auto" gives the CPU if it has no code for the GPU that was found.
 Device device_for(const WootzFile& file, const Options& options);
 /// Throws if an option needs the compiler, as `load_compiled` does.

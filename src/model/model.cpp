@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "formats/atomic_file.h"
+#include "formats/open_file.h"
 #include "runtime/fork.h"
 #include "runtime/gpu/weight_pool.h"
 #include "runtime/stream.h"
@@ -21,15 +22,27 @@ class CallLock {
  public:
   void lock() {
     const int this_process = fork_depth() + 1;
-    while (holder_.exchange(this_process) == this_process) holder_.wait(this_process);
+    int previous = 0;
+    while ((previous = holder_.exchange(this_process)) == this_process) holder_.wait(this_process);
+    was_abandoned_ |= previous != 0;
   }
   void unlock() {
     holder_.store(0);
     holder_.notify_one();
   }
 
+  /// For its holder. Throws if a call was cut off by a fork, until `forget_abandoned_call`.
+  void require_no_abandoned_call() const {
+    if (!was_abandoned_) return;
+    fail(ErrorKind::Runtime,
+         "this process was forked in the middle of a call, which may have left the model's state "
+         "half written; reset() the model, or use a clone()");
+  }
+  void forget_abandoned_call() { was_abandoned_ = false; }
+
  private:
   std::atomic<int> holder_ = 0;
+  bool was_abandoned_ = false;
 };
 
 bool same_contents(const Buffer& a, const Buffer& b) {
@@ -186,6 +199,7 @@ void Model::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
   std::vector<Buffer> arguments(inputs.begin(), inputs.end());
   for (const size_t position : method.state_positions) arguments.push_back(state()[position]);
   const std::lock_guard lock(state_->lock);
+  state_->lock.require_no_abandoned_call();
   method.executable.run(arguments, outputs, options);
 }
 
@@ -200,6 +214,7 @@ void Model::run(std::span<const TensorView> inputs, std::span<const TensorView> 
   }
 
   const std::lock_guard lock(state_->lock);
+  state_->lock.require_no_abandoned_call();
   std::vector<TensorView>& arguments = state_->arguments;
   arguments.assign(inputs.begin(), inputs.end());
   for (const size_t position : method.state_positions) {
@@ -245,6 +260,7 @@ void Model::reset() const {
   std::vector<Buffer> initial;
   for (const StateSpec& spec : shared_->state) initial.push_back(spec.initial);
   batch_inplace_copy(state(), initial);
+  state_->lock.forget_abandoned_call();
 }
 
 Model Model::clone() const {
@@ -256,13 +272,14 @@ Model Model::clone() const {
 Model Model::snapshot() const {
   Model other = *this;
   const std::lock_guard lock(state_->lock);
+  state_->lock.require_no_abandoned_call();
   other.state_ = std::make_shared<State>(state(), std::identity(), device());
   return other;
 }
 
 void Model::save(const std::string& path, std::span<const Target> targets) const {
   if (!shared_->source.methods_for) fail(ErrorKind::NotImplemented, "this model cannot be saved");
-  if (path.ends_with(".pt2")) {  // most likely the export, which cannot be had back
+  if (has_suffix(path, ".pt2")) {  // most likely the export, which cannot be had back
     fail(ErrorKind::Value, "cannot save '{}': this writes a .wootz file, not an export; name it so",
          path);
   }

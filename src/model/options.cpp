@@ -1,6 +1,7 @@
 #include "model/options.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <initializer_list>
 #include <utility>
 
@@ -65,6 +66,8 @@ void set_autotune(Options& options, const Literal& value) {
 
 void set_verify(Options& options, const Literal& value) { options.verify = std::get<bool>(value); }
 
+void set_mmap(Options& options, const Literal& value) { options.mmap = std::get<bool>(value); }
+
 constexpr OptionSpec kOptions[] = {
     {"threads", Type::Integer,
      "Threads for one call. Default: WOOTZ_NUM_THREADS, or what the affinity mask and the cgroup "
@@ -87,8 +90,12 @@ constexpr OptionSpec kOptions[] = {
      "int8 or int4: the storage of weights. Default: as the model is typed.", set_weight_dtype},
     {"autotune", Type::Flag, "Time the candidates for each kernel, and cache the choice.",
      set_autotune},
-    {"verify", Type::Flag,
-     "Check all the weights of a .wootz file as it is loaded, however large they are.", set_verify},
+    {"verify", Type::Flag, "Check the weights against their checksums on loading. Default: true.",
+     set_verify},
+    {"mmap", Type::Flag,
+     "Map a .wootz file in place of reading it, so that processes share its weights. Nothing may "
+     "then write to the file while the model lives.",
+     set_mmap},
 };
 
 void require_type(const OptionSpec& spec, const Literal& value) {
@@ -105,6 +112,14 @@ void require_type(const OptionSpec& spec, const Literal& value) {
 }
 
 }  // namespace
+
+void print_warning(const std::string& message) {
+  std::fputs(format("wootz: warning: {}\n", message).c_str(), stderr);
+}
+
+int thread_count(const Options& options) {
+  return options.threads ? *options.threads : default_thread_count();
+}
 
 std::span<const OptionSpec> option_specs() { return kOptions; }
 

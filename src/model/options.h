@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "base/precision.h"
@@ -14,6 +16,9 @@
 
 namespace wootz {
 
+/// Writes a line to stderr.
+void print_warning(const std::string& message);
+
 /// An option that is not set comes from the environment, or else from this machine.
 struct Options {
   Device device = Device::cpu();
@@ -22,9 +27,15 @@ struct Options {
   std::optional<int> threads;
   std::optional<Target> target;
   bool autotune = false;
-  bool verify = false;
+  bool verify = true;
+  bool mmap = false;
   Precision precision;
+  /// Gets what the user should know about a model that loads all the same.
+  std::function<void(const std::string&)> warn = print_warning;
 };
+
+/// The option, or else the default.
+int thread_count(const Options& options);
 
 struct OptionSpec {
   enum class Type : uint8_t { Text, Integer, Flag };

@@ -2,6 +2,7 @@
 // against an installed tree, and runs it in a folder with the models.
 #include <gtest/gtest.h>
 
+#include <cstddef>
 #include <fstream>
 #include <iterator>
 #include <wootz/wootz.hpp>
@@ -176,6 +177,39 @@ TEST(Load, TakesTheOptionsOfALaterVersionUnlessTheyAreSet) {
   options.later = 1;
   expect_failure(wootz_model_load("pick.wootz", &options.known, &model),
                  WOOTZ_ERROR_NOT_IMPLEMENTED, "an option is set");
+}
+
+bool is_mapped(const std::string& name) {
+  std::ifstream maps("/proc/self/maps");
+  return std::string(std::istreambuf_iterator<char>(maps), {}).find(name) != std::string::npos;
+}
+
+TEST(Load, MapsAFileOnlyIfAskedByAStructThatHasTheOption) {
+  wootz_options options{};
+  options.mmap = 1;
+  for (const size_t size : {offsetof(wootz_options, mmap), sizeof(options)}) {
+    options.struct_size = size;
+    wootz_model* model = nullptr;
+    EXPECT_EQ(wootz_model_load("pick.wootz", &options, &model), WOOTZ_OK);
+    EXPECT_EQ(is_mapped("pick.wootz"), size == sizeof(options));
+    wootz_model_free(model);
+  }
+}
+
+TEST(Load, ChecksTheWeightsUnlessToldNotTo) {
+  std::ifstream file("scores.wootz", std::ios::binary);
+  std::string bytes(std::istreambuf_iterator<char>(file), {});
+  bytes.back() ^= 1;
+  std::ofstream("damaged.wootz", std::ios::binary) << bytes;
+  wootz_options zeroed{};
+  zeroed.struct_size = sizeof(zeroed);
+  wootz_model* model = nullptr;
+  expect_failure(wootz_model_load("damaged.wootz", &zeroed, &model), WOOTZ_ERROR_VALUE, "checksum");
+  wootz::Options options;
+  expect_failure(status_of([&] { Model("damaged.wootz", options); }), WOOTZ_ERROR_VALUE,
+                 "checksum");
+  options.verify = false;
+  EXPECT_NO_THROW(Model("damaged.wootz", options));
 }
 
 TEST(Methods, ShareStateAndMakeOutputsWhoseShapesDependOnData) {

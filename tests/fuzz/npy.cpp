@@ -11,6 +11,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       parse_npy(file, "file").copy();
       return;
     }
-    for (const NamedTensor& entry : parse_npz(file, "file")) entry.tensor.copy();
+    for (const NamedTensor& entry : parse_npz(file, "file").tensors) entry.tensor.copy();
   });
 }

@@ -1,5 +1,5 @@
-// A whole .pt2 file: the zip archive, its tensors and its program. Stored entries have no checksum
-// that is read, so mutations reach what is in them.
+// A whole .pt2 file: the zip archive, its tensors and its program. The checksums of stored entries
+// are checked elsewhere, so mutations reach what is in them.
 #include "fuzzing.h"
 #include "import/import.h"
 

@@ -55,6 +55,9 @@ def folder(tmp_path_factory):
     np.save(folder / "one.npy", np.ones(1, np.float32))
     np.savez(folder / "both.npz", x=X, ids=IDS)
     np.savez(folder / "far.npz", x=X, ids=IDS + 5)
+    np.savez(folder / "loose.npz", x=X.astype(np.float64), ids=IDS.astype(np.int32))
+    np.savez(folder / "more.npz", names=["a", "b"], x=X, ids=IDS, labels=IDS)
+    np.savez(folder / "words.npz", x=["a", "b"], ids=IDS)
     return folder
 
 
@@ -74,6 +77,8 @@ def cli(folder):
         "--input x=x.npy --input ids=ids.npy",
         "-i both.npz",
         "-i ids.npy -i x=both.npz",
+        "-i loose.npz",
+        "-i more.npz",
     ],
 )
 def test_run_saves_outputs_by_name(cli, inputs, tmp_path):
@@ -82,6 +87,37 @@ def test_run_saves_outputs_by_name(cli, inputs, tmp_path):
     with np.load(tmp_path / "out.npz") as outputs:
         assert_array_equal(outputs["picked"], X[:, IDS])
         assert_array_equal(outputs["doubled"], X * 2)
+
+
+def test_tensor_that_is_no_input_is_named(cli):
+    assert "takes no [labels], which 'more.npz'" in cli("run model.pt2 -i more.npz").stderr
+
+
+@pytest.mark.parametrize(
+    ("dtype", "given", "outcome"),
+    [
+        (torch.int32, np.array([[-(2**31), 7]]), "= [-2147483648, 7]"),
+        (torch.int32, np.array([[0, 2**31]]), "cannot hold 2147483648, its int64 at flat index 1"),
+        (torch.int64, np.array([[0, 2**63]], np.uint64), "cannot hold 9223372036854775808"),
+        (torch.uint8, np.array([[-1, 0]], np.int8), "cannot hold -1"),
+        (torch.int64, np.array([[True, False]]), "= [1, 0]"),
+        (torch.bool, np.array([[1, 0]]), "= [1, 0]"),
+        (torch.bool, np.array([[1, 2]]), "cannot hold 2"),
+        (torch.int64, np.array([[1.0, 2.0]]), "dtype float64, but the model expects int64"),
+        (torch.float32, np.array([[0.1, -np.inf]], ">f8"), "= [0.1, -inf]"),
+        (torch.float32, np.array([[0, 1e300]]), "takes float32, which cannot hold 1e+300"),
+        (torch.bfloat16, np.array([[1.5, np.nan]], np.float32), "= [1.5, nan]"),
+        (torch.complex64, np.array([[1.5 - 2j, 0]]), "= [1.5-2j, 0+0j]"),
+        (torch.complex64, np.array([[0, 1e300j]]), "1e+300, its complex128 at flat index 1"),
+    ],
+)
+def test_input_is_converted_only_if_it_keeps_its_meaning(cli, tmp_path, dtype, given, outcome):
+    model = export_to(
+        tmp_path / "m.pt2", Function(lambda x: x.clone()), torch.zeros(1, 2, dtype=dtype)
+    )
+    np.save(tmp_path / "x.npy", given)
+    result = cli(f"run {model} -i {tmp_path}/x.npy", 0 if outcome.startswith("=") else 1)
+    assert outcome in result.stdout + result.stderr
 
 
 def test_only_input_may_have_any_name(cli):
@@ -161,6 +197,8 @@ def test_help_and_version(cli):
         ("run model.pt2 -i y=x.npy", 1, "no input 'y'; it takes x (float32 [s0, 3]), ids"),
         ("run model.pt2 -i both.npz -i x.npy", 1, "'x' is given twice"),
         ("run model.pt2 -i x=ids.npy -i ids.npy", 1, "dtype int64, but the model expects float32"),
+        ("run model.pt2 -i words.npz", 1, "'words.npz/x.npy' holds NumPy dtype '<U1'"),
+        ("run model.pt2 -i x=words.npz", 1, "'words.npz/x.npy' holds NumPy dtype '<U1'"),
         ("run model.pt2 -i far.npz", 1, "out of"),
         ("run model.pt2 -i both.npz -o absent/out.npz", 1, "absent/out.npz"),
         ("bench model.pt2 --size n=3", 1, "dynamic sizes are [s0], in x (float32 [s0, 3])"),

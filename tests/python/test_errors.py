@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import warnings
 from collections import UserDict
 from contextlib import contextmanager
 
@@ -161,27 +160,6 @@ def test_refused_export_ends_with_a_remedy(forward, x, size, remedy):
     with pytest.raises(wootz.Error, match="cannot export Function") as raised:
         wootz.compile(Function(forward), (x,), dynamic_shapes=size and ({0: size},))
     assert remedy in str(raised.value).splitlines()[-1]
-
-
-@pytest.mark.parametrize(
-    ("layer", "operator"),
-    [
-        (torch.nn.Dropout(0.5), "aten.dropout.default in '1'"),
-        (torch.nn.BatchNorm1d(8), "aten.batch_norm.default in '1'"),
-        (torch.nn.Dropout(0.5).eval(), None),
-        (torch.nn.Dropout(0.0), None),
-        (torch.nn.BatchNorm1d(8, track_running_stats=False).eval(), None),
-    ],
-)
-def test_training_mode_warns_where_it_changes_the_answers(layer, operator):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        wootz.compile(torch.nn.Sequential(torch.nn.Identity(), layer), (torch.zeros(2, 8),))
-    found = [warning for warning in caught if "call .eval()" in str(warning.message).lower()]
-    assert len(found) == (operator is not None)
-    for warning in found:
-        assert operator in str(warning.message)
-        assert warning.filename == __file__
 
 
 def test_missing_constant_is_told_its_value():

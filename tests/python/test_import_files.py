@@ -71,6 +71,25 @@ def test_repacked_archive_loads(archive, compression):
     assert_same_call(wootz.load(zipped(entries_of(archive), compression)), Small(), random(5, 4))
 
 
+@pytest.mark.parametrize("root", ["archive/", "Downloads/my model/", ""])
+def test_archive_zipped_again_on_a_mac_loads(archive, root):
+    clutter = {"__MACOSX/": "", "__MACOSX/archive/._archive_format": "\0", ".DS_Store": "\0"}
+    clutter |= {"README.txt": "hello", f"{root}models/": ""}
+    moved = {root + name.partition("/")[2]: data for name, data in entries_of(archive).items()}
+    assert_same_call(wootz.load(zipped(clutter | moved)), Small(), random(5, 4))
+
+
+def test_archive_saved_without_checksums_loads(archive):
+    file = io.BytesIO()
+    writer = torch._C.PyTorchFileWriter(file, False)
+    for name, data in entries_of(archive).items():
+        if "/.data/" not in name and not name.endswith("byteorder"):  # which it adds
+            writer.write_record(name.partition("/")[2], data, len(data))
+    writer.write_end_of_file()
+    assert {entry.CRC for entry in zipfile.ZipFile(file).infolist()} == {0}
+    assert_same_call(wootz.load(file.getvalue()), Small(), random(5, 4))
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize(
     ("make", "diagnosis"),
@@ -84,6 +103,11 @@ def test_repacked_archive_loads(archive, compression):
         (lambda: saved(torch.save, Small().state_dict()), "torch.save checkpoint.*torch.export"),
         (lambda: saved(torch.jit.save, torch.jit.script(nn.ReLU())), "TorchScript.*torch.export"),
         (lambda: zipped({"notes.txt": "hello"}), "not a .pt2 file"),
+        (lambda: zipped({"model.PT2": "PK"}), "holds 'model.PT2'. Unzip it"),
+        (
+            lambda: zipped({f"{a}/archive_{b}": "" for a in "xy" for b in ("format", "version")}),
+            "several exports .x/, y/.",
+        ),
         (lambda: zipped({"serialized_exported_program.json": "{}"}), "2.7 or older.*2.9"),
         (
             lambda: zipped({"a/archive_format": "pt2", "a/archive_version": "0"}),
@@ -301,7 +325,7 @@ def test_result_that_contradicts_the_file_is_refused(archive):
 def load_and_run(archive):
     """Whether it worked. Any exception but a `wootz.Error` fails the test."""
     try:
-        wootz.load(archive)(random(3, 4))
+        wootz.load(archive, verify=False)(random(3, 4))
     except wootz.Error:
         return False
     return True

@@ -137,6 +137,9 @@ def test_examples_build_with_cmake(prefix, models, tmp_path):
     assert (refused.returncode, "libwootz has no compiler" in refused.stderr) == (1, True)
     for name in ("scores.pt2", "scores.wootz"):
         check_scores(tmp_path / "predict_pt2", models / name)
+    dropping = export_to(tmp_path / "m.pt2", perceptron().append(torch.nn.Dropout()), X)
+    warned = run_program(tmp_path / "predict_pt2", dropping, *X.flatten().tolist())
+    assert (warned.returncode, "m.pt2 is in training mode" in warned.stderr) == (0, True)
     assert run(tmp_path / "sessions", models / "sum.wootz").split() == ["26", "32", "38", "44"]
 
 

@@ -98,10 +98,10 @@ def test_targets_and_equal_weights_share_one_copy(tmp_path):
     assert_allclose(wootz.load(tmp_path / "m.wootz")(x), module(x).detach(), atol=1e-5)
 
 
-def test_weights_are_mapped_and_outlive_the_name(archive, tmp_path):
+def test_mapped_weights_outlive_the_name(archive, tmp_path):
     path = tmp_path / "m.wootz"
     wootz.load(archive).save(path, targets="native")
-    model = wootz.load(path)
+    model = wootz.load(path, mmap=True)
     assert str(path) in Path("/proc/self/maps").read_text()
     wootz.compile(Accumulator(), (torch.ones(4),)).save(path, targets="native")
     assert_allclose(model(X), perceptron()(X), atol=1e-6)
@@ -121,6 +121,11 @@ def test_bytes_are_not_needed_after_loading(saved):
     model = wootz.load(memoryview(contents)[1:])
     contents[:] = bytes(len(contents))
     assert_allclose(model(X), perceptron()(X), atol=1e-6)
+
+
+def test_no_name_of_an_export_is_saved_to(saved, tmp_path):
+    with pytest.raises(ValueError, match="not an export"):
+        wootz.load(saved).save(tmp_path / "MODEL.PT2")
 
 
 def test_saving_a_loaded_file_selects_from_its_targets(saved, tmp_path):

@@ -88,19 +88,35 @@ def test_every_flipped_byte_is_refused(saved):
             wootz.load(flipped(contents, position, generator.randrange(8)))
 
 
-def test_large_weights_are_checked_only_when_asked(tmp_path):
+def test_large_weights_are_checked_unless_that_is_turned_off(tmp_path):
     path = tmp_path / "large.wootz"
     wootz.compile(torch.nn.Embedding(2048, 1024), (torch.tensor([0]),)).save(path, "x86-64")
     assert run_program("wootz", "inspect", path).returncode == 0
     path.write_bytes(flipped(path.read_bytes(), 5_000_000))
-    model = wootz.load(path)
     message = "weights at offset .* do not match their checksum"
-    with pytest.raises(ValueError, match=message):
-        wootz.load(path, verify=True)
+    for source, options in [(path, {}), (path, {"mmap": True}), (path.read_bytes(), {})]:
+        with pytest.raises(ValueError, match=message):
+            wootz.load(source, **options)
+    for flags, status in [([], 1), (["--verify"], 1), (["--verify=false", "--mmap"], 0)]:
+        assert run_program("wootz", "bench", path, "--seconds=0", *flags).returncode == status
+    model = wootz.load(path, verify=False)
     with pytest.raises(ValueError, match=message):
         model.save(tmp_path / "again.wootz")
     result = run_program("wootz", "inspect", path)
     assert (result.returncode, "is damaged" in result.stderr) == (1, True)
+
+
+def test_damaged_weights_of_an_export_are_refused(archive, tmp_path):
+    contents, path = archive.read_bytes(), tmp_path / "damaged.pt2"
+    path.write_bytes(flipped(contents, contents.index(perceptron()[2].weight.numpy().tobytes())))
+    message = "the entry 'perceptron/data/weights/weight_2' does not match its checksum"
+    for source in (path, path.read_bytes()):
+        with pytest.raises(ValueError, match=message):
+            wootz.load(source)
+    for command in (["inspect"], ["bench"], ["compile", "-o", tmp_path / "m.wootz"]):
+        result = run_program("wootz", *command, path)
+        assert (result.returncode, message in result.stderr) == (1, True)
+    assert_allclose(wootz.load(path, verify=False)(X), perceptron()(X), atol=1e-5)
 
 
 def test_newer_version_is_refused(saved):

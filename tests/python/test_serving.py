@@ -8,7 +8,7 @@ import torch
 from torch.export import Dim
 
 import wootz
-from harness import BUILD, run_program, run_python
+from harness import BUILD, Accumulator, Function, export_to, run_program, run_python
 
 WIDTH = 1024
 WEIGHT_BYTES = 4 * WIDTH * WIDTH
@@ -59,20 +59,63 @@ def test_a_child_forked_amid_calls_runs_and_loads_models(file):
     assert run_python("-c", FORK_AMID_CALLS, file).split() == ["0"] * 5
 
 
+@torch.library.custom_op("test_serving::pause", mutates_args=())
+def pause(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+pause.register_fake(torch.empty_like)
+
+FORK_AMID_A_WRITE = """
+import os, sys, threading
+import numpy as np
+import wootz
+
+parent, entered, forked = os.getpid(), threading.Event(), threading.Event()
+
+def pause(x):
+    if os.getpid() == parent:
+        entered.set()
+        forked.wait()
+    return x
+
+wootz.register_op("test_serving::pause(Tensor x) -> Tensor", pause)
+model, x = wootz.load(sys.argv[1]), np.ones(4, np.float32)
+threading.Thread(target=model, args=(x,)).start()
+entered.wait()
+if os.fork() == 0:
+    try:
+        model(x)
+    except RuntimeError as error:
+        print("reset()" in str(error))
+    model.reset()
+    print(model(x)[0], flush=True)
+    os._exit(0)
+forked.set()
+os.wait()
+"""
+
+
+def test_state_that_a_fork_cut_off_is_refused_until_it_is_reset(tmp_path):
+    module = torch.nn.Sequential(Accumulator(), Function(lambda x: pause(x)))
+    path = export_to(tmp_path / "m.pt2", module, torch.ones(4))
+    assert run_python("-c", FORK_AMID_A_WRITE, path).split() == ["True", "22.0"]
+
+
 REPORT_MAPPINGS = """
 import sys
 import numpy as np
 import wootz
 
-model = wootz.load(sys.argv[1])
+model = wootz.load(sys.argv[1], mmap=True)
 model(np.ones((1, 1024), np.float32))
 print(open("/proc/self/smaps").read())
 print("held", wootz.CPU().driver_allocated_memory())
 """
 
 
-def test_processes_share_the_weights(file):
-    model = wootz.load(file)
+def test_processes_share_mapped_weights(file):
+    model = wootz.load(file, mmap=True)
     model(torch.ones(1, WIDTH))
     report = run_python("-c", REPORT_MAPPINGS, file)
     mapping = report.partition(str(file))[2].partition("VmFlags")[0]

@@ -1,11 +1,8 @@
 """What `wootz.compile` says about the usual mistakes in exporting."""
 
 import re
-import warnings
 
 import torch
-from torch.export import ExportedProgram
-from torch.fx import Node
 
 # PyTorch raises all of these as a few general types, so only the text tells them apart. The first
 # that matches counts.
@@ -33,37 +30,9 @@ _REMEDIES = {
     ),
 }
 
-# The arguments that put an operator in training mode, if they are true or not 0.
-_TRAINING_ARGUMENTS = ("train", "training", "dropout_p")
-
 
 def explain_failure(module: torch.nn.Module, error: Exception) -> str:
     """The remedy comes last, where it is read after PyTorch's long messages."""
     message = f"torch.export cannot export {type(module).__name__}: {error}"
     remedy = next((text for sign, text in _REMEDIES.items() if re.search(sign, message)), None)
     return message if remedy is None else f"{message.rstrip()}\n\n{remedy}"
-
-
-def warn_if_training(module: torch.nn.Module, program: ExportedProgram) -> None:
-    """A new module is in training mode. That gets a warning only where it changes the answers."""
-    submodules = dict(module.named_modules(remove_duplicate=False))
-    for graph in program.graph_module.modules():
-        for node in graph.graph.nodes if isinstance(graph, torch.fx.GraphModule) else ():
-            path, _ = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
-            if submodules.get(path, module).training and _trains(node):
-                warnings.warn(
-                    f"{type(module).__name__} is in training mode, so {node.target}"
-                    f"{f' in {path!r}' if path else ''} will act as in training on every call. "
-                    "For inference, call .eval() before wootz.compile.",
-                    stacklevel=5,
-                )
-                return
-
-
-def _trains(node: Node) -> bool:
-    if not isinstance(node.target, torch._ops.OpOverload):
-        return False
-    names = [argument.name for argument in node.target._schema.arguments]
-    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-    drops_nothing = given.get("p") == 0 or given.get("dropout") == 0
-    return not drops_nothing and any(given.get(name) for name in _TRAINING_ARGUMENTS)

@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from wootz._errors import WootzRuntimeError, WootzTypeError
-from wootz._export.advice import explain_failure, warn_if_training
+from wootz._export.advice import explain_failure
 
 
 def export(
@@ -29,7 +29,6 @@ def export(
         )
     except Exception as error:
         raise WootzRuntimeError(explain_failure(module, error)) from error
-    warn_if_training(module, program)
     return program
 
 

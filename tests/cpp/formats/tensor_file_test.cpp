@@ -1,10 +1,12 @@
 #include "formats/tensor_file.h"
 
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 
 #include "buffer_testing.h"
 #include "formats/atomic_file.h"
+#include "formats/borrowed_file.h"
 #include "formats/file_error.h"
 #include "formats/mapped_file.h"
 #include "formats/raw_bytes.h"
@@ -24,7 +26,7 @@ class Files : public testing::Test {
     return path(name);
   }
   std::string read(const std::string& name) const {
-    return std::string(as_text(map_file(path(name))));
+    return std::string(as_text(OpenFile(path(name)).read(1)));
   }
   int64_t file_count() const {
     return std::distance(std::filesystem::directory_iterator(folder_), {});
@@ -35,7 +37,7 @@ class Files : public testing::Test {
 };
 
 TEST_F(Files, AnAtomicFileChangesNothingUntilCommitted) {
-  const Buffer old_mapping = map_file(write("file", "old"));
+  const Buffer old_mapping = map_file(OpenFile(write("file", "old")));
   AtomicFile(path("file")).write("abandoned");
   EXPECT_EQ(read("file"), "old");
   AtomicFile file(path("file"));
@@ -51,12 +53,48 @@ TEST_F(Files, AnAtomicFileChangesNothingUntilCommitted) {
 TEST_F(Files, ReleasedPagesKeepTheirContents) {
   write("file", std::string(20000, 'a'));
   for (const MapMode mode : {MapMode::ReadOnly, MapMode::CopyOnWrite, MapMode::ReadWrite}) {
-    const Buffer view = map_file(path("file"), mode).reinterpret(5000, DType::UInt8, {10000});
+    const OpenFile file(path("file"), /*writable=*/true);
+    const Buffer view = map_file(file, mode).reinterpret(5000, DType::UInt8, {10000});
     if (!view.read_only()) view.bytes()[6000] = std::byte{'b'};
     const std::string before(as_text(view));
     view.release_pages();
     EXPECT_EQ(as_text(view), before);
   }
+}
+
+TEST_F(Files, AWriteToAnOpenFileIsNoticedButARenameIsNot) {
+  const std::string name = write("file", "first");
+  std::filesystem::last_write_time(name, std::filesystem::file_time_type());
+  const OpenFile file(name);
+  std::filesystem::rename(name, path("moved"));
+  EXPECT_EQ(as_text(file.read(1)), "first");
+  for (const char* contents : {"other", "cut"}) {
+    write("moved", contents);
+    EXPECT_TRUE(raises(ErrorKind::OS, "was written to", [&] { file.read(1); }));
+  }
+}
+
+TEST_F(Files, ABorrowedFileThatIsTruncatedReadsAsZerosAndIsRefused) {
+  const BorrowedFile file(write("file", std::string(200000, 'a')));
+  const BorrowedFile other(write("other", "intact"));
+  write("file", "");
+  EXPECT_EQ(as_text(file.bytes()), std::string(200000, '\0'));
+  EXPECT_TRUE(raises(ErrorKind::OS, "was written to", [&] { file.require_unchanged(); }));
+  EXPECT_EQ(as_text(other.bytes()), "intact");
+  other.require_unchanged();
+}
+
+TEST_F(Files, OtherBusErrorsReachTheApplication) {
+  const Buffer mapping = map_file(OpenFile(write("mapped", "contents")));
+  write("mapped", "");
+  const auto leave = +[](int) { _exit(7); };
+  const auto previous = std::signal(SIGBUS, leave);
+  {
+    const BorrowedFile file(write("file", "contents"));
+    EXPECT_EXIT(_exit(as_text(mapping)[0]), testing::ExitedWithCode(7), "");
+    EXPECT_EXIT(std::raise(SIGBUS), testing::ExitedWithCode(7), "");
+  }
+  EXPECT_EQ(std::signal(SIGBUS, previous), leave);
 }
 
 TEST_F(Files, TensorsOfAnyStridesComeBack) {
@@ -65,7 +103,7 @@ TEST_F(Files, TensorsOfAnyStridesComeBack) {
                                        {"scalar", counting({})}};
   for (const char* name : {"t.npz", "t.safetensors"}) {
     save_tensors(path(name), saved);
-    const std::vector<NamedTensor> loaded = load_tensors(path(name));
+    const std::vector<NamedTensor> loaded = load_tensors(path(name)).tensors;
     ASSERT_EQ(loaded.size(), saved.size());
     for (size_t i = 0; i < saved.size(); ++i) {
       EXPECT_EQ(loaded[i].name, saved[i].name);
@@ -86,7 +124,7 @@ TEST_F(Files, EveryTruncationIsRefusedAndNoDamageCrashes) {
       std::string damaged = intact;
       damaged[i] ^= 0x11;
       try {
-        for (const NamedTensor& entry : load_tensors(write("damaged", damaged)))
+        for (const NamedTensor& entry : load_tensors(write("damaged", damaged)).tensors)
           entry.tensor.copy();
       } catch (const Error& error) {
         EXPECT_NE(error.kind(), ErrorKind::Internal) << error.what();
@@ -100,7 +138,7 @@ TEST_F(Files, ZipEntriesCannotMultiplyTheSameBytes) {
                std::vector<NamedTensor>{{"a", counting({1000})}, {"b", counting({1000})}});
   std::string archive = read("t.npz");
   archive[archive.rfind("b.npy")] = 'a';
-  EXPECT_EQ(load_tensors(write("twice", archive)).size(), 1);
+  EXPECT_EQ(load_tensors(write("twice", archive)).tensors.size(), 1);
 
   // The directory lists both entries, but the file has room for only one.
   archive = read("t.npz");
@@ -122,7 +160,7 @@ TEST_F(Files, ADeepSafetensorsHeaderIsRefusedButBracketsInNamesAreNot) {
   EXPECT_TRUE(raises(ErrorKind::Value, "16 levels", [&] { load_tensors(write("deep", file)); }));
   const std::string name = "\"" + std::string(100, '[');
   save_tensors(path("t.safetensors"), std::vector<NamedTensor>{{name, counting({1})}});
-  EXPECT_EQ(load_tensors(path("t.safetensors")).at(0).name, name);
+  EXPECT_EQ(load_tensors(path("t.safetensors")).tensors.at(0).name, name);
 }
 
 }  // namespace

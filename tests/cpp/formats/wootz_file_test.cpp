@@ -67,7 +67,8 @@ Bytes written(const Method& method) {
 
 WootzFile opened(Bytes file) {
   reseal_wootz_file(file);
-  return {Buffer::wrap(file.data(), DType::UInt8, {std::ssize(file)}, {1}, nullptr), "sample"};
+  return {Buffer::wrap(file.data(), DType::UInt8, {std::ssize(file)}, {1}, nullptr).copy(),
+          "sample"};
 }
 
 const stored::Program& best_program(const Bytes& file) {

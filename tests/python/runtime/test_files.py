@@ -70,7 +70,7 @@ def test_mmap_refuses(tmp_path):
 
 
 def test_offsets_past_four_gigabytes(tmp_path):
-    Buffer.mmap(tmp_path / "sparse", DType.uint8, 2**32 + 2, mode="w+")[-1] = 7
+    Buffer.mmap(tmp_path / "sparse", DType.uint8, 2, mode="w+", offset=2**32)[-1] = 7
     assert Buffer.mmap(tmp_path / "sparse", DType.uint8, 1, offset=2**32 + 1).item() == 7
 
 
@@ -78,6 +78,51 @@ def test_offsets_past_four_gigabytes(tmp_path):
 def test_reads_npz(tmp_path, save):
     save(tmp_path / "t.npz", **ARRAYS)
     assert_loaded(wootz.load_tensors(tmp_path / "t.npz"), ARRAYS)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_damaged_npz_is_refused(tmp_path, mmap):
+    path = tmp_path / "t.npz"
+    np.savez(path, x=np.frombuffer(b"intact", np.uint8))
+    path.write_bytes(path.read_bytes().replace(b"intact", b"broken"))
+    with raises(ValueError, "t.npz .* the entry 'x.npy' does not match its checksum"):
+        wootz.load_tensors(path, mmap=mmap)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [np.array(["cat"]), np.array([{}]), np.zeros(1, "i4,f4"), np.zeros(1, "datetime64[ns]")],
+)
+def test_arrays_of_an_npz_that_are_no_numbers_are_left_out(tmp_path, other):
+    np.savez(tmp_path / "t.npz", other=other, x=MATRIX)
+    with pytest.warns(UserWarning, match="other.npy' holds .*, so it is left out"):
+        assert_loaded(wootz.load_tensors(tmp_path / "t.npz"), {"x": MATRIX})
+    np.savez(tmp_path / "t.npz", other=other)
+    with raises(TypeError, "other.npy' holds"):
+        wootz.load_tensors(tmp_path / "t.npz")
+
+
+def test_npz_zipped_on_a_mac(tmp_path):
+    np.save(tmp_path / "x.npy", MATRIX)
+    with zipfile.ZipFile(tmp_path / "t.npz", "w") as archive:
+        for name in ("__MACOSX/", "__MACOSX/._X.NPY", ".DS_Store"):
+            archive.writestr(name, "")
+        archive.write(tmp_path / "x.npy", "X.NPY")
+    assert_loaded(wootz.load_tensors(tmp_path / "t.npz"), {"X": MATRIX})
+
+
+@pytest.mark.parametrize("name", ["x.NPY", "t.NPZ", "t.SafeTensors"])
+def test_suffix_may_have_any_case(tmp_path, name):
+    wootz.save_tensors(tmp_path / name, {"x": MATRIX})
+    assert_loaded(wootz.load_tensors(tmp_path / name), {"x": MATRIX})
+
+
+def test_file_larger_than_memory_must_be_mapped(tmp_path):
+    size = 2 * wootz.CPU().recommended_max_memory()
+    np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.uint8, (size,))
+    with raises(MemoryError, "x.npy.* the option mmap"):
+        wootz.load_tensors(tmp_path / "x.npy")
+    assert wootz.load_tensors(tmp_path / "x.npy", mmap=True)["x"][-1].item() == 0
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -118,7 +163,7 @@ def test_a_mapped_file_can_be_saved_over(tmp_path):
     path = tmp_path / "large.safetensors"
     wootz.save_tensors(path, {"x": np.ones(20 << 20, np.uint8)})
     before = wootz.CPU().current_allocated_memory()
-    mapped = wootz.load_tensors(path)["x"]
+    mapped = wootz.load_tensors(path, mmap=True)["x"]
     assert wootz.CPU().current_allocated_memory() == before
     mapped[0] = 5
     wootz.save_tensors(path, {"x": mapped[:2]})

@@ -1,0 +1,106 @@
+#include "formats/open_file.h"
+
+#include <fcntl.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "formats/file_error.h"
+#include "runtime/host_info.h"
+#include "runtime/interrupt.h"
+#include "runtime/parallel.h"
+
+namespace wootz {
+namespace {
+
+constexpr int64_t kStartBytes = 64;
+/// Whole huge pages, so that no two threads fault in the same one.
+constexpr int64_t kPieceBytes = int64_t{8} << 20;
+
+[[noreturn]] void refuse_changed(const std::string& path) {
+  fail(ErrorKind::OS, "'{}' was written to while it was being loaded; load it again", path);
+}
+
+}  // namespace
+
+// Without O_NONBLOCK, opening a pipe would wait for a writer before it could be refused.
+OpenFile::OpenFile(std::string path, bool writable)
+    : path_(std::move(path)),
+      descriptor_(open(path_.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_ < 0) throw FileError("open", path_);
+  try {
+    struct stat status{};
+    if (fstat(descriptor_, &status) != 0) throw FileError("examine", path_);
+    if (S_ISDIR(status.st_mode)) throw FileError("open", path_, EISDIR);
+    if (!S_ISREG(status.st_mode)) fail(ErrorKind::OS, "'{}' is not a regular file", path_);
+    size_ = status.st_size;
+    modified_ = status.st_mtim;
+  } catch (...) {
+    close(descriptor_);
+    throw;
+  }
+}
+
+OpenFile::~OpenFile() { close(descriptor_); }
+
+void OpenFile::read_into(std::span<std::byte> bytes, int64_t offset) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pread(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw FileError("read", path_);
+    if (count == 0) refuse_changed(path_);
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+std::vector<std::byte> OpenFile::start() const {
+  std::vector<std::byte> bytes(std::min(size_, kStartBytes));
+  read_into(bytes, 0);
+  return bytes;
+}
+
+Buffer OpenFile::read(int threads) const {
+  require_memory_for(size_, path_);
+  Buffer contents(DType::UInt8, {size_});
+  parallel_for((size_ + kPieceBytes - 1) / kPieceBytes, threads, [&](int64_t piece) {
+    check_interrupt();
+    const int64_t offset = piece * kPieceBytes;
+    read_into(contents.bytes().subspan(offset, std::min(kPieceBytes, size_ - offset)), offset);
+  });
+  require_unchanged();
+  return contents;
+}
+
+void OpenFile::require_unchanged() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) throw FileError("examine", path_);
+  if (status.st_size != size_ || status.st_mtim.tv_sec != modified_.tv_sec ||
+      status.st_mtim.tv_nsec != modified_.tv_nsec) {
+    refuse_changed(path_);
+  }
+}
+
+void reserve_disk_space(int descriptor, int64_t offset, int64_t bytes, const std::string& path) {
+  int code = EINTR;
+  while (code == EINTR) code = posix_fallocate(descriptor, offset, bytes);
+  if (code != 0) throw FileError(format("reserve {} bytes for", bytes), path, code);
+}
+
+void require_memory_for(int64_t bytes, const std::string& path) {
+  if (bytes <= usable_memory_bytes()) return;
+  fail(
+      ErrorKind::Memory,
+      "cannot load the {} bytes of '{}' into {} bytes of memory; the option mmap maps them instead",
+      bytes, path, usable_memory_bytes());
+}
+
+bool has_suffix(std::string_view name, std::string_view suffix) {
+  return name.size() >= suffix.size() &&
+         strncasecmp(name.data() + name.size() - suffix.size(), suffix.data(), suffix.size()) == 0;
+}
+
+}  // namespace wootz
