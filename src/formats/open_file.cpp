@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -22,6 +23,16 @@ constexpr int64_t kPieceBytes = int64_t{8} << 20;
 
 [[noreturn]] void refuse_changed(const std::string& path) {
   fail(ErrorKind::OS, "'{}' was written to while it was being loaded; load it again", path);
+}
+
+/// False if the file system does not say.
+bool cannot_fit(int descriptor, int64_t bytes) {
+  constexpr int64_t kStatBlockBytes = 512;
+  struct stat file{};
+  struct statvfs disk{};
+  if (fstat(descriptor, &file) != 0 || fstatvfs(descriptor, &disk) != 0) return false;
+  const int64_t needed = bytes - file.st_blocks * kStatBlockBytes;
+  return disk.f_blocks > 0 && std::cmp_greater(needed, disk.f_bavail * disk.f_frsize);
 }
 
 }  // namespace
@@ -85,7 +96,8 @@ void OpenFile::require_unchanged() const {
 }
 
 void reserve_disk_space(int descriptor, int64_t offset, int64_t bytes, const std::string& path) {
-  int code = EINTR;
+  // Trying for too much would fill the disk, for every other program too, before it failed.
+  int code = cannot_fit(descriptor, bytes) ? ENOSPC : EINTR;
   while (code == EINTR) code = posix_fallocate(descriptor, offset, bytes);
   if (code != 0) throw FileError(format("reserve {} bytes for", bytes), path, code);
 }

@@ -117,7 +117,8 @@ def test_what_cannot_be_shared(device, tmp_path):
         with pytest.raises(ValueError, match=f"is on {device}"):
             Buffer(DType.int8, 4, device).share_memory()
     with pytest.raises(ValueError, match="no longer reach its file"):
-        Buffer.mmap(tmp_path / "file", DType.int8, 1 << 42, mode="w+").share_memory()
+        Buffer.mmap(tmp_path / "file", DType.int8, 1, mode="w+").share_memory()
+    os.truncate(tmp_path / "file", 1 << 42)
     with pytest.raises(MemoryError, match="cannot share"):
         Buffer.mmap(tmp_path / "file", DType.int8, 1 << 42, mode="r").share_memory()
 
