@@ -31,6 +31,8 @@ struct RunState {
     Location begin;
     Location end;
     Region region;
+    TensorView tensor;
+    Location start;  // of its first element
   };
   struct PendingCall {
     int ticket;

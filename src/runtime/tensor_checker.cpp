@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/overlap.h"
+
 namespace wootz {
 namespace {
 
@@ -65,7 +67,7 @@ int64_t TensorChecker::locate(const TensorView& tensor, Location start, Region r
     fail(ErrorKind::Value, "the model writes to {} '{}', which is read-only", role_of(region),
          name);
   }
-  if (written && repeats_elements(tensor.shape, strides)) {
+  if (written && overlaps_itself(tensor)) {
     fail(ErrorKind::Value,
          "the model writes to {} '{}', whose elements share memory (strides {}); pass a copy",
          role_of(region), name, shape_to_string(strides));
@@ -77,41 +79,38 @@ int64_t TensorChecker::locate(const TensorView& tensor, Location start, Region r
   }
   state_.footprints.push_back({{start.allocation, start.offset + extent.begin},
                                {start.allocation, start.offset + extent.end},
-                               region});
+                               region,
+                               tensor,
+                               start});
   return extent.end;
 }
 
-// In the order of their addresses, a tensor overlaps an earlier one of some kind exactly if it
-// overlaps the one that reaches furthest.
 void TensorChecker::check_sharing() {
-  std::ranges::sort(state_.footprints, {}, &Footprint::begin);
-  Footprint input;
-  Footprint mutated;
-  Footprint output;
-  const auto refuse = [&](Region written, Region other) {
-    fail(ErrorKind::Value,
-         "the model writes to input '{}', which shares memory with input '{}'; pass a copy of one",
-         spec_of(written).name, spec_of(other).name);
-  };
-  for (const Footprint& next : state_.footprints) {
-    if (next.region.kind == Output) {
-      if (next.begin < output.end) {
-        const auto [first, second] = std::minmax(output.region.index, next.region.index);
-        fail(ErrorKind::Value, "outputs '{}' and '{}' share memory", program_.outputs[first].name,
-             program_.outputs[second].name);
-      }
-      state_.outputs[next.region.index].overlaps_input = next.begin < input.end;
-      output = next;
-      continue;
-    }
-    if (next.begin < mutated.end) refuse(mutated.region, next.region);
-    if (spec_of(next.region).mutated) {
-      if (next.begin < input.end) refuse(next.region, input.region);
-      mutated = next;
-    }
-    if (next.begin < output.end) state_.outputs[output.region.index].overlaps_input = true;
-    if (next.end > input.end) input = next;
+  std::vector<Footprint>& footprints = state_.footprints;
+  std::ranges::sort(footprints, {}, &Footprint::begin);
+  for (auto first = footprints.begin(); first != footprints.end(); ++first) {
+    for (auto next = first + 1; next != footprints.end() && next->begin < first->end; ++next)
+      check_neighbours(*first, *next);
   }
+}
+
+// Tensors that only interleave, as the halves of a matrix do, have gaps. Kernels write to none that
+// has, so what is written goes through a copy, and comes back element by element.
+void TensorChecker::check_neighbours(const Footprint& a, const Footprint& b) {
+  if (a.region.kind != b.region.kind) {
+    state_.outputs[(a.region.kind == Output ? a : b).region.index].overlaps_input = true;
+    return;
+  }
+  const TensorSpec& first = spec_of({a.region.kind, std::min(a.region.index, b.region.index)});
+  const TensorSpec& second = spec_of({a.region.kind, std::max(a.region.index, b.region.index)});
+  if (a.region.kind == Input && !first.mutated && !second.mutated) return;
+  if (!share_bytes(a.tensor, b.tensor, static_cast<int64_t>(b.start.offset - a.start.offset)))
+    return;
+  if (a.region.kind == Output)
+    fail(ErrorKind::Value, "outputs '{}' and '{}' share memory", first.name, second.name);
+  fail(ErrorKind::Value,
+       "the model writes to input '{}', which shares memory with input '{}'; pass a copy of one",
+       (first.mutated ? first : second).name, (first.mutated ? second : first).name);
 }
 
 void TensorChecker::check_provided(int index, const TensorView& output, SizeSpan shape) const {

@@ -46,6 +46,9 @@ class TensorChecker {
   void check_provided(int index, const TensorView& output, SizeSpan shape) const;
 
  private:
+  /// Of two tensors whose footprints intersect.
+  void check_neighbours(const RunState::Footprint& a, const RunState::Footprint& b);
+
   const Program& program_;
   RunState& state_;
 };
