@@ -15,7 +15,10 @@ constexpr int64_t kMax = 2;
 Tensor owners(Tensor indices, Tensor offsets) {
   require(indices.rank() == 1 && offsets.rank() == 1, "the indices and offsets must be vectors");
   const Sym length = indices.size(0);
-  return scan(ReduceOp::Sum, tally(length + 1, offsets).slice(0, 0, length), 0) - 1;
+  // An offset that goes back becomes a negative index, which raises at no cost to the others.
+  const Tensor step = offsets - pad_last(offsets, {1}, {0}, 0).slice(0, 0, offsets.size(0));
+  const Tensor starts = where(step < 0, step, offsets);
+  return scan(ReduceOp::Sum, tally(length + 1, starts).slice(0, 0, length), 0) - 1;
 }
 
 /// Each index's bag. Padding, which a negative index turns off, is in a spare one after the last.

@@ -101,7 +101,7 @@ Tensors count_evenly(Tensor points, const Ints& bins, const Limits& range, Maybe
 Tensor as_points(Tensor x) { return x.flatten().unsqueeze(1); }
 
 Tensor segment_reduce(Tensor x, std::string_view how, MaybeTensor lengths, MaybeTensor indices,
-                      MaybeTensor offsets, int64_t dim, Ignored /*unsafe*/, MaybeTensor initial) {
+                      MaybeTensor offsets, int64_t dim, bool unsafe, MaybeTensor initial) {
   require(!indices && (lengths || offsets), "either lengths or offsets are needed");
   const bool is_extremum = how == "max" || how == "min";
   const int axis = x.axis(dim);
@@ -115,6 +115,10 @@ Tensor segment_reduce(Tensor x, std::string_view how, MaybeTensor lengths, Maybe
   const Sym count = bounds.size(-1) - 1;
   check(x.graph(), less_equal(0, count), "the offsets are empty");
   Tensor sizes = bounds.slice(-1, 1, count) - bounds.slice(-1, 0, count);
+  if (!offsets && !unsafe) {
+    check_everywhere((sizes >= 0) & (bounds.slice(-1, count, 1) == x.number(x.size(axis))),
+                     format("the lengths must not be negative, and must add up to dim {}", axis));
+  }
   while (segment.rank() < x.rank()) {
     segment = segment.unsqueeze(-1);
     sizes = sizes.unsqueeze(-1);

@@ -1,5 +1,6 @@
 // Comparisons, operations on truth values and bits, and choices between elements.
 #include "ops/families/families.h"
+#include "ops/fill_value.h"
 
 namespace wootz::ops {
 namespace {
@@ -28,6 +29,8 @@ Tensor is_close(Tensor a, Tensor b, Tensor relative, Tensor absolute, bool equal
 }
 
 Tensor is_in(Tensor elements, Tensor candidates, bool /*assume_unique*/, bool invert) {
+  // A number must stay one, or it would not give way in type promotion.
+  if (candidates.is_number()) return invert ? elements != candidates : elements == candidates;
   const Axes last{elements.rank()};
   const Tensor found =
       (elements.unsqueeze(-1) == candidates.flatten()).reduce(ReduceOp::Max, last).squeeze(last);
@@ -35,7 +38,7 @@ Tensor is_in(Tensor elements, Tensor candidates, bool /*assume_unique*/, bool in
 }
 
 Tensor masked_fill(Tensor x, Tensor mask, Tensor value) {
-  return where(mask, full_like(x, value), x);
+  return where(mask, full_like(x, checked_fill_value(value, x.dtype())), x);
 }
 
 }  // namespace

@@ -28,6 +28,8 @@ Tensor huber(Tensor x, Tensor target, int64_t reduction, double delta) {
 
 Tensor binary_cross_entropy(Tensor x, Tensor target, MaybeTensor weight, int64_t reduction) {
   constexpr double kLowestLog = -100;
+  check_everywhere((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1),
+                   "all elements of the input and the target must lie between 0 and 1");
   const Tensor loss =
       (target - 1) * maximum(log1p(-x), kLowestLog) - target * maximum(log(x), kLowestLog);
   return reduce_loss(loss * weight.value_or(1), reduction);

@@ -62,6 +62,8 @@ Tensor multi_margin(Tensor x, Tensor target, int64_t order, Tensor margin, Maybe
 Tensors multilabel_margin(Tensor x, Tensor target, int64_t reduction) {
   const Tensor scores = as_scores(x);
   const Tensor labels = as_scores(target);
+  check_everywhere((labels >= -1) & (labels < x.number(scores.size(1))),
+                   "each target must be a class, or -1");
   const Tensor is_label = scan(ReduceOp::Min, labels, 1) >= 0;
   const Selection labelled = Selection::elements(scores, 1, where(is_label, labels, 0));
   const Tensor is_target = labelled.write(full_like(is_label, false), is_label, ScalarOp::Max);

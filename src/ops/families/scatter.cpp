@@ -3,6 +3,7 @@
 
 #include "ops/addressing.h"
 #include "ops/families/families.h"
+#include "ops/fill_value.h"
 #include "ops/statistics.h"
 
 namespace wootz::ops {
@@ -83,7 +84,7 @@ Tensor scatter_into(Tensor x, int64_t dim, Tensor index, Tensor source, std::str
 Tensor index_fill(Tensor x, int64_t dim, Tensor index, Tensor value) {
   Selection selection = Selection::slices(x, dim, index.flatten());
   selection.addressing.wrap_negative = true;
-  return selection.write(x, value);
+  return selection.write(x, checked_fill_value(value, x.dtype()));
 }
 
 Tensor index_add(Tensor x, int64_t dim, Tensor index, Tensor source, Tensor alpha) {
