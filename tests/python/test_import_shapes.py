@@ -66,6 +66,16 @@ def test_images_of_any_size():
         assert_same_call(compiled, model, random(1, 3, height, width))
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_a_scale_that_leaves_a_small_size_as_it_is_or_doubles_it(mode):
+    def function(x):
+        return functional.interpolate(x, scale_factor=(1.3, 2.2), mode=mode)
+
+    compiled = check(function, random(1, 1, 8, 9), dynamic_shapes=({2: Dim.AUTO, 3: Dim.AUTO},))
+    for height, width in [(3, 4), (3, 9), (3, 70)]:
+        assert_same_call(compiled, function, random(1, 1, height, width))
+
+
 def test_recurrent_layers_take_any_batch():
     torch.manual_seed(0)
     model = nn.LSTM(4, 5, num_layers=2, bidirectional=True, proj_size=3, batch_first=True).eval()

@@ -23,6 +23,8 @@ struct Resize {
   Sym size;
   MaybeScale scale;
   bool align_corners = false;
+  /// The sizes at which eager goes by their ratio after all.
+  Sym ignores_scale = 0;
 
   Sym extent() const { return x.size(axis); }
   DType real() const { return is_floating(x.dtype()) ? widen(x.dtype()) : DType::Float64; }
@@ -31,8 +33,12 @@ struct Resize {
   Tensor step() const { return step(real()); }
   Tensor step(DType dtype) const {
     if (align_corners) return x.number(extent() - 1).to(dtype) / x.number(max(size - 1, 1));
-    if (scale && *scale > 0) return full(x.graph(), dtype, {}, 1 / *scale);
-    return x.number(extent()).to(dtype) / x.number(size);
+    const auto ratio = [&] { return x.number(extent()).to(dtype) / x.number(size); };
+    if (!scale || *scale <= 0 || ignores_scale == 1) return ratio();
+    const Tensor given = full(x.graph(), dtype, {}, 1 / *scale);
+    return ignores_scale == 0
+               ? given
+               : where(truth(x.number(ignores_scale).to(DType::Int64)), ratio(), given);
   }
   Tensor pixels(Tensor index) const {
     return take_slices(x, axis, clamp(index, 0, x.number(extent() - 1)));
@@ -45,7 +51,7 @@ Tensor resize_nearest(const Resize& resize, bool exact) {
   const int64_t factor =
       divide_exactly(resize.size, resize.extent()).value_or(0).as_constant().value_or(0);
   if (std::has_single_bit(static_cast<uint64_t>(factor)) &&
-      resize.scale.value_or(factor) == static_cast<double>(factor)) {
+      (resize.ignores_scale == 1 || resize.scale.value_or(factor) == static_cast<double>(factor))) {
     Shape shape = x.shape();
     shape[resize.axis] = resize.size;
     Index position = coordinates(shape);
@@ -129,12 +135,18 @@ Tensor resize(Tensor x, Filter filter, const Shape& sizes, bool align_corners,
           "there must be a size for each spatial axis");
   const bool is_nearest = filter == Filter::Nearest || filter == Filter::NearestExact;
   // Eager's kernel for small images ignores the scale of an axis that stays or exactly doubles.
-  const bool is_small_image =
-      filter == Filter::Nearest && sizes.size() == 2 && (sizes[0] + sizes[1]).hint() <= 128;
+  const Sym is_small_image =
+      filter == Filter::Nearest && sizes.size() == 2 ? less_equal(sizes[0] + sizes[1], 128) : 0;
+  const bool copies_same_size = !is_nearest && (filter != Filter::Cubic || !is_floating(x.dtype()));
   for (int axis = x.rank() - 1; axis >= 2; --axis) {
     Resize along{x, axis, sizes[axis - 2], scales[axis - 2], align_corners};
-    if (is_small_image && (along.size == along.extent() || along.size == 2 * along.extent()))
-      along.scale.reset();
+    const Sym stays = equal(along.size, along.extent());
+    const Sym doubles = equal(along.size, 2 * along.extent());
+    const Sym ignores_scale =
+        copies_same_size ? stays : logical_and(is_small_image, logical_or(stays, doubles));
+    // Of dynamic sizes that can matter only with these scales.
+    if (ignores_scale.is_constant() || (along.scale > 1 && along.scale < 3 && along.scale != 2))
+      along.ignores_scale = ignores_scale;
     check(x.graph(), less(0, min(along.size, along.extent())),
           "the input and the output must not be empty");
     if (is_nearest) {
