@@ -14,9 +14,11 @@
 #include "conversions.h"
 #include "interruptible.h"
 #include "literals.h"
+#include "ops/default_dtype.h"
 #include "owners.h"
 #include "results.h"
 #include "runtime/host_info.h"
+#include "torch_tensors.h"
 #include "user_warnings.h"
 
 namespace wootz::python {
@@ -50,11 +52,13 @@ nb::dict option_help() {
 
 Model load_file(const nb::bytes& path, const Options& options) {
   const std::filesystem::path file(path.c_str());
+  const ops::DefaultDTypeScope default_dtype(torch_default_dtype());
   return interruptible([&] { return load_model(file, options); });
 }
 
 Model load_bytes(nb::handle bytes, const std::string& name, const Options& options) {
   const BorrowedTensor archive = borrow_tensor(bytes).value();
+  const ops::DefaultDTypeScope default_dtype(torch_default_dtype());
   return interruptible([&] { return load_model(archive.buffer, name, options); });
 }
 
@@ -68,6 +72,7 @@ Model compile_files(const std::vector<std::string>& names, const nb::list& paths
     archive.name = names.size() == 1 ? "the export" : format("the export of '{}'", names[i]);
     archive.eval_modules = {eval_modules.at(i).begin(), eval_modules.at(i).end()};
   }
+  const ops::DefaultDTypeScope default_dtype(torch_default_dtype());
   return interruptible([&] { return compile_methods(archives, options); });
 }
 

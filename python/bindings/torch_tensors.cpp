@@ -94,6 +94,11 @@ bool is_torch_tensor(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), torch.tensor_type) != 0;
 }
 
+DType torch_default_dtype() {
+  if (torch.tensor_type == nullptr && !find_torch()) return DType::Float32;
+  return to_dtype(torch.module.attr("get_default_dtype")());
+}
+
 nb::object resolve_lazy_bits(nb::handle tensor) {
   static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
   static const nb::handle is_conj = PyUnicode_InternFromString("is_conj");

@@ -7,6 +7,8 @@
 namespace wootz::python {
 
 bool is_torch_tensor(nb::handle object);
+/// `torch.get_default_dtype()`, or float32 if torch has not been imported.
+DType torch_default_dtype();
 /// The tensor itself, unless PyTorch has a negation or conjugation of it pending, which its memory
 /// does not show.
 nb::object resolve_lazy_bits(nb::handle tensor);

@@ -11,10 +11,12 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "interruptible.h"
+#include "ops/default_dtype.h"
 #include "ops/philox.h"
 #include "runtime/guest_threads.h"
 #include "runtime/stream.h"
 #include "tensors.h"
+#include "torch_tensors.h"
 
 namespace wootz::python {
 namespace {
@@ -27,6 +29,7 @@ BorrowedTensor borrow(nb::handle object) {
 
 void construct(TracedGraph* self, std::string_view program, const nb::dict& constants) {
   const StreamScope synchronous(Device::cpu().default_stream());
+  const ops::DefaultDTypeScope default_dtype(torch_default_dtype());
   new (self) TracedGraph(program, [&](const std::string& name) {
     return borrow(constants[name.c_str()]).buffer.copy();
   });

@@ -109,7 +109,7 @@ DType result_type(const Tensors& operands) {
     auto& slot = by_priority[(x.rank() == 0 ? 1 : 0) + (x.is_number() ? 1 : 0)];
     DType dtype = x.dtype();
     if (x.is_number() && is_inexact(dtype))
-      dtype = is_complex(dtype) ? DType::Complex64 : DType::Float32;
+      dtype = is_complex(dtype) ? complex_dtype(default_dtype()) : default_dtype();
     slot = promote(slot.value_or(dtype), dtype);
   }
   DType result = DType::Bool;

@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "ops/default_dtype.h"
 #include "ops/tensor.h"
 
 namespace wootz::ops {
@@ -17,7 +18,7 @@ DType result_type(const Tensors& operands);
 /// The dtype that arithmetic on `dtype` is done in.
 constexpr DType widen(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
 constexpr bool is_inexact(DType dtype) { return is_floating(dtype) || is_complex(dtype); }
-constexpr DType floating(DType dtype) { return is_inexact(dtype) ? dtype : DType::Float32; }
+inline DType floating(DType dtype) { return is_inexact(dtype) ? dtype : default_dtype(); }
 /// `torch.finfo(dtype).max` and `.eps`.
 double largest(DType dtype);
 double epsilon(DType dtype);

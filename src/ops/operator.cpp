@@ -89,6 +89,17 @@ void refuse_float8_arithmetic(const Operator& op, Arguments& arguments) {
   }
 }
 
+/// A tensor of floats, or a dtype, outranks the default dtype.
+bool names_dtype(Arguments& arguments) {
+  bool names_one = false;
+  for (Argument& argument : arguments) {
+    names_one |= argument.as<DType>() != nullptr;
+    for_each_tensor(argument,
+                    [&](Tensor& x) { names_one |= !x.is_number() && is_inexact(x.dtype()); });
+  }
+  return names_one;
+}
+
 /// Converts the tensors as `compute` says. Gives the dtype of the results, if they are to change.
 std::optional<DType> convert_operands(const Operator& op, Arguments& arguments) {
   if (op.compute == Compute::AsGiven) return std::nullopt;
@@ -152,6 +163,8 @@ Tensors Operator::lower(GraphBuilder& graph, Arguments& arguments) const {
   auto& nodes = graph.graph().nodes;
   const size_t first_node = nodes.size();
   refuse_float8_arithmetic(*this, arguments);
+  // Where the default dtype has no say in eager, it must not reach the lowering's own literals.
+  const DefaultDTypeScope literals(names_dtype(arguments) ? DType::Float32 : default_dtype());
   Arguments converted = arguments;
   Tensors results;
   try {

@@ -17,7 +17,7 @@ Tensor rsub(Tensor a, Tensor b, Tensor alpha) { return sub(b, a, alpha); }
 Tensor mul(Tensor a, Tensor b) { return a * b; }
 
 Tensor true_divide(Tensor a, Tensor b) {
-  return is_inexact(result_type({a, b})) ? a / b : a.to(DType::Float32) / b;
+  return is_inexact(result_type({a, b})) ? a / b : a.to(default_dtype()) / b;
 }
 
 Tensor divide(Tensor a, Tensor b, std::optional<std::string_view> rounding) {

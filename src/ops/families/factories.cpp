@@ -82,7 +82,7 @@ Tensor range(Tensor start, Tensor end, Tensor step, MaybeDType dtype) {
 
 /// Each half counts from its own end, so that both ends are exact.
 Tensor linspace(Tensor start, Tensor end, Tensor steps, MaybeDType dtype) {
-  const DType result = dtype.value_or(DType::Float32);
+  const DType result = dtype.value_or(default_dtype());
   const DType computed = is_floating(result) ? widen(result) : DType::Float64;
   const Sym count = steps.symbolic().value_or(-1);
   check(steps.graph(), less_equal(0, count), "the number of steps is negative");
@@ -98,7 +98,7 @@ Tensor linspace(Tensor start, Tensor end, Tensor steps, MaybeDType dtype) {
 
 Tensor logspace(Tensor start, Tensor end, Tensor steps, Tensor base, MaybeDType dtype) {
   const Tensor exponents = linspace(start, end, steps, DType::Float64);
-  return apply(ScalarOp::Pow, base, exponents).to(dtype.value_or(DType::Float32));
+  return apply(ScalarOp::Pow, base, exponents).to(dtype.value_or(default_dtype()));
 }
 
 /// Either end may be a number or a tensor.
@@ -117,7 +117,7 @@ void declare_spaces(Family& ops, std::string_view overload, std::string_view sta
 Tensor eye(GraphBuilder& graph, const Sym& rows, const Sym& columns, MaybeDType dtype) {
   check(graph, less_equal(0, min(rows, columns)), "a size is negative");
   return (arange(graph, rows).unsqueeze(1) == arange(graph, columns))
-      .to(dtype.value_or(DType::Float32));
+      .to(dtype.value_or(default_dtype()));
 }
 
 /// The rows, then the columns, of the elements on and below a diagonal, or on and above it.
@@ -175,7 +175,7 @@ void declare_factories(Family& ops) {
       "scalar_tensor(Scalar s, *, ScalarType? dtype=None, Layout? layout=None, Device? "
       "device=None, bool? pin_memory=None) -> Tensor",
       [](GraphBuilder& graph, Tensor value, MaybeDType dtype) {
-        return full(graph, dtype.value_or(DType::Float32), {}, value);
+        return full(graph, dtype.value_or(default_dtype()), {}, value);
       },
       "; dtype=int64");
   ops.add("fill.Scalar(Tensor self, Scalar value) -> Tensor", full_like);

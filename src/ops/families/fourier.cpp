@@ -75,7 +75,7 @@ Tensor transform(Tensor x, const Ints& dims, const Shape& lengths, Real real, Di
   require(real == Real::Neither || !dims.empty(), "at least one dim is needed");
   require(real != Real::Input || !is_complex(x.dtype()), "the input must be real");
   support_only(!is_half(x.dtype()), "it does not take half types");
-  x = x.to(real == Real::Output ? complex_dtype(x.dtype()) : floating(x.dtype()));
+  x = x.to(real == Real::Output ? complex_dtype(floating(x.dtype())) : floating(x.dtype()));
   for (size_t i = 0; i < dims.size(); ++i) {
     check(x.graph(), less(0, lengths[i]), "dim {} must have at least one point", dims[i]);
     const bool is_halved = real == Real::Output && i + 1 == dims.size();
@@ -181,7 +181,7 @@ Tensor frequencies(GraphBuilder& graph, const Sym& length, Tensor spacing,
   const Tensor cycles =
       iota(graph, {count}, IsHalf ? place : place - less_equal(length, 2 * place) * length);
   return (cycles.to(DType::Float64) / (cycles.number(length).to(DType::Float64) * spacing))
-      .to(dtype.value_or(DType::Float32));
+      .to(dtype.value_or(default_dtype()));
 }
 
 /// How a signal is cut into overlapping frames.

@@ -16,7 +16,7 @@ using Distribution = Tensor (*)(GraphBuilder&, const Shape&, DType);
 
 template <Distribution Draw>
 Tensor of_shape(GraphBuilder& graph, const Shape& shape, MaybeDType dtype) {
-  const DType result = dtype.value_or(DType::Float32);
+  const DType result = dtype.value_or(default_dtype());
   if (!is_complex(result)) return Draw(graph, shape, result).to(result);
   // A complex normal's parts share its variance.
   const double scale = Draw == unit_normal ? std::numbers::sqrt2 / 2 : 1;
@@ -192,7 +192,7 @@ void declare_random(Family& ops) {
       format("{}, ScalarType? dtype=None{}", kGenerator, placement),
       [](GraphBuilder& graph, Tensor mean, Tensor deviation, const Shape& shape, Ignored,
          MaybeDType dtype) {
-        return normal(graph, shape, dtype.value_or(DType::Float32), mean, deviation);
+        return normal(graph, shape, dtype.value_or(default_dtype()), mean, deviation);
       },
       "3, 2, [40, 50]");
 

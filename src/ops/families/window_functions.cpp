@@ -53,7 +53,7 @@ void declare_window(Family& ops, std::string_view name, std::string_view paramet
     const Tensor window = taper(steps / steps.number(is_periodic ? length : length - 1), settings);
     const auto dtype = unpack(arguments[own], As<std::optional<DType>>());
     return Tensors{where(steps.number(length).to(DType::Int64) == 1, 1, window)
-                       .to(dtype.value_or(DType::Float32))};
+                       .to(dtype.value_or(default_dtype()))};
   };
   ops.declare(format("{}(int window_length{}, *, ScalarType? dtype=None, Layout? layout=None, "
                      "Device? device=None, bool? pin_memory=None) -> Tensor",
