@@ -79,7 +79,8 @@ std::string remedy_for_non_tensor(nb::handle object, DType dtype) {
 
 class Binder {
  public:
-  explicit Binder(const Model& model) : specs_(model.inputs()) {
+  explicit Binder(const Model& model)
+      : specs_(model.inputs()), layout_rules_(model.signature().layout_rules) {
     bound_.inputs.resize(specs_.size());
     bound_.owners.reserve(specs_.size());
   }
@@ -116,12 +117,24 @@ class Binder {
       reject(ErrorKind::Value, place, "a writable tensor, since the model changes it in place",
              "one that is read-only, unaligned or byte-swapped");
     }
+    if (tensor->kind == TensorKind::Torch) check_storage_offset(slot, object, place);
     if (bound_.owners.empty()) bound_.result_kind = tensor->kind;
     if (!tensor->buffer.in_host_memory() && !nb::isinstance<Buffer>(object)) {
       bound_.foreign_slots.push_back(slot);
     }
     bound_.inputs[slot] = std::move(tensor->buffer);
     bound_.owners.push_back(std::move(tensor->owner));
+  }
+
+  /// The rest of a layout rule is the model's to check, but only PyTorch knows of this.
+  void check_storage_offset(int slot, nb::handle tensor, const Place& place) const {
+    const auto rule = std::ranges::find(layout_rules_, slot, &LayoutRule::slot);
+    if (rule == layout_rules_.end() || !rule->starts_storage) return;
+    const auto offset = nb::cast<int64_t>(tensor.attr("storage_offset")());
+    if (offset == 0) return;
+    reject(ErrorKind::Value, place,
+           format("a tensor that starts where its storage does, because {}", rule->reason),
+           format("one with the storage offset {}; pass a clone", offset));
   }
 
   void bind_number(int slot, nb::handle object, const Place& place) {
@@ -189,6 +202,7 @@ class Binder {
   }
 
   std::span<const TensorSpec> specs_;
+  std::span<const LayoutRule> layout_rules_;
   BoundArguments bound_;
 };
 

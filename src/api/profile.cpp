@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "api/text.h"
+#include "runtime/layout.h"
 
 namespace wootz {
 namespace {
@@ -13,6 +14,16 @@ constexpr int kFewestCalls = 5;
 constexpr int kMostCalls = 200;
 constexpr std::chrono::milliseconds kEnoughTime(500);
 constexpr size_t kOperatorsShown = 6;
+
+/// A model may insist on an input's strides.
+Buffer copy_with_strides(const Buffer& tensor) {
+  const Extent extent = extent_in_bits(tensor.dtype(), tensor.shape(), tensor.strides());
+  if (extent.begin < 0 || repeats_elements(tensor.shape(), tensor.strides())) return tensor.copy();
+  const Buffer memory(tensor.dtype(), {extent.end / size_in_bits(tensor.dtype())}, tensor.device());
+  Buffer copy = memory.as_strided(tensor.shape(), tensor.strides());
+  copy.inplace_copy_from(tensor);
+  return copy;
+}
 
 /// One entry for each launch, with the iterations of a loop added up.
 std::vector<LaunchTiming> time_one_call(const Model& model, std::span<const Buffer> inputs) {
@@ -109,7 +120,7 @@ std::string to_string(const Profile& profile) {
 std::vector<Buffer> copy_mutated_inputs(const Model& model, std::span<const Buffer> inputs) {
   std::vector<Buffer> arguments(inputs.begin(), inputs.end());
   for (size_t i = 0; i < std::min(arguments.size(), model.inputs().size()); ++i) {
-    if (model.inputs()[i].mutated) arguments[i] = arguments[i].copy();
+    if (model.inputs()[i].mutated) arguments[i] = copy_with_strides(arguments[i]);
   }
   return arguments;
 }

@@ -44,6 +44,7 @@ class Decoder {
                                 .positional_count = stored.positional_count(),
                                 .result = get(stored.result()),
                                 .state = list(stored.state())}};
+    if (const auto* rules = stored.layout_rules()) method.signature.layout_rules = list(rules);
     for (const stored::Program* program : programs) {
       validate_program(method.programs.emplace_back(get(program)));
       validate_signature(method.signature, method.programs.back());
@@ -251,6 +252,16 @@ class Decoder {
 
   StateSpec get(const stored::State* state) {
     return {get(state->name()), state->slot(), get(state->initial())};
+  }
+
+  LayoutRule get(const stored::LayoutRule* rule) {
+    charge(kItemCost * (int64_t{rule->shape()->size()} + rule->strides()->size()));
+    return {.slot = rule->slot(),
+            .shape = {rule->shape()->begin(), rule->shape()->end()},
+            .strides = {rule->strides()->begin(), rule->strides()->end()},
+            .allows_gaps = rule->allows_gaps(),
+            .starts_storage = rule->starts_storage(),
+            .reason = get(rule->reason())};
   }
 
   DecodeContext& context_;

@@ -205,7 +205,7 @@ class Encoder {
     const Target& target = program->target;
     const auto name = put(to_string(target));
     const auto features = list(target.features());
-    const auto extensions = list(std::vector<std::string>());
+    const auto extensions = list(extensions_);
     const auto inputs = list(program->inputs);
     const auto outputs = list(program->outputs);
     const auto weights = list(program->weights);
@@ -253,6 +253,13 @@ class Encoder {
     return stored::CreateState(out_, name, state.slot, put(state.initial));
   }
 
+  Offset<stored::LayoutRule> put(const LayoutRule& rule) {
+    const auto shape = out_.CreateVector(rule.shape);
+    const auto strides = out_.CreateVector(rule.strides);
+    return stored::CreateLayoutRule(out_, rule.slot, shape, strides, rule.allows_gaps,
+                                    rule.starts_storage, put(rule.reason));
+  }
+
   Offset<stored::Method> put(const Method& method) {
     std::vector<const Program*> best_first;
     for (const Program& program : method.programs) best_first.push_back(&program);
@@ -266,13 +273,17 @@ class Encoder {
     const auto parameters = list(signature.parameters);
     const auto result = put(signature.result);
     const auto state = list(signature.state);
+    const auto layout_rules = list(signature.layout_rules);
+    extensions_.clear();
+    if (!signature.layout_rules.empty()) extensions_.emplace_back(kLayoutRules);
     return stored::CreateMethod(out_, name, parameters, signature.positional_count, result, state,
-                                list(best_first));
+                                list(best_first), layout_rules);
   }
 
   BlobPool& pool_;
   flatbuffers::FlatBufferBuilder out_;
   // Those of the Program that is being written.
+  std::vector<std::string> extensions_;
   std::vector<Offset<stored::Size>> sizes_;
   std::map<Sym, uint32_t, Before> size_numbers_;
 };

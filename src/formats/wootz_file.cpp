@@ -111,7 +111,8 @@ Header checked_header(Bytes file, const std::string& name) {
 std::vector<std::string> unknown_extensions(const stored::Program& program) {
   std::vector<std::string> unknown;
   for (const auto* name : *program.extensions()) {
-    unknown.push_back(format("a newer Wootz (for {})", name->str()));
+    if (name->str() != kLayoutRules)
+      unknown.push_back(format("a newer Wootz (for {})", name->str()));
   }
   if (program.kernel_abi() != kKernelAbiVersion) {
     unknown.push_back(format("a newer Wootz (for kernel ABI {})", program.kernel_abi()));

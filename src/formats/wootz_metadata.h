@@ -5,6 +5,7 @@
 
 #include <array>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "formats/blob_pool.h"
@@ -16,6 +17,9 @@ inline constexpr int64_t kBlobAlignment = 64;
 constexpr int64_t padded_size(int64_t bytes) {
   return (bytes + kBlobAlignment - 1) / kBlobAlignment * kBlobAlignment;
 }
+
+/// The extension of a Program whose method has layout rules, which a reader must not ignore.
+inline constexpr std::string_view kLayoutRules = "layout rules";
 
 // A file's code for a value is its position here, so the enums themselves are free to change.
 inline constexpr std::array kStoredFactorKinds = {

@@ -91,6 +91,7 @@ Archive::Archive(const Buffer& bytes, const std::string& name)
   const std::string model = find_model();
   if (label("byteorder") == "big")
     refuse(name, "from a big-endian machine", "Export the model again on a little-endian one.");
+  examples_ = format("{}data/sample_inputs/{}.pt", root_, model);
   program_ = parse_entry(format("models/{}.json", model), parse_program);
   for (const std::string_view folder : {"weights", "constants"}) {
     for (auto& [qualified_name, payload] :

@@ -22,6 +22,8 @@ class Archive {
   /// A parameter, buffer or constant, with its strides. It is a view of the file unless that is
   /// compressed or misaligned. Tied tensors give the same view.
   Buffer tensor(const std::string& qualified_name);
+  /// The `torch.save` file of the example inputs. Undefined if there is none.
+  Buffer examples() const { return zip_.contains(examples_) ? zip_.read(examples_) : Buffer(); }
 
  private:
   template <class Parse>
@@ -34,6 +36,7 @@ class Archive {
   std::string name_;
   ZipReader zip_;
   std::string root_;
+  std::string examples_;
   ExportedProgram program_;
   Payloads payloads_;
   std::unordered_map<std::string, Buffer> storages_;

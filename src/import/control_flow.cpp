@@ -163,16 +163,22 @@ Tensors Scope::read_list(const Node& node, size_t position) {
   return values;
 }
 
-Tensors Scope::lower_subgraph(const Argument& subgraph, GraphBuilder& builder,
+Tensors Scope::lower_subgraph(const Node& node, size_t position, GraphBuilder& builder,
                               const Tensors& inputs) {
-  const Graph& body = as_graph(subgraph, inputs.size());
+  const Graph& body = as_graph(argument_at(node, position), inputs.size());
+  const LayoutPremises layout{operand_premises(node, &LayoutPremises::order),
+                              operand_premises(node, &LayoutPremises::strides),
+                              operand_premises(node, &LayoutPremises::place)};
   Scope inner(translation_, builder, body, autocasts_);
   std::vector<Variable> variables;
-  for (size_t i = 0; i < inputs.size(); ++i)
-    inner.bind(body.inputs[i], variables.emplace_back(inputs[i], inner.meta(body.inputs[i])));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    variables.emplace_back(inputs[i], inner.meta(body.inputs[i])).set_layout_premises(layout);
+    inner.bind(body.inputs[i], variables.back());
+  }
   inner.lower_nodes();
   Tensors results;
   for (const Argument& output : body.outputs) results.push_back(inner.variable(output).read());
+  for (const Variable& operand : variables) operand.expose();
   builder_.graph().symbol_count = builder.graph().symbol_count;
   support_only(std::ranges::none_of(variables, &Variable::was_written),
                "a subgraph writes to one of its operands");
@@ -197,7 +203,7 @@ void Scope::lower_cond(const Node& node) {
   const auto lower_branches = [&] {
     for (size_t i = 0; i < branches.size(); ++i) {
       Nested& branch = branches[i].emplace(builder_, operands);
-      results[i] = lower_subgraph(argument_at(node, 1 + i), branch.builder, branch.inputs);
+      results[i] = lower_subgraph(node, 1 + i, branch.builder, branch.inputs);
     }
   };
   const auto choose = [&] {
@@ -248,9 +254,9 @@ void Scope::lower_while(const Node& node) {
   const Tensors carried = read_list(node, 2);
   const Tensors operands = carried + read_list(node, 3);
   Nested test(builder_, operands, carried.size());
-  const Tensors proceeds = lower_subgraph(argument_at(node, 0), test.builder, test.inputs);
+  const Tensors proceeds = lower_subgraph(node, 0, test.builder, test.inputs);
   Nested body(builder_, operands, carried.size());
-  const Tensors next = lower_subgraph(argument_at(node, 1), body.builder, body.inputs);
+  const Tensors next = lower_subgraph(node, 1, body.builder, body.inputs);
   require(proceeds.size() == 1 && next.size() == carried.size(),
           "a while_loop has the wrong number of results");
   test.give(ops::truth(proceeds[0]).reshape({}));
@@ -278,8 +284,7 @@ void Scope::lower_scan(const Node& node, const Tensors& carried, size_t sequence
     Tensors inputs(first, first + std::ssize(carried));
     for (auto x = last - std::ssize(sequences); x != last; ++x)
       inputs.push_back(x->select(0, position));
-    return lower_subgraph(argument_at(node, 0), step.builder,
-                          inputs + Tensors(last, step.inputs.end()));
+    return lower_subgraph(node, 0, step.builder, inputs + Tensors(last, step.inputs.end()));
   };
   Tensors state = Tensors{ops::full(builder_, DType::Int64, {}, 0)} + carried;
   const int first_inner_symbol = builder_.graph().symbol_count;

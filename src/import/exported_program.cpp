@@ -122,11 +122,17 @@ Size parse_size(const Json& json) {
   return size;
 }
 
+std::string parse_device(const Json& json) {
+  const Json* index = optional(json, "index");
+  return format("{}:{}", text(json.at("type")), index != nullptr ? integer(*index) : 0);
+}
+
 TensorMeta parse_meta(const Json& json) {
   constexpr int64_t kStridedLayout = 7;
   TensorMeta meta{.dtype = parse_scalar_type(json.at("dtype")),
                   .storage_offset = parse_size(json.at("storage_offset")),
                   .is_dense = integer(json.at("layout")) == kStridedLayout};
+  if (const Json* device = optional(json, "device")) meta.device = parse_device(*device);
   for (const Json& size : items(json.at("sizes"))) meta.sizes.push_back(parse_size(size));
   for (const Json& stride : items(json.at("strides"))) meta.strides.push_back(parse_size(stride));
   expect(!meta.is_dense || meta.strides.size() == meta.sizes.size(), "a stride for each size");
@@ -199,6 +205,8 @@ Node parse_node(const Json& json, int depth) {
   constexpr std::string_view kPrefix = "torch.ops.";
   Node node{.target = text(json.at("target")), .module_path = innermost_module(json)};
   if (node.target.starts_with(kPrefix)) node.target.erase(0, kPrefix.size());
+  if (const Json* function = optional(json.at("metadata"), "torch_fn"))
+    node.function = text(*function);
   for (const Json& input : items(json.at("inputs"))) {
     node.inputs.push_back({text(input.at("name")), parse_argument(input.at("arg"), depth)});
   }
@@ -403,6 +411,12 @@ auto read_json(std::string_view source, const Read& read) {
 }
 
 }  // namespace
+
+const Argument& Node::passed(std::string_view parameter) const {
+  static const Argument kNone;
+  const auto found = std::ranges::find(inputs, parameter, &NamedArgument::name);
+  return found == inputs.end() ? kNone : found->argument;
+}
 
 ExportedProgram parse_program(std::string_view json) {
   std::optional<std::string> newer_writer;

@@ -35,6 +35,8 @@ struct Size {
   std::optional<int64_t> hint;
   /// In SymPy's constructor form. Empty for a fixed size.
   std::string expression;
+
+  bool operator==(const Size&) const = default;
 };
 
 struct TensorMeta {
@@ -44,6 +46,10 @@ struct TensorMeta {
   std::vector<Size> strides;
   Size storage_offset;
   bool is_dense = true;  // as opposed to sparse
+  /// Where it was in the trace, such as "cuda:0". Tensors on two devices share no memory.
+  std::string device;
+
+  bool operator==(const TensorMeta&) const = default;
 };
 
 /// A value that an input or a node of the same graph defines.
@@ -76,6 +82,15 @@ struct Argument {
   }
 };
 
+/// Calls `visit` with each Reference in an argument, which may be a list.
+template <class Visit>
+void for_each_reference(const Argument& argument, const Visit& visit) {
+  if (const auto* named = argument.as<Reference>()) visit(*named);
+  if (const auto* list = argument.as<std::vector<Argument>>()) {
+    for (const Argument& item : *list) for_each_reference(item, visit);
+  }
+}
+
 struct NamedArgument {
   std::string name;
   Argument argument;
@@ -88,6 +103,11 @@ struct Node {
   /// A list of results has been flattened.
   std::vector<Argument> outputs;
   std::string module_path;
+  /// The function of `torch` whose call it came from, if recorded, as "flatten_1;method.flatten".
+  std::string function;
+
+  /// What it passes for a parameter, or None.
+  const Argument& passed(std::string_view parameter) const;
 };
 
 struct Graph {

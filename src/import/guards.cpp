@@ -40,13 +40,17 @@ class GuardParser {
  public:
   GuardParser(GraphBuilder& graph, std::string_view source, const Signature& signature,
               const ops::Tensors& inputs)
-      : graph_(graph), scanner_(source), signature_(signature), inputs_(inputs) {}
+      : graph_(graph),
+        scanner_(source),
+        signature_(signature),
+        inputs_(inputs),
+        refusal_(format("the model was exported for inputs where {}", source)) {}
 
-  Sym parse() {
+  void add_checks() {
     const std::optional<Sym> condition = expression(0).symbolic();
     scanner_.expect_end();
     if (!condition) scanner_.reject();
-    return *condition;
+    graph_.check(*condition, refusal_);
   }
 
  private:
@@ -92,6 +96,9 @@ class GuardParser {
       const Tensor right = binary(infix->token == "**" ? kSignPrecedence : infix->precedence + 1,
                                   scanner_.deeper(depth));
       const std::string function = format("_operator.{}", infix->function);
+      if (const auto divisor = right.symbolic();
+          divisor && (infix->token == "//" || infix->token == "%"))
+        graph_.check(logical_not(equal(*divisor, 0)), refusal_);
       left = is_comparison && compared
                  ? call("_operator.and_", {left, call(function, {*compared, right})})
                  : call(function, {left, right});
@@ -208,6 +215,7 @@ class GuardParser {
   Scanner scanner_;
   const Signature& signature_;
   const ops::Tensors& inputs_;
+  std::string refusal_;
 };
 
 }  // namespace
@@ -218,8 +226,7 @@ void check_guard(GraphBuilder& graph, std::string_view guard, const Signature& s
   for (const std::string_view layout : {".stride()", ".storage_offset()"}) {
     if (guard.find(layout) != std::string_view::npos) return;
   }
-  graph.check(GuardParser(graph, guard, signature, inputs).parse(),
-              format("the model was exported for inputs where {}", guard));
+  GuardParser(graph, guard, signature, inputs).add_checks();
 }
 
 }  // namespace wootz::pt2

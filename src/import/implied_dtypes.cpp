@@ -1,10 +1,11 @@
-// Casts that a graph leaves out, but that its recorded dtypes show: those of an autocast region, of
-// `torch.set_default_dtype`, and of integers beyond int64.
+// What a graph leaves out, but its recorded dtypes show: the casts of an autocast region, the dtype
+// of `torch.set_default_dtype`, and that of an integer beyond int64.
 #include <algorithm>
 
 #include "import/scope.h"
 #include "ops/complex.h"
 #include "ops/elementwise.h"
+#include "ops/registry.h"
 
 namespace wootz::pt2 {
 namespace {
@@ -21,38 +22,55 @@ void autocast(ops::Arguments& arguments, DType dtype) {
   }
 }
 
-/// Whether a float result can only be of the default dtype, which lowerings take to be float32.
-bool names_no_float_dtype(ops::Arguments& arguments) {
-  bool names_one = false;
-  for (ops::Argument& argument : arguments) {
-    names_one |= argument.as<DType>() != nullptr;
-    ops::for_each_tensor(
-        argument, [&](Tensor& x) { names_one |= !x.is_number() && ops::is_inexact(x.dtype()); });
-  }
-  return !names_one;
+/// That of a float, or of a complex number's parts.
+std::optional<DType> float_dtype(const Graph& graph, const Reference& value) {
+  const auto found = graph.tensors.find(value.name);
+  const DType dtype =
+      found != graph.tensors.end() ? found->second.dtype.value_or(DType::Bool) : DType::Bool;
+  return ops::is_inexact(dtype) ? std::optional(ops::part_dtype(dtype)) : std::nullopt;
 }
 
-/// Asks for a result of `dtype`: by name if the operator has such a parameter, otherwise by casting
-/// its tensors or, if it has none but a condition, its numbers.
-void ask_for(DType dtype, GraphBuilder& graph, const ops::Schema& schema,
-             ops::Arguments& arguments) {
-  std::vector<Tensor*> tensors;
-  std::vector<Tensor*> numbers;
-  for (size_t i = 0; i < schema.parameters.size(); ++i) {
-    if (schema.parameters[i].name == "dtype") {
-      arguments[i] = {dtype};
-      return;
-    }
-    if (schema.parameters[i].name == "condition") continue;
-    ops::for_each_tensor(arguments[i],
-                         [&](Tensor& x) { (x.is_number() ? numbers : tensors).push_back(&x); });
+/// The dtype of floats that arithmetic or a factory makes out of none, and is not asked for.
+std::optional<DType> default_dtype_of(const Node& node, const Graph& graph) {
+  const ops::Operator* op = ops::find_operator(node.target);
+  const auto* result = node.outputs.empty() ? nullptr : node.outputs[0].as<Reference>();
+  if (op == nullptr || result == nullptr || op->schema.name == "aten.float_power" ||
+      (op->family != "arithmetic" && op->family != "math" && op->family != "factories")) {
+    return std::nullopt;
   }
-  for (Tensor* x : tensors) *x = x->to(ops::part_dtype(dtype));
-  if (!tensors.empty()) return;
-  for (Tensor* x : numbers) *x = x->in(graph).to(dtype);
+  bool is_named = false;
+  for (const NamedArgument& input : node.inputs) {
+    is_named |= input.argument.as<DType>() != nullptr;
+    for_each_reference(input.argument, [&](const Reference& operand) {
+      is_named |= float_dtype(graph, operand).has_value();
+    });
+  }
+  const std::optional<DType> dtype = float_dtype(graph, *result);
+  return !is_named && dtype && ops::is_computed(*dtype) ? dtype : std::nullopt;
+}
+
+/// The default dtype to lower a node with, whose first result is of `dtype`.
+DType default_dtype_for(const Node& node, const ops::Operator& op, DType dtype) {
+  const bool writes = node.target != op.schema.full_name();
+  if (!writes && ops::is_inexact(dtype) && ops::is_computed(dtype)) return ops::part_dtype(dtype);
+  // Of the others only comparisons meet it. The rest may use floats in ways of their own.
+  const bool compares = op.family == "logic" || op.family == "sorting" || op.family == "synonyms";
+  return writes || compares ? ops::default_dtype() : DType::Float32;
 }
 
 }  // namespace
+
+std::optional<DType> recorded_default_dtype(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (const auto dtype = default_dtype_of(node, graph)) return dtype;
+    for (const NamedArgument& input : node.inputs) {
+      const auto* subgraph = input.argument.as<std::shared_ptr<const Graph>>();
+      if (subgraph == nullptr) continue;
+      if (const auto dtype = recorded_default_dtype(**subgraph)) return dtype;
+    }
+  }
+  return std::nullopt;
+}
 
 /// Among floats a large integer keeps its value, and among integers its bits.
 ops::Argument Scope::evaluate_operand(const Node& node, const Argument& argument) {
@@ -74,18 +92,12 @@ ops::Argument Scope::evaluate_operand(const Node& node, const Argument& argument
 Tensors Scope::compute(const Node& node, const ops::Operator& op, ops::Arguments& arguments) {
   const TensorMeta* recorded = node.outputs.empty() ? nullptr : meta(node.outputs[0]);
   const DType dtype = recorded != nullptr ? recorded->dtype.value_or(DType::Bool) : DType::Bool;
+  const ops::DefaultDTypeScope default_dtype(default_dtype_for(node, op, dtype));
   const bool may_autocast = autocasts_ && ops::widen(dtype) == DType::Float32;
   if (!may_autocast || op.compute != ops::Compute::Contraction) {
     Tensors values = op.lower(builder_, arguments);
-    if (values.empty() || values[0].dtype() == dtype) return values;
     const bool writes = node.target != op.schema.full_name();
-    if (writes || !ops::is_computed(dtype)) return values;
-    if (ops::part_dtype(values[0].dtype()) == DType::Float32 && ops::is_inexact(dtype) &&
-        names_no_float_dtype(arguments)) {
-      ask_for(dtype, builder_, op.schema, arguments);
-      return op.lower(builder_, arguments);
-    }
-    if (!may_autocast) return values;
+    if (!may_autocast || writes || values.empty() || values[0].dtype() == dtype) return values;
   }
   autocast(arguments, dtype);
   return op.lower(builder_, arguments);

@@ -7,10 +7,13 @@
 
 #include "import/archive.h"
 #include "import/guards.h"
+#include "import/repeated_examples.h"
 #include "import/scope.h"
 #include "import/training_mode.h"
 #include "ops/complex.h"
+#include "ops/elementwise.h"
 #include "ops/philox.h"
+#include "runtime/overlap.h"
 
 namespace wootz {
 namespace pt2 {
@@ -43,6 +46,24 @@ std::vector<const Argument*> of_user(const std::vector<Argument>& arguments,
   return selected;
 }
 
+/// Moves the checks that need only the first `known_symbols` up to the node `first`, so that a call
+/// which they refuse has written nothing.
+void check_sizes_first(wootz::Graph& graph, size_t first, int known_symbols) {
+  const auto is_known_early = [&](const std::unique_ptr<wootz::Node>& node) {
+    const auto* check = node->as<prim::Check>();
+    bool is_known = check != nullptr;
+    if (is_known)
+      check->condition.for_each_leaf([&](const AtomPtr& x) { is_known &= x->id < known_symbols; });
+    return is_known;
+  };
+  std::ranges::stable_partition(std::span(graph.nodes).subspan(first), is_known_early);
+  for (size_t id = first; id < graph.nodes.size(); ++id) graph.nodes[id]->id = static_cast<int>(id);
+}
+
+bool share_elements(const Buffer& a, const Buffer& b) {
+  return a.may_overlap(b) && share_bytes(view_of(a), view_of(b), b.data() - a.data());
+}
+
 /// A parameter, buffer or constant. Tied ones are one, under the first of their names.
 struct StoredTensor {
   std::string name;
@@ -54,9 +75,10 @@ class Importer {
  public:
   /// The stored tensors named in `state` become inputs, and the others weights.
   Importer(const ExportedProgram& program, const LoadTensor& load,
-           const std::set<std::string>& state)
+           std::span<const RepeatedExample> repeats, const std::set<std::string>& state)
       : load_(load),
         program_(program),
+        repeats_(repeats),
         state_(state),
         translation_{Symbols(program_.ranges)},
         scope_(translation_, builder_, program_.graph),
@@ -67,8 +89,12 @@ class Importer {
     bind_stored_tensors();
     translation_.first_data_symbol = builder_.graph().symbol_count;
     check_guards();
+    const size_t first_computed = builder_.graph().nodes.size();
+    for (const RepeatedExample& repeat : repeats_) check_equal(repeat);
     scope_.lower_nodes();
     collect_outputs();
+    check_sizes_first(builder_.graph(), first_computed, translation_.first_data_symbol);
+    signature_.layout_rules = translation_.premises.layout_rules();
     return {builder_.finish(), std::move(signature_), std::move(translation_.unsupported)};
   }
 
@@ -79,7 +105,7 @@ class Importer {
       if (!tensor.variable.was_written()) continue;
       names.insert(tensor.name);
       for (const auto& [other_address, other] : stored_) {
-        support_only(&other == &tensor || !other.data.may_overlap(tensor.data),
+        support_only(&other == &tensor || !share_elements(other.data, tensor.data),
                      "the model writes to '{}', which shares memory with '{}'", tensor.name,
                      other.name);
       }
@@ -116,6 +142,15 @@ class Importer {
     return input.number(translation_.symbols.read_input(input, size->second));
   }
 
+  LayoutPremises layout_premises(int slot, const TensorMeta& meta) {
+    const auto examples = [&](const std::vector<Size>& sizes) {
+      Sizes values;
+      for (const Size& size : sizes) values.push_back(translation_.symbols.example(size));
+      return values;
+    };
+    return translation_.premises.of_input(slot, examples(meta.sizes), examples(meta.strides));
+  }
+
   void bind_user_inputs() {
     const auto arguments = of_user(program_.graph.inputs, program_.input_specs);
     for (const Argument* argument : arguments) {
@@ -133,7 +168,11 @@ class Importer {
         const Tensor input = user_input(argument, name);
         leaf = {.kind = input.is_number() ? Tree::Kind::Number : Tree::Kind::Tensor,
                 .slot = static_cast<int>(inputs_.size())};
-        scope_.bind(argument, inputs_.emplace_back(input, scope_.meta(argument)));
+        const TensorMeta* meta = scope_.meta(argument);
+        inputs_.emplace_back(input, meta)
+            .set_layout_premises(meta != nullptr ? layout_premises(leaf.slot, *meta)
+                                                 : LayoutPremises());
+        scope_.bind(argument, inputs_.back());
       });
     }
   }
@@ -155,10 +194,11 @@ class Importer {
         first, end, [&](const auto& entry) { return entry.second.data.same_view(data); });
     if (tied != end) return tied->second.variable;
     const bool is_state = state_.contains(name);
-    const Variable variable(
+    Variable variable(
         is_state ? add_input(name, data.dtype(), {data.shape().begin(), data.shape().end()})
                  : weight(name, data),
         meta);
+    variable.set_layout_premises({});
     if (is_state) {
       signature_.state.push_back({name, static_cast<int>(inputs_.size()), data.copy()});
       inputs_.push_back(variable);
@@ -196,6 +236,32 @@ class Importer {
     }
   }
 
+  /// The name that callers know an input of the exported graph by.
+  const std::string& name_of_input(size_t position) {
+    const Variable input = scope_.variable(program_.graph.inputs[position]);
+    const auto found = std::ranges::find_if(
+        inputs_, [&](const Variable& x) { return x.shares_memory_with(input); });
+    return builder_.graph().inputs.at(found - inputs_.begin()).name;
+  }
+
+  std::string describe(const RepeatedExample& repeat) {
+    return format(
+        "the inputs '{}' and '{}' were one tensor at export, so torch.export took both for '{}'",
+        name_of_input(repeat.ignored), name_of_input(repeat.read), name_of_input(repeat.read));
+  }
+
+  void check_equal(const RepeatedExample& repeat) {
+    const auto elements = [&](size_t position) {
+      const Tensor x = ops::as_real(scope_.variable(program_.graph.inputs[position]).read());
+      return is_float8(x.dtype()) ? x.to(DType::Float32) : x;
+    };
+    const Tensor a = elements(repeat.ignored);
+    const Tensor b = elements(repeat.read);
+    ops::check_everywhere(
+        (a == b) | (ops::is_nan(a) & ops::is_nan(b)),
+        format("{}. They must be equal; export with a tensor for each", describe(repeat)));
+  }
+
   Tensor output_value(const Argument& argument) {
     try {
       return scope_.variable(argument).read();
@@ -220,6 +286,13 @@ class Importer {
       ops::add_output(name.empty() ? "output" : name, output_value(argument));
     });
     apply_listed_mutations();
+    for (const RepeatedExample& repeat : repeats_) {
+      support_only(!scope_.variable(program_.graph.inputs[repeat.read]).was_written(),
+                   "{}, and the model writes to one; export with a tensor for each",
+                   describe(repeat));
+    }
+    for (const Variable& input : inputs_) input.expose();
+    for (const auto& [address, tensor] : stored_) tensor.variable.expose();
     for (int slot = 0; slot < std::ssize(inputs_); ++slot) {
       if (inputs_[slot].was_written())
         graph.mutations.push_back({slot, ops::as_real(inputs_[slot].read()).value()});
@@ -239,6 +312,8 @@ class Importer {
       } else if (kind != OutputSpec::Kind::InputMutation) {
         continue;
       }
+      if (kind == OutputSpec::Kind::InputMutation)
+        scope_.rely_on_views_written_back(program_.graph.outputs[i], scope_.variable(input));
       writes.emplace_back(scope_.variable(input), output_value(program_.graph.outputs[i]));
     }
     for (auto& [variable, value] : writes) variable.write(value);
@@ -246,6 +321,7 @@ class Importer {
 
   const LoadTensor& load_;
   const ExportedProgram& program_;
+  std::span<const RepeatedExample> repeats_;
   const std::set<std::string>& state_;
   GraphBuilder builder_;
   Translation translation_;
@@ -260,12 +336,15 @@ class Importer {
 /// Which stored tensors are state shows only once the aliases have been followed, so a model that
 /// has any is lowered twice.
 ImportedModel import_program(const ExportedProgram& program, const LoadTensor& load,
+                             std::span<const RepeatedExample> repeats = {},
                              const std::set<std::string>& shared_state = {}) {
-  Importer first(program, load, shared_state);
+  const ops::DefaultDTypeScope default_dtype(
+      recorded_default_dtype(program.graph).value_or(ops::default_dtype()));
+  Importer first(program, load, repeats, shared_state);
   ImportedModel model = first.run();
   std::set<std::string> state = first.written();
   state.insert(shared_state.begin(), shared_state.end());
-  return state == shared_state ? std::move(model) : Importer(program, load, state).run();
+  return state == shared_state ? std::move(model) : Importer(program, load, repeats, state).run();
 }
 
 }  // namespace
@@ -277,6 +356,7 @@ ImportedModel import_pt2(const Buffer& archive, const std::string& name,
   try {
     ImportedModel model = pt2::import_program(
         contents.program(), [&](const std::string& tensor) { return contents.tensor(tensor); },
+        pt2::find_repeated_examples(contents.program(), [&] { return contents.examples(); }),
         shared_state);
     model.training = pt2::find_training_operators(contents.program().graph);
     return model;

@@ -35,7 +35,8 @@ struct ImportedModel {
 };
 
 /// `archive` holds the file's bytes; `name` is what errors call it. The stored tensors named in
-/// `shared_state` become state even if this program only reads them.
+/// `shared_state` become state even if this program only reads them. A program whose results do not
+/// show its default dtype has this thread's (see ops/default_dtype.h).
 ImportedModel import_pt2(const Buffer& archive, const std::string& name,
                          const std::set<std::string>& shared_state = {});
 

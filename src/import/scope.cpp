@@ -29,13 +29,6 @@ ops::Argument from_literal(const Literal& literal) {
                     literal);
 }
 
-/// What the node passes for a parameter, or None.
-const Argument& passed(const Node& node, std::string_view parameter) {
-  static const Argument kNone;
-  const auto found = std::ranges::find(node.inputs, parameter, &NamedArgument::name);
-  return found == node.inputs.end() ? kNone : found->argument;
-}
-
 /// A view of a view is one view, whose position can double in length each time. Where eager makes
 /// a copy, so may Wootz, and it does once the position is long.
 Tensor untangled(Tensor x) {
@@ -167,10 +160,12 @@ void Scope::lower_nodes() {
                  "its operators come to more than {} primitives", kMaxPrimitives);
   }
   builder_.set_origin(nullptr);
+  for (const Argument& output : source_.outputs) loose_axes_.require_rank(output);
 }
 
 void Scope::lower(const Node& node) {
   if (node.target.starts_with("higher_order.")) {
+    for (const NamedArgument& input : node.inputs) loose_axes_.require_rank(input.argument);
     lower_higher_order(node);
   } else {
     lower_operator(node);
@@ -182,28 +177,38 @@ void Scope::lower_operator(const Node& node) {
   for (const auto& [name, argument] : node.inputs)
     given.push_back({name, evaluate_operand(node, argument)});
   const std::optional<ops::Resolution> call = ops::resolve(node.target, given);
-  if (!call) return lower_user_operator(node, given);
+  if (!call) {
+    for (const NamedArgument& input : node.inputs) loose_axes_.require_rank(input.argument);
+    return lower_user_operator(node, given);
+  }
   const ops::Operator& op = *call->op;
   ops::Arguments arguments =
       op.bind(builder_, std::span(given).first(given.size() - call->out_count));
-  if (op.family == "layouts")
-    arguments.push_back(layout_of(passed(node, op.schema.parameters[0].name)));
+  loose_axes_.follow(node, op, arguments);
+  if (op.family == "layouts") {
+    const Argument& tensor = node.passed(op.schema.parameters[0].name);
+    arguments.push_back(layout_of(tensor));
+    rely_on_layout(node, variable(tensor));
+  }
   if (op.aliasing == ops::Aliasing::Storage) {
     support_only(call->out_count == 0, "it has no out= form here");
     return bind_results(node, lower_on_storage(node, op, arguments));
   }
   // A view made in place, as by `squeeze_`, only gets a new name: later nodes use that one.
-  if (op.aliasing != ops::Aliasing::Never && op.aliasing != ops::Aliasing::IfUnchanged)
-    return bind_results(node, lower_view(node, op, arguments));
+  const bool may_view =
+      op.aliasing == ops::Aliasing::Always || op.aliasing == ops::Aliasing::UnlessCopied;
+  if (may_view && call->out_count == 0) return bind_results(node, lower_view(node, op, arguments));
 
   const Tensors values = compute(node, op, arguments);
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].was_written)
-      write(passed(node, op.schema.parameters[i].name), *arguments[i].as<Tensor>(), false);
+      write(node.passed(op.schema.parameters[i].name), *arguments[i].as<Tensor>(), false);
   }
-  if (op.aliasing == ops::Aliasing::IfUnchanged && call->out_count == 0 &&
-      !is_complex(values[0].dtype()) && values[0].value() == arguments[0].as<Tensor>()->value()) {
-    return bind_results(node, {variable(passed(node, op.schema.parameters[0].name))});
+  if (op.aliasing == ops::Aliasing::IfUnchanged && call->out_count == 0) {
+    const Tensor* first = arguments[0].as<Tensor>();
+    if (first == nullptr) return bind_results(node, views_of_each(node, op, arguments, values));
+    if (!is_complex(values[0].dtype()) && values[0].value() == first->value())
+      return bind_results(node, {variable(node.passed(op.schema.parameters[0].name))});
   }
   const bool is_in_place = call->is_in_place || op.schema.is_in_place;
   std::vector<Variable> results;
@@ -214,7 +219,7 @@ void Scope::lower_operator(const Node& node) {
       continue;
     }
     const Argument& target = is_in_place
-                                 ? passed(node, op.schema.parameters[0].name)
+                                 ? node.passed(op.schema.parameters[0].name)
                                  : node.inputs.at(given.size() - call->out_count + i).argument;
     write(target, untangled(values[i]), !is_in_place);
     results.push_back(variable(target));
@@ -224,26 +229,53 @@ void Scope::lower_operator(const Node& node) {
 
 std::vector<Variable> Scope::lower_view(const Node& node, const ops::Operator& op,
                                         ops::Arguments& arguments) {
-  const Argument& first = passed(node, op.schema.parameters[0].name);
-  const TensorMeta* from = meta(first);
-  require(from != nullptr, "{} needs a tensor to view", node.target);
-  Variable source = variable(first);
+  const Argument& first = node.passed(op.schema.parameters[0].name);
+  require(meta(first) != nullptr, "{} needs a tensor to view", node.target);
+  const Variable source = variable(first);
   const Tensors values = op.lower(builder_, arguments);
-  if (op.aliasing == ops::Aliasing::UnlessCopied) {
-    const TensorMeta* to = node.outputs.empty() ? nullptr : meta(node.outputs[0]);
-    const Literal* copy = passed(node, "copy").as<Literal>();
-    if (to == nullptr || !shares_memory(*from, *to) || (copy != nullptr && *copy == Literal(true)))
-      return {{untangled(values[0]), to}};
+  const auto views = [&] {
+    return source.aliases(values, [&](Tensor stand_in) {
+      arguments[0] = {stand_in};
+      return op.lowering(stand_in.graph(), arguments);
+    });
+  };
+  if (op.aliasing != ops::Aliasing::UnlessCopied) return views();
+  return {view_or_copy(node, op, source, values[0], [&](bool is_view) {
+    if (is_view) return views()[0];
+    return Variable(untangled(values[0]), node.outputs.empty() ? nullptr : meta(node.outputs[0]));
+  })};
+}
+
+/// Each of `values` as an alias of its operand in the list `tensors`, if it is a view of that.
+std::vector<Variable> Scope::views_of_each(const Node& node, const ops::Operator& op,
+                                           const ops::Arguments& arguments, const Tensors& values) {
+  const auto* operands = node.passed("tensors").as<std::vector<Argument>>();
+  std::vector<Variable> results;
+  for (size_t i = 0; i < values.size(); ++i) {
+    results.emplace_back(untangled(values[i]),
+                         i < node.outputs.size() ? meta(node.outputs[i]) : nullptr);
+    if (operands == nullptr || operands->size() != values.size()) continue;
+    Variable source = variable((*operands)[i]);
+    if (source.read().dtype() != values[i].dtype()) continue;
+    const Variable alias = source.aliases({values[i]}, [&](Tensor stand_in) {
+      ops::Arguments others = arguments;
+      size_t position = 0;
+      for (ops::Argument& argument : others) {
+        ops::for_each_tensor(argument, [&](Tensor& x) {
+          if (x.is_number()) return;
+          x = position++ == i ? stand_in : ops::full(stand_in.graph(), x.dtype(), x.shape(), 0);
+        });
+      }
+      return Tensors{op.lowering(stand_in.graph(), others).at(i)};
+    })[0];
+    if (alias.shares_memory_with(source)) results.back() = alias;
   }
-  return source.aliases(values, [&](Tensor stand_in) {
-    arguments[0] = {stand_in};
-    return op.lowering(stand_in.graph(), arguments);
-  });
+  return results;
 }
 
 std::vector<Variable> Scope::lower_on_storage(const Node& node, const ops::Operator& op,
                                               ops::Arguments& arguments) {
-  Variable storage = variable(passed(node, op.schema.parameters[0].name)).storage();
+  Variable storage = variable(node.passed(op.schema.parameters[0].name)).storage();
   arguments[0] = {storage.read()};
   const Tensors values = op.lower(builder_, arguments);
   const Variable copy(values[0], node.outputs.empty() ? nullptr : meta(node.outputs[0]));
@@ -318,6 +350,8 @@ void Scope::bind_results(const Node& node, std::vector<Variable> results) {
       }
     }
     if (problem.empty()) {
+      if (!results[i].has_layout_premises())
+        results[i].set_layout_premises(premises_of_result(node, results[i].read().rank()));
       bind(node.outputs[i], std::move(results[i]));
       continue;
     }

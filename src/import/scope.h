@@ -1,6 +1,7 @@
 // Lowers the nodes of one exported graph. Each subgraph has a scope of its own.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 #include <span>
@@ -12,6 +13,8 @@
 
 #include "import/exported_program.h"
 #include "import/import.h"
+#include "import/loose_axes.h"
+#include "import/premises.h"
 #include "import/symbols.h"
 #include "import/variable.h"
 #include "ops/operator.h"
@@ -21,9 +24,13 @@ namespace wootz::pt2 {
 /// A file may record no shape, a false one, or ranges that its example lies outside of.
 void require_within_limits(std::span<const Sym> shape, std::string_view what);
 
+/// The default dtype that the graph was traced with, if a node's result shows it.
+std::optional<DType> recorded_default_dtype(const Graph& graph);
+
 /// What all the scopes of a model share.
 struct Translation {
   Symbols symbols;
+  Premises premises;
   /// Symbols from this one on are read from data, so their hints are guesses.
   int first_data_symbol = 0;
   /// Whether the caller gives the seed of random numbers, rather than the device's generator.
@@ -47,7 +54,11 @@ class Scope {
  public:
   Scope(Translation& translation, GraphBuilder& builder, const Graph& source,
         bool autocasts = false)
-      : translation_(translation), builder_(builder), source_(source), autocasts_(autocasts) {}
+      : translation_(translation),
+        builder_(builder),
+        source_(source),
+        autocasts_(autocasts),
+        loose_axes_(builder, source) {}
 
   /// Gives the name in `reference` a value. A literal has no name, and is skipped.
   void bind(const Argument& reference, Binding value);
@@ -59,6 +70,9 @@ class Scope {
   Variable variable(const Argument& argument);
   /// Zeros of the type that the file records.
   Variable stand_in(const Argument& reference);
+  /// For a decomposed program, which gives `value` as the new contents of `target`. If that undoes
+  /// a reshape, the program took the reshape for a view.
+  void rely_on_views_written_back(const Argument& value, const Variable& target);
 
  private:
   Variable* find(const Argument& argument);
@@ -67,6 +81,8 @@ class Scope {
   void lower_operator(const Node& node);
   std::vector<Variable> lower_view(const Node& node, const ops::Operator& op,
                                    ops::Arguments& arguments);
+  std::vector<Variable> views_of_each(const Node& node, const ops::Operator& op,
+                                      const ops::Arguments& arguments, const ops::Tensors& values);
   std::vector<Variable> lower_on_storage(const Node& node, const ops::Operator& op,
                                          ops::Arguments& arguments);
   ops::Argument layout_of(const Argument& tensor);
@@ -74,6 +90,16 @@ class Scope {
   /// Compares the results with what the file records, and names them.
   void bind_results(const Node& node, std::vector<Variable> results);
   bool matches(ops::Tensor value, const TensorMeta& recorded) const;
+
+  // In eager_layouts.cpp.
+  Premise operand_premises(const Node& node, Premise LayoutPremises::* which);
+  /// Of a result in new memory.
+  LayoutPremises premises_of_result(const Node& node, int rank);
+  /// For a node whose result depends on the strides of `tensor`.
+  void rely_on_layout(const Node& node, const Variable& tensor);
+  /// The result of such as `reshape`, which `make` gives as a view of `source` or as a copy.
+  Variable view_or_copy(const Node& node, const ops::Operator& op, Variable source,
+                        ops::Tensor result, const std::function<Variable(bool is_view)>& make);
 
   // In implied_dtypes.cpp.
   ops::Argument evaluate_operand(const Node& node, const Argument& argument);
@@ -89,8 +115,9 @@ class Scope {
   void lower_while(const Node& node);
   void lower_scan(const Node& node, const ops::Tensors& carried, size_t sequences_position);
   ops::Tensors read_list(const Node& node, size_t position);
-  /// `inputs` and the results are tensors of `builder`, which is not this scope's.
-  ops::Tensors lower_subgraph(const Argument& subgraph, GraphBuilder& builder,
+  /// The subgraph is the node's argument at `position`. `inputs` and the results are tensors of
+  /// `builder`, which is not this scope's.
+  ops::Tensors lower_subgraph(const Node& node, size_t position, GraphBuilder& builder,
                               const ops::Tensors& inputs);
   void bind_new_results(const Node& node, const ops::Tensors& values);
 
@@ -98,6 +125,7 @@ class Scope {
   GraphBuilder& builder_;
   const Graph& source_;
   bool autocasts_;
+  LooseAxes loose_axes_;
   std::unordered_map<std::string, Binding> bindings_;
 };
 

@@ -153,4 +153,19 @@ Sym Symbols::evaluate(const Size& size) const {
   });
 }
 
+int64_t Symbols::example(const Size& size) const {
+  constexpr int64_t kAnySize = 101;
+  if (size.hint) return *size.hint;
+  const auto resolve = [&](const std::string& name) {
+    const auto found = defined_.find(name);
+    return Sym(found != defined_.end() ? found->second.hint() : kAnySize);
+  };
+  try {
+    return parse_size(size, resolve).hint();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::NotImplemented) throw;
+    return kAnySize;
+  }
+}
+
 }  // namespace wootz::pt2

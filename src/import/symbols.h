@@ -23,6 +23,9 @@ class Symbols {
              const std::string& what) const;
   /// Raises NotImplemented if the size uses a symbol that no input defines.
   Sym evaluate(const Size& size) const;
+  /// The size in the example. Where it depends on data, that stands for a size that is nothing
+  /// special.
+  int64_t example(const Size& size) const;
 
  private:
   Range input_range(const std::string& name) const;

@@ -16,18 +16,6 @@ constexpr std::string_view kReinterpreted =
 /// A size that depends on data stands for one that is neither 0 nor 1.
 int64_t example(const Size& size) { return size.hint.value_or(2); }
 
-bool same_size(const Size& a, const Size& b) {
-  return a.hint == b.hint && a.expression == b.expression;
-}
-
-/// Whether stepping off the end of axis `inner` is one step along axis `outer`.
-bool continues(const TensorMeta& meta, size_t outer, size_t inner) {
-  const Size& stride = meta.strides[outer];
-  if (!stride.hint || !meta.strides[inner].hint) return true;
-  return *stride.hint ==
-         static_cast<__int128>(example(meta.strides[inner])) * example(meta.sizes[inner]);
-}
-
 }  // namespace
 
 Variable::Variable(Tensor value, const TensorMeta* layout)
@@ -39,6 +27,7 @@ Variable::Variable(Tensor value, const TensorMeta* layout)
 Tensor Variable::read() {
   ops::support_only(!memory_->original || memory_->original_version == memory_->original->version,
                     "{}", kReinterpreted);
+  kinship_.note_read();
   if (std::exchange(version_, memory_->version) != memory_->version) {
     elements_ = memory_->value.view(elements_.shape(), position_);
   }
@@ -60,6 +49,7 @@ void Variable::write(Tensor value) {
           ? elements_.reshape(base.shape())
           : base.wrap(base.graph().scatter(base.value(), elements_.value(), {}, {position_}));
   version_ = ++memory_->version;
+  kinship_.note_write();
 }
 
 std::vector<Variable> Variable::aliases(
@@ -71,6 +61,8 @@ std::vector<Variable> Variable::aliases(
   std::vector<Variable> variables;
   for (size_t i = 0; i < results.size(); ++i) {
     Variable& variable = variables.emplace_back(results[i], nullptr);
+    variable.premises_ = layout_premises();
+    variable.kinship_ = kinship_;
     Value node = ops::as_real(views.at(i)).value();
     const auto* view = node->as<prim::View>();
     if ((view != nullptr ? node->operands[0] : node) != base.value()) {
@@ -106,6 +98,8 @@ Variable Variable::storage() const {
   }
   Variable whole(memory_->value, layout);
   whole.memory_ = memory_;
+  whole.premises_ = premises_;
+  whole.kinship_ = kinship_;
   if (rank < memory_->value.rank()) order.push_back(rank);
   const auto flatten = [&](Tensor x) {
     x = x.permute(order);
@@ -114,29 +108,6 @@ Variable Variable::storage() const {
                             : x.flatten()};
   };
   return whole.aliases(flatten(memory_->value), flatten)[0];
-}
-
-bool shares_memory(const TensorMeta& from, const TensorMeta& to) {
-  if (from.dtype != to.dtype || !from.is_dense || !to.is_dense) return false;
-  if (std::ranges::equal(from.sizes, to.sizes, same_size)) {
-    for (size_t d = 0; d < from.sizes.size(); ++d) {
-      if (example(from.sizes[d]) > 1 && from.strides[d].hint != to.strides[d].hint) return false;
-    }
-    return true;
-  }
-  // A reshape is a view unless one of its axes spans two that do not continue one another.
-  std::vector<int64_t> boundaries{1};
-  for (const Size& size : to.sizes) boundaries.push_back(boundaries.back() * example(size));
-  int64_t count = 1;
-  std::optional<size_t> outer;
-  for (size_t d = 0; d < from.sizes.size(); ++d) {
-    if (example(from.sizes[d]) == 1) continue;
-    if (outer && !continues(from, *outer, d) && std::ranges::count(boundaries, count) == 0)
-      return false;
-    count *= example(from.sizes[d]);
-    outer = d;
-  }
-  return true;
 }
 
 }  // namespace wootz::pt2

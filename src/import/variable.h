@@ -7,9 +7,12 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "import/exported_program.h"
+#include "import/kinship.h"
+#include "import/premises.h"
 #include "ops/tensor.h"
 
 namespace wootz::pt2 {
@@ -33,6 +36,18 @@ class Variable {
   /// All of the memory as a vector, in eager's order.
   Variable storage() const;
 
+  /// An alias has those of its source. New memory has none until they are set.
+  bool has_layout_premises() const { return premises_.has_value(); }
+  LayoutPremises layout_premises() const { return premises_.value_or(LayoutPremises()); }
+  void set_layout_premises(LayoutPremises premises) { premises_ = premises; }
+  /// Says that this is a view of `source` in some calls and a copy in others. `matters` is called
+  /// if the model can tell which.
+  void may_share_memory_with(const Variable& source, std::function<void()> matters) {
+    kinship_ = source.kinship_.descendant(std::move(matters));
+  }
+  /// Says that someone else sees the elements as they are now.
+  void expose() const { kinship_.note_read(); }
+
  private:
   struct Memory {
     ops::Tensor value;
@@ -49,9 +64,8 @@ class Variable {
   ops::Tensor elements_;
   int version_ = 0;
   DType dtype_;
+  std::optional<LayoutPremises> premises_;
+  Kinship kinship_;
 };
-
-/// Whether eager gets from `from` to `to`, which have the same elements, without copying them.
-bool shares_memory(const TensorMeta& from, const TensorMeta& to);
 
 }  // namespace wootz::pt2

@@ -189,6 +189,10 @@ void Model::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
                 std::vector<LaunchTiming>* timings) const {
   require_input_count(inputs.size());
   const LoadedMethod& method = *method_;
+  for (const LayoutRule& rule : method.signature.layout_rules) {
+    if (inputs[rule.slot].defined())
+      check_layout(rule, method.inputs[rule.slot].name, view_of(inputs[rule.slot]));
+  }
   const Buffer* leading = method.leading_input >= 0 ? &inputs[method.leading_input] : nullptr;
   const RunOptions options{
       .threads = threads(),
@@ -206,6 +210,8 @@ void Model::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
 void Model::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs) const {
   require_input_count(inputs.size());
   const LoadedMethod& method = *method_;
+  for (const LayoutRule& rule : method.signature.layout_rules)
+    check_layout(rule, method.inputs[rule.slot].name, inputs[rule.slot]);
   const RunOptions options{.threads = threads()};
   if (method.state_positions.empty()) return method.executable.run(inputs, outputs, options);
   if (!device().is_host()) {

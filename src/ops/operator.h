@@ -18,7 +18,7 @@ enum class Compute : uint8_t {
   AsGiven,
   /// The tensors take the result type of all tensors and Scalars; a half type computes in float32.
   Promoted,
-  /// As `Promoted`, but integers and bools give float32.
+  /// As `Promoted`, but integers and bools give the default dtype.
   Floating,
   /// Each half tensor computes in float32, and float results take the dtype of the first float.
   Widened,
@@ -32,7 +32,8 @@ enum class Aliasing : uint8_t {
   Always,
   /// As `reshape`, `contiguous` and `to`: unless strides, dtype or `copy=True` demand a copy.
   UnlessCopied,
-  /// As `dropout`: if the lowering gives its first argument back as it is.
+  /// As `dropout`: if the lowering gives its first argument back as it is. Or, as
+  /// `broadcast_tensors`, where it gives a view of each of its `tensors`.
   IfUnchanged,
   /// As `as_strided`: the lowering gets the whole storage, flat, in place of its first argument.
   Storage,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/buffer.h"
+#include "runtime/layout_rule.h"
 
 namespace wootz {
 
@@ -53,6 +54,7 @@ struct Signature {
   Tree result;
   /// State comes after the user's inputs.
   std::vector<StateSpec> state;
+  std::vector<LayoutRule> layout_rules;
 };
 
 }  // namespace wootz

@@ -143,6 +143,13 @@ void validate_signature(const Signature& signature, const Program& program) {
     validate_tree(parameter.tree, std::span(program.inputs).first(own_inputs));
   }
   validate_tree(signature.result, program.outputs);
+  for (const LayoutRule& rule : signature.layout_rules) {
+    if (rule.slot < 0 || rule.slot >= own_inputs ||
+        rule.shape.size() != program.inputs[rule.slot].shape.size() ||
+        rule.strides.size() != rule.shape.size()) {
+      Validator::refuse(format("a layout does not fit input {}", rule.slot));
+    }
+  }
   std::vector<bool> taken(program.inputs.size());
   for (const StateSpec& state : signature.state) {
     if (state.slot < own_inputs || state.slot >= std::ssize(taken) || taken[state.slot]) {

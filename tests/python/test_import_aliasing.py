@@ -148,6 +148,19 @@ def test_as_strided_sees_the_storage():
     check(strided_views, random(4, 6))
 
 
+def test_views_whose_schemas_do_not_say_so():
+    def function(x, y):
+        torch.einsum("ii->i", x).zero_()
+        torch.einsum("ij->i", x).zero_()  # a sum, so a copy
+        torch.broadcast_tensors(x, y)[1][0].add_(1)
+        torch.atleast_2d(x, y)[1].mul_(2)
+        torch.meshgrid(x[0], y, indexing="xy")[0][0].sub_(3)
+        x.sum_to_size(4, 4).unsafe_chunk(2)[1].neg_()
+        return x + y
+
+    check(function, random(4, 4), random(4))
+
+
 def test_dropout_in_eval_mode_aliases_its_input():
     check(lambda x: nn.functional.dropout(x, training=False).neg_() + x, random(4))
     check(lambda x: nn.functional.dropout(x, training=False, inplace=True).neg_(), random(4))

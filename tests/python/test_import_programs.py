@@ -195,6 +195,28 @@ def test_another_default_dtype(dtype):
         torch.set_default_dtype(torch.float32)
 
 
+def test_integers_compare_with_a_float_in_the_default_dtype():
+    def compare(i):
+        late = 1700000000.5
+        return i > late, i.clone().ge_(late), torch.bucketize(late, i), torch.isin(i, late - 0.5)
+
+    def compare_and_divide(i):
+        return compare(i), i / 2
+
+    i = torch.tensor([1700000000, 1700000001])
+    check(compare, i)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert compare(i)[0].tolist() == [False, True]
+        check(compare, i)
+        assert_agrees(compare, i)
+        archive, expected = archive_of(compare_and_divide, i), compare_and_divide(i)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    # The dtype of the quotient shows what the default was.
+    torch.testing.assert_close(wootz.load(archive)(i), expected)
+
+
 def test_integers_beyond_int64():
     def function(x, i):
         floats = x * 2**63, x / (2**64 - 1) * 1e19, x < 2**63, i / 2**63 * 1e19

@@ -1,10 +1,11 @@
 """Has PyTorch export a module."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from wootz._errors import WootzRuntimeError, WootzTypeError
@@ -24,12 +25,31 @@ def export(
         )
     try:
         example_args, example_kwargs = _without_repeats((args, dict(kwargs or {})))
-        program = torch.export.export(
-            module, example_args, example_kwargs, dynamic_shapes=dynamic_shapes
-        )
+        with _RecordContiguous():
+            program = torch.export.export(
+                module, example_args, example_kwargs, dynamic_shapes=dynamic_shapes
+            )
     except Exception as error:
         raise WootzRuntimeError(explain_failure(module, error)) from error
     return program
+
+
+class _RecordContiguous(TorchFunctionMode):
+    """An export leaves out `x.contiguous()` if the example needs no copy, though other inputs may.
+
+    It is recorded on an alias, so that the graph tells the result from `x` too.
+    """
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func is torch.Tensor.contiguous and args[0].layout == torch.strided:
+            func, args = torch.ops.aten.contiguous.default, [torch.ops.aten.alias.default(args[0])]
+        return func(*args, **(kwargs or {}))
 
 
 def _without_repeats(example: Any) -> Any:

@@ -40,7 +40,8 @@ void declare_at_least(Family& ops) {
   ops.add(format("atleast_{}d(Tensor self) -> Tensor", Rank), at_least<Rank>, "; t(); t(3)")
       .aliases(Aliasing::Always);
   ops.add(format("atleast_{}d.Sequence(Tensor[] tensors) -> Tensor[]", Rank), each_at_least<Rank>,
-          "[t(), t(2, 3)]");
+          "[t(), t(2, 3)]")
+      .aliases(Aliasing::IfUnchanged);
 }
 
 Tensor column_stack(Tensors parts) {
@@ -295,7 +296,8 @@ void declare_assembly(Family& ops) {
       [](Tensor x, int64_t offset) { return diag_embed(x.flatten(), offset, 0, 1); },
       "t(2, 2), -1");
   ops.add("block_diag(Tensor[] tensors) -> Tensor", block_diag, "[t(2, 3), t(), t(4)]");
-  ops.add("cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_product, "[t(2), t(3), t(2)]");
+  ops.add("cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_product, "[t(2), t(3), t(2)]")
+      .aliases(Aliasing::IfUnchanged);
   ops.add("combinations(Tensor self, int r=2, bool with_replacement=False) -> Tensor", combinations,
           "t(4), 1");
   ops.add("_chunk_cat(Tensor[] tensors, int dim, int num_chunks) -> Tensor", chunk_cat,

@@ -179,12 +179,14 @@ void declare_linear_algebra(Family& ops) {
   ops.add("tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
           Contraction, tensordot,
           "t(2, 3, 4), t(4, 5, 2), [2, 0], [0, 2]; t(1, 3), t(3, 4), [0, 1], [1, 0]");
-  ops.add(
-      "einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", Contraction, einsum,
-      "'bhqd,bhkd->bhqk', [t(2, 2, 3, 5), t(2, 2, 4, 5)]; 'ii', [t(4, 4)]; 'i,j->ji', [t(3), "
-      "t(4)]; "
-      "'...ij, ...jk', [t(2, 1, 3, 4), t(5, 4, 2)]; 'ab,bc,cd->da', [t(2, 3), t(3, 4), t(4, 5)]; "
-      "'aab,cb->ac', [t(3, 3, 4), t(2, 1)]; 'abc,bd->a', [t(2, 3, 4), t(3, 2)]");
+  ops.add("einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", Contraction,
+          einsum,
+          "'bhqd,bhkd->bhqk', [t(2, 2, 3, 5), t(2, 2, 4, 5)]; 'ii', [t(4, 4)]; 'i,j->ji', [t(3), "
+          "t(4)]; "
+          "'...ij, ...jk', [t(2, 1, 3, 4), t(5, 4, 2)]; 'ab,bc,cd->da', [t(2, 3), t(3, 4), t(4, "
+          "5)]; "
+          "'aab,cb->ac', [t(3, 3, 4), t(2, 1)]; 'abc,bd->a', [t(2, 3, 4), t(3, 2)]")
+      .aliases(Aliasing::IfUnchanged);
   ops.add(
       "_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? "
       "out_dtype=None) -> Tensor",

@@ -185,7 +185,8 @@ void declare_reductions(Family& ops) {
       "nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> "
       "Tensor",
       nanmean, "; edges(3, 19), [0]");
-  ops.add("sum_to_size(Tensor self, SymInt[] size) -> Tensor", sum_to_size, "t(2, 3, 5), [3, 1]");
+  ops.add("sum_to_size(Tensor self, SymInt[] size) -> Tensor", sum_to_size, "t(2, 3, 5), [3, 1]")
+      .aliases(Aliasing::IfUnchanged);
   ops.add(
       "prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
       [](Tensor x, MaybeDType dtype) { return total<Product>(x, {}, false, dtype); }, "t(2, 2)");

@@ -68,7 +68,7 @@ Tensor move_dims(Tensor x, const Ints& from, const Ints& to) {
   return x.permute(order);
 }
 
-/// The rank is fixed at export, so an axis goes if its size was 1 then.
+/// The rank is fixed at export, so an axis goes if its size was 1 then. See import/loose_axes.h.
 Tensor squeeze_axes(Tensor x, Axes axes) {
   std::erase_if(axes, [&](int d) { return x.size(d).hint() != 1 || x.size(d).bounds().max > 1; });
   for (const int d : axes) check(x.graph(), equal(x.size(d), 1), "dim {} must have size 1", d);
@@ -198,7 +198,8 @@ void declare_views(Family& ops) {
       .aliases(UnlessCopied);
   ops.add("view(Tensor(a) self, SymInt[] size) -> Tensor(a)", reshape,
           "size=[19, 3]; t(2, 3, 4), [-1, 2, 2]; t(1), []; t(0, 3), [3, 0]");
-  ops.add("_unsafe_view(Tensor self, SymInt[] size) -> Tensor", reshape, "size=[57]");
+  ops.add("_unsafe_view(Tensor self, SymInt[] size) -> Tensor", reshape, "size=[57]")
+      .aliases(Always);
   ops.add("reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)", reshape,
           "t(4, 6).T, [3, -1]; t(4, 6), [2, 2, 3, 2]")
       .aliases(UnlessCopied);
@@ -238,12 +239,15 @@ void declare_views(Family& ops) {
   ops.add(
       "expand_as(Tensor(a) self, Tensor other) -> Tensor(a)",
       [](Tensor x, Tensor other) { return x.broadcast_to(other.shape()); }, "t(19)");
-  ops.add("broadcast_tensors(Tensor[] tensors) -> Tensor[]", broadcast_tensors, "[t(3, 1), t(4)]");
+  ops.add("broadcast_tensors(Tensor[] tensors) -> Tensor[]", broadcast_tensors, "[t(3, 1), t(4)]")
+      .aliases(IfUnchanged);
   ops.add(
-      "meshgrid(Tensor[] tensors) -> Tensor[]",
-      [](const Tensors& vectors) { return meshgrid(vectors, "ij"); }, "[t(3), t(4)]");
+         "meshgrid(Tensor[] tensors) -> Tensor[]",
+         [](const Tensors& vectors) { return meshgrid(vectors, "ij"); }, "[t(3), t(4)]")
+      .aliases(IfUnchanged);
   ops.add("meshgrid.indexing(Tensor[] tensors, *, str indexing) -> Tensor[]", meshgrid,
-          "[t(3), t(4), t(2)], indexing='xy'");
+          "[t(3), t(4), t(2)], indexing='xy'")
+      .aliases(IfUnchanged);
 
   ops.add("permute(Tensor(a) self, int[] dims) -> Tensor(a)", permute, "t(2, 3, 4), [2, 0, -2]");
   ops.add("transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)", transpose,
@@ -288,14 +292,16 @@ void declare_views(Family& ops) {
   ops.add("split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]", split,
           "split_size=5, dim=1");
   ops.add("unsafe_split.Tensor(Tensor self, SymInt split_size, int dim=0) -> Tensor[]", split,
-          "split_size=2");
+          "split_size=2")
+      .aliases(Always);
   ops.add("split.sizes(Tensor(a -> *) self, SymInt[] split_size, int dim=0) -> Tensor(a)[]",
           split_with_sizes, "split_size=[1, 2]");
   ops.add("split_with_sizes(Tensor(a -> *) self, SymInt[] split_sizes, int dim=0) -> Tensor(a)[]",
           split_with_sizes, "split_sizes=[4, 0, 15], dim=-1");
   ops.add("chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]", chunk,
           "chunks=4, dim=1; chunks=5; t(6), 4");
-  ops.add("unsafe_chunk(Tensor self, int chunks, int dim=0) -> Tensor[]", chunk, "chunks=3");
+  ops.add("unsafe_chunk(Tensor self, int chunks, int dim=0) -> Tensor[]", chunk, "chunks=3")
+      .aliases(Always);
   ops.add("tensor_split.sections(Tensor(a -> *) self, SymInt sections, int dim=0) -> Tensor(a)[]",
           split_evenly, "sections=4, dim=1");
   ops.add("tensor_split.indices(Tensor(a -> *) self, SymInt[] indices, int dim=0) -> Tensor(a)[]",
