@@ -65,6 +65,9 @@ class Program:
 class Writer:
     """Each `draw_` method gives an expression, or a statement, over the values so far."""
 
+    LENGTHS = (6, 30)
+    SHARE_OF_WRITES = 0.2
+
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(seed)
@@ -73,16 +76,22 @@ class Writer:
         self.lines: list[str] = []
         self.filters: set[str] = set()  # A convolution's must have a fixed shape.
 
-    def program(self) -> Program:
+    def first_inputs(self) -> None:
         self.new_input([self.random.choice(SIZES) for _ in range(2)])
+
+    def expressions(self) -> list[Callable[[], str]]:
         expressions = [self.draw_view] * 3 + [self.draw_elementwise] * 3
         expressions += [self.draw_rearrangement, self.draw_reduction] * 2
-        expressions += [self.draw_product, self.draw_inexact, self.draw_indexing]
-        length = self.random.randint(6, 30)
+        return [*expressions, self.draw_product, self.draw_inexact, self.draw_indexing]
+
+    def program(self) -> Program:
+        self.first_inputs()
+        expressions = self.expressions()
+        length = self.random.randint(*self.LENGTHS)
         while len(self.lines) < length:
             known = set(self.inputs)
             try:
-                if self.random.random() < 0.2:
+                if self.random.random() < self.SHARE_OF_WRITES:
                     statement = self.draw_write()
                     exec(statement, VOCABULARY | self.values)
                     self.lines.append(statement)
@@ -354,11 +363,11 @@ def check_seed(seed: int) -> None:
         ) from error
 
 
-def main(first: int, count: int) -> int:
+def main(first: int, count: int, check: Callable[[int], None] = check_seed) -> int:
     failures = 0
     for seed in range(first, first + count):
         try:
-            check_seed(seed)
+            check(seed)
         except AssertionError as error:
             failures += 1
             print(error, flush=True)
@@ -367,4 +376,4 @@ def main(first: int, count: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(int(sys.argv[1]), int(sys.argv[2])))
