@@ -25,7 +25,7 @@ file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 # With a domain of its own, the module's translation of exceptions affects no other extension.
 nanobind_add_module(wootz_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN wootz ${bindings})
 target_include_directories(wootz_python SYSTEM PRIVATE "${numpy_include_dir}")
-target_link_libraries(wootz_python PRIVATE wootz::compiler)
+target_link_libraries(wootz_python PRIVATE wootz::compiler wootz_xxhash)
 set_source_files_properties(bindings/module.cpp PROPERTIES
   COMPILE_DEFINITIONS WOOTZ_VERSION="${PROJECT_VERSION}")
 set_target_properties(wootz_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}")

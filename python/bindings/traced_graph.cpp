@@ -7,6 +7,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "base/error.h"
 #include "bindings.h"
@@ -72,16 +74,23 @@ nb::object call_on_torch_threads(nb::handle model, const nb::args& args) {
   return model(*args);
 }
 
+/// By address, because PyTorch takes any other way of sharing a tensor's memory for a write.
+uint64_t hash_memory(uintptr_t address, size_t size) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return XXH3_64bits(reinterpret_cast<const void*>(address), size);
+}
+
 }  // namespace
 
 void bind_traced_graph(nb::module_& module) {
-  module.attr("SEED_INPUT") = ops::kSeedInput;
+  module.attr("SEED_ARGUMENT") = ops::kSeedArgument;
+  module.def("hash_memory", hash_memory, nb::arg("address"), nb::arg("size"),
+             nb::call_guard<nb::gil_scoped_release>(), "A hash of bytes in the host's memory.");
   module.def("call_on_torch_threads", call_on_torch_threads,
              "Calls a model, with PyTorch's threads in the place of Wootz's own.");
   nb::class_<TracedGraph>(module, "TracedGraph", "A graph from the torch.compile backend.")
       .def("__init__", construct, nb::arg("program"), nb::arg("constants"))
       .def_prop_ro("unsupported", list_unsupported, "Each operator's name, and the reason if any.")
-      .def_prop_ro("is_random", &TracedGraph::is_random)
       .def("compile", compile_graph, nb::arg("input_strides"), nb::arg("frozen"),
            nb::arg("output_strides"), nb::arg("options"));
 }

@@ -1,10 +1,7 @@
 #include "api/traced_graph.h"
 
-#include <algorithm>
-
 #include "api/environment.h"
-#include "graph/analysis.h"
-#include "ops/philox.h"
+#include "ops/tensor.h"
 #include "passes/rewrite.h"
 
 namespace wootz {
@@ -13,12 +10,6 @@ TracedGraph::TracedGraph(std::string_view program, const LoadTensor& load_consta
     : imported_(import_json(program, load_constant)) {
   ops::support_only(imported_.signature.state.empty(), "it writes to a constant");
   remove_dead_nodes(imported_.graph);
-}
-
-bool TracedGraph::is_random() const {
-  const Graph& graph = imported_.graph;
-  const auto seed = std::ranges::find(graph.inputs, ops::kSeedInput, &NamedValue::name);
-  return seed != graph.inputs.end() && count_users(graph)[seed->value->id] > 0;
 }
 
 Model TracedGraph::compile(const StridedInterface& interface, const Options& options) const {

@@ -18,8 +18,6 @@ class TracedGraph {
   TracedGraph(TracedGraph&&) = default;
 
   const std::vector<UnsupportedOperator>& unsupported() const { return imported_.unsupported; }
-  /// Whether it reads the input `ops::kSeedInput`.
-  bool is_random() const;
   /// The Model takes the inputs that are not frozen, by position.
   Model compile(const StridedInterface& interface, const Options& options) const;
 

@@ -182,8 +182,6 @@ Tensors Scope::lower_subgraph(const Node& node, size_t position, GraphBuilder& b
   builder_.graph().symbol_count = builder.graph().symbol_count;
   support_only(std::ranges::none_of(variables, &Variable::was_written),
                "a subgraph writes to one of its operands");
-  support_only(!translation_.has_seed_input || !calls_host(builder.graph(), kDrawSeed),
-               "its subgraph draws random numbers");
   return results;
 }
 

@@ -12,7 +12,6 @@
 #include "import/training_mode.h"
 #include "ops/complex.h"
 #include "ops/elementwise.h"
-#include "ops/philox.h"
 #include "runtime/overlap.h"
 
 namespace wootz {
@@ -127,7 +126,6 @@ class Importer {
       support_only(meta->is_dense, "the input '{}' is sparse", name);
       support_only(meta->dtype.has_value(), "Wootz does not know the dtype of the input '{}'",
                    name);
-      translation_.has_seed_input |= name == ops::kSeedInput;
       Shape shape;
       for (const Size& size : meta->sizes) shape.push_back(translation_.symbols.evaluate(size));
       require_within_limits(shape, format("the input '{}'", name));

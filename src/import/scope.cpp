@@ -5,6 +5,7 @@
 #include "base/overloaded.h"
 #include "ops/complex.h"
 #include "ops/elementwise.h"
+#include "ops/philox.h"
 #include "ops/registry.h"
 
 namespace wootz::pt2 {
@@ -174,8 +175,14 @@ void Scope::lower(const Node& node) {
 
 void Scope::lower_operator(const Node& node) {
   std::vector<ops::NamedArgument> given;
-  for (const auto& [name, argument] : node.inputs)
-    given.push_back({name, evaluate_operand(node, argument)});
+  std::optional<ops::GivenSeed> seed;
+  for (const auto& [name, argument] : node.inputs) {
+    if (name == ops::kSeedArgument) {
+      seed.emplace(variable(argument).read());
+    } else {
+      given.push_back({name, evaluate_operand(node, argument)});
+    }
+  }
   const std::optional<ops::Resolution> call = ops::resolve(node.target, given);
   if (!call) {
     for (const NamedArgument& input : node.inputs) loose_axes_.require_rank(input.argument);

@@ -33,8 +33,6 @@ struct Translation {
   Premises premises;
   /// Symbols from this one on are read from data, so their hints are guesses.
   int first_data_symbol = 0;
-  /// Whether the caller gives the seed of random numbers, rather than the device's generator.
-  bool has_seed_input = false;
   size_t primitive_count = 0;
   std::vector<UnsupportedOperator> unsupported;
   /// For each name and reason, its place in `unsupported` and its paths there.

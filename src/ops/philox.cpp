@@ -1,6 +1,5 @@
 #include "ops/philox.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -18,14 +17,29 @@ constexpr int kCounterBits = 40;
 
 Tensor high_half(Tensor x) { return apply(ScalarOp::ShiftRight, x, 32); }
 
-Tensor seed_of(GraphBuilder& graph) {
-  const std::vector<NamedValue>& inputs = graph.graph().inputs;
-  const auto input = std::ranges::find(inputs, kSeedInput, &NamedValue::name);
-  if (input != inputs.end()) return {graph, input->value};
+thread_local GivenSeed* given_seed = nullptr;
+
+Tensor next_seed(GraphBuilder& graph) {
+  if (given_seed != nullptr) return given_seed->next();
   return {graph, graph.host_call({std::string(kDrawSeed), {{DType::Int64, {2}}}}, {})[0]};
 }
 
 }  // namespace
+
+GivenSeed::GivenSeed(Tensor seed) : seed_(seed), outer_(given_seed) {
+  require(seed.dtype() == DType::Int64 && seed.shape() == Shape{2},
+          "a seed must be int64[2], not {}", seed);
+  given_seed = this;
+}
+
+GivenSeed::~GivenSeed() { given_seed = outer_; }
+
+Tensor GivenSeed::next() {
+  GraphBuilder& graph = seed_.graph();
+  const Tensor step = iota(graph, {2}, coordinates(seed_.shape())[0]) * (draws_++ << kCounterBits);
+  // It is stored apart, so that draws of one shape share their kernel.
+  return seed_.wrap(graph.materialize((seed_ + step).value()));
+}
 
 Tensor RandomWords::joined() const {
   return apply(ScalarOp::ShiftLeft, first.to(DType::UInt64), 32) | second.to(DType::UInt64);
@@ -33,14 +47,10 @@ Tensor RandomWords::joined() const {
 
 RandomWords draw_words(GraphBuilder& graph, const Shape& shape) {
   for (const Sym& size : shape) check(graph, less_equal(0, size), "the size {} is negative", size);
-  const Tensor seed = seed_of(graph);
-  // No two draws begin at the same node.
-  const int64_t stream = std::ssize(graph.graph().nodes) << kCounterBits;
-  // It is stored apart, so that draws of one shape share their kernel.
-  const Tensor start = seed.wrap(graph.materialize((seed.select(0, 1) + stream).value()));
+  const Tensor seed = next_seed(graph);
   const Tensor position =
       iota(graph, shape, linearize(coordinates(shape), contiguous_strides(shape)));
-  const Tensor counter = (position + start).to(DType::UInt64);
+  const Tensor counter = (position + seed.select(0, 1)).to(DType::UInt64);
 
   // Each word is the low half of a uint64, whose high half is junk: no round converts anything.
   Tensor first = counter;

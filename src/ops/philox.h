@@ -10,9 +10,27 @@
 
 namespace wootz::ops {
 
-/// The input from which a graph draws: int64[2], the key and the first counter. A graph without
-/// it asks the device's generator for them, at each draw.
-inline constexpr std::string_view kSeedInput = "random seed";
+/// An extra argument that any operator may be given in a graph: its seed, for a `GivenSeed`.
+inline constexpr std::string_view kSeedArgument = "random seed";
+
+/// While one exists, this thread's draws are a function of its seed and of their order, whatever
+/// else the graph holds. Without one, each draw asks the device's generator for a seed.
+class GivenSeed {
+ public:
+  /// `seed` is int64[2]: the key and the first counter.
+  explicit GivenSeed(Tensor seed);
+  GivenSeed(const GivenSeed&) = delete;
+  GivenSeed& operator=(const GivenSeed&) = delete;
+  ~GivenSeed();
+
+  /// A seed whose counters no earlier draw has used.
+  Tensor next();
+
+ private:
+  Tensor seed_;
+  int64_t draws_ = 0;
+  GivenSeed* outer_;
+};
 
 struct RandomWords {
   Tensor first;  // uint32
@@ -22,7 +40,7 @@ struct RandomWords {
   Tensor joined() const;
 };
 
-/// Independent of every other draw in the graph.
+/// Independent of every other draw.
 RandomWords draw_words(GraphBuilder& graph, const Shape& shape);
 
 // These give the dtype that `dtype` computes in.

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+import wootz
 from eager_oracle import device_under_test
+from wootz._backend.segment import Segment
 
 
 def compiled(function: Callable[..., Any], dynamic: bool | None = False, **options: Any) -> Any:
@@ -18,6 +21,20 @@ def compiled(function: Callable[..., Any], dynamic: bool | None = False, **optio
     if (device := device_under_test()) != "cpu":
         options.setdefault("device", device)
     return torch.compile(function, backend="wootz", dynamic=dynamic, options=options)
+
+
+def record_compilations(monkeypatch: Any) -> list[weakref.ref[wootz.Model]]:
+    """A list that grows by each Model that the backend makes."""
+    models = []
+    original = Segment._compile
+
+    def record(self: Segment, *arguments: Any) -> wootz.Model:
+        model = original(self, *arguments)
+        models.append(weakref.ref(model))
+        return model
+
+    monkeypatch.setattr(Segment, "_compile", record)
+    return models
 
 
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:

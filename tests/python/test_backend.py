@@ -1,18 +1,15 @@
 """`torch.compile(backend="wootz")` in inference."""
 
-import gc
 import math
 import warnings
-import weakref
 
 import pytest
 import torch
 from torch import nn
 
 import wootz
-from backend_oracle import assert_agrees, assert_same_call, compiled
+from backend_oracle import assert_agrees, assert_same_call, compiled, record_compilations
 from harness import run_python
-from wootz._backend.segment import Segment
 
 
 @pytest.fixture(autouse=True)
@@ -22,18 +19,8 @@ def fresh_dynamo() -> None:
 
 
 @pytest.fixture
-def compilations(monkeypatch: pytest.MonkeyPatch) -> list[weakref.ref[wootz.Model]]:
-    """Each Model that the backend has made so far."""
-    models = []
-    original = Segment._compile
-
-    def record(self: Segment, inputs: list) -> wootz.Model:
-        model = original(self, inputs)
-        models.append(weakref.ref(model))
-        return model
-
-    monkeypatch.setattr(Segment, "_compile", record)
-    return models
+def compilations(monkeypatch: pytest.MonkeyPatch) -> list:
+    return record_compilations(monkeypatch)
 
 
 @torch.library.custom_op("wootz_test::triple", mutates_args=())
@@ -125,6 +112,29 @@ def test_writes_to_inputs_that_share_memory(columns: slice) -> None:
         function(expected[:, :3], expected[:, columns]),
     )
     torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_writes_beside_views_as_a_dtype_of_another_size(dynamic: bool) -> None:
+    def function(x: torch.Tensor) -> list[torch.Tensor]:
+        before = x.view(torch.uint8).sum()
+        x *= 2
+        x.view(torch.int16)[:, ::2] &= 255
+        return [before, x.view(torch.int64) + 1, x.view(torch.int8).sum(1)]
+
+    assert_agrees(function, torch.randn(3, 6), dynamic=dynamic)
+
+
+def test_a_write_to_an_input_that_pytorch_has_viewed() -> None:
+    """A view that Wootz refuses reaches the compiled part as a second input on the same memory."""
+
+    def function(x: torch.Tensor) -> torch.Tensor:
+        total = x.view(torch.bits8).view(torch.uint8).sum()
+        x *= 2
+        return total
+
+    with pytest.warns(UserWarning, match="aten.view.dtype"):
+        assert_agrees(function, torch.randn(5), fallback=True)
 
 
 def test_new_sizes_compile_nothing(compilations: list) -> None:
@@ -272,47 +282,6 @@ def test_bad_options(options: dict, kind: type[Exception], message: str) -> None
 def test_modes_are_accepted() -> None:
     fast = torch.compile(lambda x: x + 1, backend="wootz", mode="reduce-overhead")
     assert fast(torch.ones(2)).tolist() == [2, 2]
-
-
-@torch.no_grad()
-def test_freeze_follows_the_weights(compilations: list) -> None:
-    first, second, x = nn.Linear(5, 3), nn.Linear(5, 3), torch.randn(4, 5)
-    fast_first, fast_second = compiled(first, freeze=True), compiled(second, freeze=True)
-    for _ in range(2):
-        assert_same_call(first, fast_first, x)
-        assert_same_call(second, fast_second, x)
-    assert [len(model().inputs) for model in compilations] == [2, 2]  # the seed, and x
-
-    first.weight.mul_(2)
-    assert_same_call(first, fast_first, x)
-    first.bias.data = torch.randn(3)
-    assert_same_call(first, fast_first, x)
-    first.load_state_dict(nn.Linear(5, 3).state_dict(), assign=True)
-    assert_same_call(first, fast_first, x)
-    assert len(compilations) == 5
-
-
-@torch.no_grad()
-def test_frozen_weights_die_with_their_module(compilations: list) -> None:
-    keeper, x = nn.Linear(5, 3), torch.randn(4, 5)
-    compiled(keeper, freeze=True)(x)
-    compiled(nn.Linear(5, 3), freeze=True)(x)
-    gc.collect()
-    assert [model() is not None for model in compilations] == [True, False]
-
-
-@torch.no_grad()
-def test_freeze_leaves_written_buffers_live() -> None:
-    model, eager, x = nn.BatchNorm1d(5), nn.BatchNorm1d(5), torch.randn(4, 5)
-    fast = compiled(model, freeze=True)
-    for _ in range(3):
-        torch.testing.assert_close(fast(x), eager(x))
-    torch.testing.assert_close(model.state_dict(), eager.state_dict())
-
-
-def test_freeze_is_refused_with_gradients() -> None:
-    with pytest.raises(wootz.Error, match="freeze=True is for inference"):
-        compiled(nn.Linear(5, 3), freeze=True)(torch.randn(4, 5))
 
 
 @pytest.mark.parametrize(("norm_first", "activation"), [(False, "relu"), (True, "gelu")])

@@ -193,7 +193,104 @@ def test_a_checkpoint_repeats_its_mask() -> None:
         return checkpoint(lambda x: functional.dropout(x.exp()), x, use_reentrant=False)
 
     x = torch.randn(30, 30, requires_grad=True)
-    with pytest.warns(UserWarning, match="native_dropout"):
-        y = compiled(function, fallback=True)(x)
+    y = compiled(function)(x)
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, y.detach())
+
+
+@pytest.mark.parametrize("use_reentrant", [True, False])
+def test_a_checkpoint_around_a_compiled_block_repeats_its_mask(use_reentrant: bool) -> None:
+    fast = compiled(lambda x: functional.dropout((x.exp() + x.exp()) * len(x)), dynamic=None)
+    inputs = [torch.randn(length, 9, requires_grad=True) for length in (20, 30)]
+    results = [checkpoint(fast, x, use_reentrant=use_reentrant) for x in inputs]
+    sum(y.sum() for y in results).backward()
+    torch.testing.assert_close([x.grad for x in inputs], [y.detach() for y in results])
+
+
+def test_a_checkpoint_recomputes_with_the_graph_that_first_ran() -> None:
+    """The second graph takes `scale` as a tensor, so it saves one more than the first."""
+    fast = compiled(lambda x, scale: functional.dropout(x.exp() * scale), dynamic=None)
+    inputs = [torch.randn(20, requires_grad=True) for _ in range(2)]
+    results = [checkpoint(fast, x, i + 1.5, use_reentrant=False) for i, x in enumerate(inputs)]
+    sum(y.sum() for y in results).backward()
+    torch.testing.assert_close([x.grad for x in inputs], [y.detach() for y in results])
+
+
+class NoisyGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(torch.rand(x.shape))  # unused, without gradients
+        return x * 1
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient + context.saved_tensors[0] / 100 + torch.rand(gradient.shape)
+
+
+def test_one_seed_gives_the_same_numbers_however_a_function_is_traced() -> None:
+    @torch.compiler.nested_compile_region
+    def region(x: torch.Tensor) -> torch.Tensor:
+        return x + torch.randn_like(x)
+
+    def numbers(*, gradients: bool = False, dynamic: bool = False, cut: bool = False) -> list:
+        def function(x: torch.Tensor) -> list[torch.Tensor]:
+            torch.rand(3)  # never used
+            first = functional.dropout(NoisyGradient.apply(x) + x, 0.5)
+            if cut:
+                torch._dynamo.graph_break()
+            second = checkpoint(functional.dropout, x * 2, use_reentrant=False)
+            return [first, second, region(x), region(x), torch.randint(99, x.shape)]
+
+        torch.compiler.reset()
+        fast, x = compiled(function, dynamic), torch.ones(20, 30, requires_grad=gradients)
+        unused = compiled(lambda x: [torch.rand(2), x * 2][1], dynamic)
+        torch.manual_seed(5)
+        return [*fast(unused(x)), torch.rand(4)]
+
+    expected = numbers()
+    assert not torch.equal(expected[0], expected[1]) and not torch.equal(expected[2], expected[3])
+    for tracing in ("gradients", "dynamic", "cut"):
+        torch.testing.assert_close(numbers(**{tracing: True}), expected, rtol=0, atol=0)
+
+
+def test_a_backward_pass_draws_fresh_numbers() -> None:
+    x = torch.zeros(1000, requires_grad=True)
+    y = compiled(lambda x: NoisyGradient.apply(x) + torch.rand(1000))(x)
+    noise = [torch.autograd.grad(y.sum(), x, retain_graph=True)[0] for _ in range(2)]
+    assert (torch.stack([y, *noise]).corrcoef() - torch.eye(3)).abs().max() < 5 / math.sqrt(1000)
+
+
+def test_a_random_operator_that_falls_back_follows_its_seed() -> None:
+    def function(x: torch.Tensor) -> torch.Tensor:
+        def add_noise(x: torch.Tensor) -> torch.Tensor:
+            return x * torch.empty(50, dtype=torch.complex64).normal_().real
+
+        return checkpoint(add_noise, x, use_reentrant=False)
+
+    x = torch.ones(50, requires_grad=True)
+    with pytest.warns(UserWarning, match="normal.*complex numbers"):
+        fast = compiled(function, fallback=True)
+        y = fast(x)
         y.sum().backward()
     torch.testing.assert_close(x.grad, y.detach())
+    assert not torch.equal(fast(x), y)
+
+
+def test_control_flow_that_draws_is_reported() -> None:
+    def function(x: torch.Tensor) -> torch.Tensor:
+        return torch.cond(x.sum() > 0, lambda x: torch.rand_like(x), lambda x: x * 2, (x,))
+
+    with pytest.raises(NotImplementedError, match="its subgraph draws random numbers"):
+        compiled(function)(torch.ones(3))
+
+
+def test_an_export_draws_the_same_numbers_for_static_and_dynamic_shapes() -> None:
+    def function(x: torch.Tensor) -> torch.Tensor:
+        return functional.dropout(x.reshape(x.size(0) * 2, -1) + x.size(0), 0.5)
+
+    x, results = torch.ones(6, 20), []
+    for shapes in (None, [{0: torch.export.Dim.DYNAMIC}]):
+        model = wootz.load(archive_of(function, x, dynamic_shapes=shapes))
+        wootz.manual_seed(1)
+        results.append(model(x))
+    assert torch.equal(*results)

@@ -3,21 +3,25 @@
 AOTAutograd turns Dynamo's graph into ATen graphs: one for inference, or a forward and a backward
 one, which `training` splits. `partition` cuts each into what Wootz compiles and what stays in
 PyTorch, `serialize` writes a compiled part for the importer, `segment` runs it, and `assembly`
-joins the parts into one function. `collectives` orders a graph that communicates.
+joins the parts into one function. `collectives` orders a graph that communicates, `seeds` makes
+random operators pure, and `freezing` keeps Programs that hold their weights up to date.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.source import FSDPNNModuleSource
+from torch._functorch import config as aot_config
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
+from wootz._backend import seeds
 from wootz._backend.assembly import Boxed, compile_graph
 from wootz._backend.decompositions import decompositions
 from wootz._backend.settings import Settings
@@ -34,19 +38,17 @@ def backend(
 ) -> Callable[..., Any]:
     try:
         settings = Settings.parse(mode, options or {})
-        if settings.freeze and any(map(_is_sharded, module.graph.find_nodes(op="placeholder"))):
-            raise WootzValueError(
-                "freeze=True cannot see when DTensors or FSDP's weights change; leave freeze out, "
-                "along with weight_dtype and precision='int8', which imply it"
-            )
-        return aot_autograd(
+        _inline_regions(module)
+        compile_module = aot_autograd(
             inference_compiler=partial(_compile_inference, settings),
             fw_compiler=partial(_compile_forward, settings),
             bw_compiler=partial(_compile_backward, settings),
             partition_fn=split_joint_graph,
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
-        )(module, example_inputs)
+        )
+        with _tracing_config():
+            return compile_module(module, example_inputs)
     except Error as error:
         # Raised here, Dynamo would wrap it in an error of its own, or be told to suppress it.
         return partial(_raise, error, module)
@@ -59,12 +61,26 @@ def _raise(error: Error, module: fx.GraphModule, *arguments: Any) -> Any:
     raise type(error)(*error.args)
 
 
-def _is_sharded(dynamo_input: fx.Node) -> bool:
-    """A write to such a tensor leaves the version of the tensor that Wootz gets as it was."""
-    source = getattr(dynamo_input, "_dynamo_source", None)
-    while source is not None and not isinstance(source, FSDPNNModuleSource):
-        source = getattr(source, "base", None)
-    return source is not None or hasattr(dynamo_input.meta.get("example_value"), "device_mesh")
+@contextmanager
+def _tracing_config() -> Iterator[None]:
+    # This pass is for traced calls of `backward`, but refuses dropout in any graph's checkpoint.
+    remat = "remat_using_tags_for_fwd_loss_bwd_graph"
+    traces_backward = getattr(torch._dynamo.config, "trace_autograd_ops", False)
+    changes = {remat: False} if hasattr(aot_config, remat) and not traces_backward else {}
+    with aot_config.patch(changes), seeds.keeping_unused_draws(True):
+        yield
+
+
+def _inline_regions(module: fx.GraphModule) -> None:
+    """Each call of a nested compile region then gets seeds of its own."""
+    try:
+        from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_subgraph
+    except ImportError:
+        return  # In older releases, a region that draws random numbers is a reported fallback.
+    inline_invoke_subgraph(module)
+    for part in module.modules():
+        if isinstance(part, fx.GraphModule):
+            part.recompile()
 
 
 def _weights(module: fx.GraphModule) -> list[fx.Node]:
@@ -85,6 +101,10 @@ def _compile_forward(settings: Settings, module: fx.GraphModule, inputs: Sequenc
             "torch.no_grad() or torch.inference_mode(), or leave freeze out, along with "
             "weight_dtype and precision='int8', which imply it"
         )
+    # A checkpoint must recompute with the graph that first ran, since another may save other
+    # tensors. Dynamo finds that graph again only if it tries a function's graphs oldest first.
+    if set_most_recent_first := getattr(torch._C._dynamo.eval_frame, "_set_lru_cache", None):
+        set_most_recent_first(False)
     return _compile_inference(settings, module, inputs)
 
 

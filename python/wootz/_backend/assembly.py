@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import fx
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
-from wootz._backend import collectives, layouts
+from wootz._backend import collectives, layouts, seeds
 from wootz._backend.partition import Partition
 from wootz._backend.segment import Segment, Subgraph
 from wootz._backend.serialize import operator_name
@@ -40,11 +41,12 @@ def compile_graph(
     is_backward: bool = False,
 ) -> Boxed:
     """`resident` are the inputs that were there before the call: weights, or saved tensors."""
+    seeds.give_seeds(module.graph, module.graph.nodes)
     collectives.overlap(module.graph, resident)
     partition = Partition(module)
     written = _written_inputs(module.graph)
     frozen = resident if settings.freeze else ()
-    weights = {x for x in frozen if isinstance(x.meta["val"], torch.Tensor)} - written
+    weights = {x for x in frozen if _has_fixed_shape(x.meta["val"])} - written
 
     def make_segments() -> dict[fx.Node, tuple[Subgraph, Segment]]:
         runs, any_layout = partition.subgraphs()
@@ -63,6 +65,10 @@ def compile_graph(
     return Boxed(fx.GraphModule(module, graph).forward)
 
 
+def _has_fixed_shape(traced: object) -> bool:
+    return isinstance(traced, torch.Tensor) and all(map(is_concrete_int, traced.shape))
+
+
 def _written_inputs(graph: fx.Graph) -> set[fx.Node]:
     """The graph is functional but for the writes to its inputs."""
     return {
@@ -79,7 +85,7 @@ def _report(unsupported: dict[fx.Node, str], fallback: bool) -> None:
     for node, reason in unsupported.items():
         # A user's operator that has effects or writes to its arguments comes wrapped.
         wrapped = next((x for x in node.args if isinstance(x, OpOverload)), None)
-        if wrapped is not None:
+        if wrapped is not None and node.target is not seeds.seeded:
             reasons[str(wrapped)] = ""
         elif node.target is not operator.getitem:
             reasons[operator_name(node)] = f" ({reason})" if reason else ""

@@ -13,6 +13,7 @@ from itertools import takewhile
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 
+from wootz._backend import seeds
 from wootz._backend.results import source_of_item
 
 _NAMESPACES = {"_c10d_functional", "_c10d_functional_autograd", "_dtensor", "device_mesh"}
@@ -71,6 +72,8 @@ def _is_fence(node: fx.Node) -> bool:
     """Whether it may have effects that the graph does not show, so that nothing may cross it."""
     if _is_start(node):
         return False
+    if node.target is seeds.draw:
+        return True
     if is_wait(node):
         # A caller may wait for a tensor, and then read that tensor and not the wait's result.
         (awaited,) = node.all_input_nodes

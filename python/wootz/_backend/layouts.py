@@ -52,14 +52,17 @@ def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
 
 
 def interleaved(tensors: Sequence[Any], positions: Iterable[int]) -> list[int]:
-    """Those of `positions` whose tensor may lie between the elements of another."""
+    """Those of `positions` whose tensor may overlap another, or lie between its elements."""
     sharers = defaultdict(list)
     for tensor in tensors:
         if isinstance(tensor, torch.Tensor):
-            sharers[tensor.untyped_storage().data_ptr()].append(tensor)
-    groups = {i: sharers[tensors[i].untyped_storage().data_ptr()] for i in positions}
-    return [
-        i
-        for i, group in groups.items()
-        if len(group) > 1 and not all(tensor.is_contiguous() for tensor in group)
-    ]
+            sharers[torch._C._data_address(tensor)].append(tensor)
+    groups = {i: sharers[torch._C._data_address(tensors[i])] for i in positions}
+    return [i for i, group in groups.items() if len(group) > 1 and not _lie_apart(group)]
+
+
+def _lie_apart(sharers: Sequence[torch.Tensor]) -> bool:
+    spans = sorted((x.storage_offset() * x.itemsize, x.nbytes) for x in sharers)
+    return all(x.is_contiguous() for x in sharers) and all(
+        start + size <= following for (start, size), (following, _) in pairwise(spans)
+    )

@@ -1,6 +1,6 @@
 """Cuts an ATen graph into the parts that Wootz compiles and the nodes that stay in PyTorch.
 
-What stays is the collectives, and the operators that Wootz does not support.
+What stays is the collectives, the drawing of seeds, and the operators that Wootz does not support.
 
 Views, arithmetic on sizes and constants are *derived*: they move no data, so each side makes those
 it needs from their sources. Only whole tensors cross, and results alias just as eager's do.
@@ -15,7 +15,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-from wootz._backend import collectives
+from wootz._backend import collectives, seeds
 from wootz._backend.results import items_of, path_to, source_of_item
 from wootz._backend.segment import Subgraph
 from wootz._backend.serialize import is_size
@@ -29,7 +29,9 @@ class Partition:
     def __init__(self, module: fx.GraphModule) -> None:
         self.module = module
         self.unsupported: dict[fx.Node, str] = {}
-        self._distributed = set(filter(collectives.is_distributed, module.graph.nodes))
+        self._always_eager = {
+            x for x in module.graph.nodes if collectives.is_distributed(x) or x.target is seeds.draw
+        }
         self._position = {node: i for i, node in enumerate(module.graph.nodes)}
         self._sizes = {
             node.meta["val"].node.expr: node
@@ -39,7 +41,7 @@ class Partition:
 
     def is_eager(self, node: fx.Node) -> bool:
         node = source_of_item(node)
-        return node in self.unsupported or node in self._distributed
+        return node in self.unsupported or node in self._always_eager
 
     def is_derived(self, node: fx.Node) -> bool:
         node = source_of_item(node)
@@ -75,7 +77,7 @@ class Partition:
 
         parts = [self._subgraph(run, []) for run in runs if run]
         derived_results = [x for x in output.all_input_nodes if self.is_derived(x)]
-        _, in_pytorch = self._close([*self.unsupported, *self._distributed, *derived_results])
+        _, in_pytorch = self._close([*self.unsupported, *self._always_eager, *derived_results])
         read = {*in_pytorch, *(x for part in parts for x in part.inputs)}
         needed = read | set(output.all_input_nodes)
         for part in parts:

@@ -23,11 +23,12 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from wootz import _core
-from wootz._backend import records
+from wootz._backend import records, seeds
 from wootz._backend.records import Json
 from wootz._errors import WootzNotImplementedError
 
 _HIGHEST_POWER = 16  # of a size, in what the importer reads
+_DESTINATION = "destination of results"
 _LEAF: Json = {"type": None, "context": None, "children_spec": []}
 
 
@@ -51,11 +52,13 @@ def serialize(
     nodes: Iterable[fx.Node],
     outputs: Sequence[fx.Node],
 ) -> tuple[str, dict[str, torch.Tensor]]:
-    """The program, and its constants by name. It takes the random seed before `inputs`."""
+    """The program, and its constants by name. Before `inputs` it takes an empty tensor, whose
+    kind and device its results get.
+    """
     writer = _GraphWriter(module, ranges={})
-    writer.add_tensor_input(_core.SEED_INPUT, records.dense_meta(torch.int64, [records.size_of(2)]))
+    writer.add_tensor_input(_DESTINATION, records.dense_meta(torch.uint8, [records.size_of(0)]))
     writer.add_outermost_inputs(inputs)
-    names = [_core.SEED_INPUT, *(node.name for node in inputs)]
+    names = [_DESTINATION, *(node.name for node in inputs)]
     graph = writer.finish(nodes, outputs)
     input_specs: list[Json] = [{"user_input": {}}] * len(names)
     input_specs += [{"tensor_constant": {"tensor_constant_name": x}} for x in writer.constants]
@@ -81,7 +84,7 @@ def serialize(
 
 
 def operator_name(node: fx.Node) -> str:
-    target = node.target
+    target = node.args[0] if node.target is seeds.seeded else node.target
     if isinstance(target, OpOverload):
         return str(target)
     if isinstance(target, HigherOrderOperator):
@@ -211,6 +214,8 @@ class _GraphWriter:
             return self.add_tensor_input(node.name, records.tensor_meta(value))
         if not isinstance(value, fx.GraphModule):
             raise WootzNotImplementedError(f"it takes a {type(value).__name__}")
+        if any(map(seeds.is_random, value.graph.nodes)):
+            raise WootzNotImplementedError("its subgraph draws random numbers")
         inner = _GraphWriter(value, self.ranges)
         *nodes, output = value.graph.nodes
         graph = inner.finish(nodes, pytree.tree_leaves(output.args))
@@ -243,18 +248,20 @@ class _GraphWriter:
 
 
 def _named_arguments(node: fx.Node) -> list[tuple[str, Any]]:
-    target = node.target
+    target: Any = node.target
+    args, kwargs = node.args, node.kwargs
+    if target is seeds.seeded:
+        target, args, kwargs = args[0], args[2:], kwargs | {_core.SEED_ARGUMENT: args[1]}
     if isinstance(target, OpOverload):
         names = [parameter.name for parameter in target._schema.arguments]
     elif isinstance(target, HigherOrderOperator):
-        names = [""] * len(node.args)
+        names = [""] * len(args)
     else:
-        assert callable(target)
         try:
             names = list(inspect.signature(target).parameters)
         except ValueError:
             raise WootzNotImplementedError("") from None
-    return [*zip(names, node.args, strict=False), *node.kwargs.items()]
+    return [*zip(names, args, strict=False), *kwargs.items()]
 
 
 def _module_path(node: fx.Node) -> str:

@@ -18,6 +18,7 @@ _OWN_DEFAULTS = {"freeze": False, "fallback": True}
 @dataclass(frozen=True)
 class Settings:
     freeze: bool
+    quantises: bool
     fallback: bool
     model_options: Mapping[str, Any]
     call: Callable[..., Any]
@@ -50,7 +51,7 @@ class Settings:
         shares_threads = given.get("threads") == torch.get_num_threads()
         call = _core.call_on_torch_threads if shares_threads else _core.Model.__call__
         _core.Options(given)  # so that a bad option is reported at once
-        return Settings(**own, model_options=given, call=call)
+        return Settings(**own, quantises=quantises, model_options=given, call=call)
 
     def options_for(self, tensors_device: torch.device) -> _core.Options:
         return _core.Options({"device": str(tensors_device), **self.model_options})

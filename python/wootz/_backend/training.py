@@ -10,6 +10,7 @@ from torch import fx
 from torch._functorch import config as aot_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
 
+from wootz._backend import seeds
 from wootz._backend.collectives import is_distributed
 
 SAVED = "wootz_saved"
@@ -24,11 +25,17 @@ def split_joint_graph(
     """Chooses what the forward pass saves. Never a view, so that any layout will do for it."""
     # Two collectives that are equal here may differ on another rank, which would wait for both.
     merges = aot_config.cse and not any(map(is_distributed, joint.graph.nodes))
+    draws = [x.args for x in _seed_forward_pass(joint.graph)]
     _hide_attention(joint)
-    with aot_config.patch(recompute_views=True, cse=merges):
+    with aot_config.patch(recompute_views=True, cse=merges), seeds.keeping_unused_draws(False):
         forward, backward = min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
         )
+    # Seeds that no result needs are drawn all the same, as they are without gradients.
+    kept = [x.args for x in forward.graph.find_nodes(op="call_function", target=seeds.draw)]
+    for arguments in draws:
+        if arguments not in kept:
+            seeds.insert_draw(forward.graph, *arguments)
     _reveal_attention(forward)
     _reveal_attention(backward)
     results = forward.graph.output_node().args[0]
@@ -37,6 +44,19 @@ def split_joint_graph(
         if isinstance(node, fx.Node):
             node.meta[SAVED] = True
     return forward, backward
+
+
+def _seed_forward_pass(joint: fx.Graph) -> list[fx.Node]:
+    """What the backward pass draws must wait for it, or it would shift the forward pass's seeds."""
+    tags = {node: node.meta.get("partitioner_tag") for node in joint.nodes}
+    is_tagged = "is_forward" in tags.values()
+    forward = []
+    for node in filter(seeds.is_random, joint.nodes):
+        if is_tagged and tags[node] not in ("is_forward", "must_be_in_forward"):
+            node.meta["partitioner_tag"] = "must_be_in_backward"
+        else:
+            forward.append(node)
+    return seeds.give_seeds(joint, forward)
 
 
 def _hide_attention(joint: fx.GraphModule) -> None:

@@ -149,15 +149,21 @@ def test_a_loss_over_sharded_classes(mesh):
 
 
 @pytest.mark.parametrize("method", ["fsdp", "tensor"])
-def test_freeze_refuses_weights_whose_changes_it_would_miss(method, mesh):
+def test_freeze_sees_writes_to_sharded_weights(method, mesh):
     model = nn.Sequential(nn.Linear(4, 6))
     if method == "tensor":
         parallelize_module(model, mesh, {"0": ColwiseParallel()})
     fast = compiled(model, freeze=True)
     if method == "fsdp":
         fully_shard(fast, mesh=mesh)
-    with torch.no_grad(), pytest.raises(wootz.Error, match="cannot see when DTensors or FSDP"):
-        fast(torch.ones(3, 4))
+    x = torch.ones(3, 4)
+    with torch.no_grad():
+        before = [fast(x) for _ in range(3)]
+        if method == "fsdp":
+            fast.reshard()
+        for parameter in model.parameters():
+            parameter.mul_(2)
+        torch.testing.assert_close(fast(x), before[0] * 2)
 
 
 def test_a_rank_that_outlives_its_error_leaves_no_one_hanging():
