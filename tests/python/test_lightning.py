@@ -62,6 +62,21 @@ def test_every_stage_agrees_with_eager_and_runs_in_wootz():
                 stage()
 
 
+def test_a_step_reads_what_it_has_logged():
+    class Reader(Classifier):
+        def training_step(self, batch):
+            loss = nn.functional.cross_entropy(self(batch), batch[1])
+            self.log("loss", loss)
+            return loss / self.trainer.callback_metrics.get("loss", 1)
+
+    def weights(accelerator):
+        module = Reader()
+        trainer(accelerator, max_steps=3, limit_val_batches=0).fit(module, loader())
+        return module.state_dict()
+
+    assert_close(weights("wootz"), weights("cpu"))
+
+
 def test_module_is_its_own_between_steps():
     module, copies = Classifier(), []
     attributes = set(vars(module)), dict(vars(module.accuracy))

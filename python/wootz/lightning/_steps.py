@@ -23,7 +23,7 @@ _MOST_COMPILATIONS = 10
 _LEAST_RECOMPILE_LIMIT = 4 * _MOST_COMPILATIONS
 _ABSENT = object()
 
-_Override = tuple[object, str, Callable[..., Any]]
+_Override = tuple[object, str, object]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -79,6 +79,20 @@ class _DeferredLog:
             self._log(name, value, *args, **kwargs)
 
 
+class _FlushingConnector:
+    """Stands for the Trainer's source of metrics, so that a step can read what it has logged."""
+
+    def __init__(self, connector: object, flush: Callable[[], None]) -> None:
+        self._connector = connector
+        self._flush = flush
+
+    @untraced
+    def __getattr__(self, name: str) -> Any:
+        if name in ("callback_metrics", "logged_metrics", "progress_bar_metrics"):
+            self._flush()
+        return getattr(self._connector, name)
+
+
 @dataclass
 class _Step:
     overrides: list[_Override]
@@ -97,7 +111,12 @@ class CompiledSteps:
         self._options = options
         self._steps: dict[str, _Step] = {}
         self._log = _DeferredLog(untraced(module.log))
-        self._bookkeeping: list[_Override] = [(module, "log", self._log)]
+        self._running = ""
+        connector = _FlushingConnector(module.trainer._logger_connector, self._flush)
+        self._bookkeeping: list[_Override] = [
+            (module, "log", self._log),
+            (module.trainer, "_logger_connector", connector),
+        ]
         # A metric checks its inputs' values and counts its calls, which tracing would only slow.
         self._bookkeeping += [
             (metric, name, untraced(getattr(metric, name)))
@@ -121,7 +140,7 @@ class CompiledSteps:
         """Within it, the module's step of that name runs compiled code."""
         if name not in self._steps:
             self._steps[name] = _Step([self._compiled(self._module, name)])
-        step = self._steps[name]
+        step, self._running = self._steps[name], name
         graphs, calls = _backend.graphs, _backend.calls
         lengths = _list_lengths(self._module) if step.is_new else {}
         try:
@@ -139,6 +158,11 @@ class CompiledSteps:
         step.is_new = False
         if obstacle:
             self._retreat(name, obstacle)
+
+    def _flush(self) -> None:
+        """In the step's name, even from within a hook that the step has called."""
+        with _overridden([(self._module, "_current_fx_name", self._running)]):
+            self._log.flush()
 
     def _obstacle(self, step: _Step, ran_a_graph: bool, lengths: dict[str, int]) -> str | None:
         """Why the step cannot stay as it is."""
