@@ -18,5 +18,6 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_registry(module);
   bind_traced_graph(module);
+  bind_torch_storages(module);
   bind_user_operators(module);
 }

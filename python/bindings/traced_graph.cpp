@@ -7,8 +7,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #include "base/error.h"
 #include "bindings.h"
@@ -74,18 +72,10 @@ nb::object call_on_torch_threads(nb::handle model, const nb::args& args) {
   return model(*args);
 }
 
-/// By address, because PyTorch takes any other way of sharing a tensor's memory for a write.
-uint64_t hash_memory(uintptr_t address, size_t size) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return XXH3_64bits(reinterpret_cast<const void*>(address), size);
-}
-
 }  // namespace
 
 void bind_traced_graph(nb::module_& module) {
   module.attr("SEED_ARGUMENT") = ops::kSeedArgument;
-  module.def("hash_memory", hash_memory, nb::arg("address"), nb::arg("size"),
-             nb::call_guard<nb::gil_scoped_release>(), "A hash of bytes in the host's memory.");
   module.def("call_on_torch_threads", call_on_torch_threads,
              "Calls a model, with PyTorch's threads in the place of Wootz's own.");
   nb::class_<TracedGraph>(module, "TracedGraph", "A graph from the torch.compile backend.")

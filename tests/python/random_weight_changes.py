@@ -99,6 +99,22 @@ def shared_and_written(layer: nn.Module, name: str) -> None:
     getattr(layer, name).share_memory_().data.add_(0.5)
 
 
+def offloaded_and_restored(layer: nn.Module, name: str) -> None:
+    """As FSDP does."""
+    x = getattr(layer, name).data
+    storage, values = x.untyped_storage(), x + 0.5
+    if storage.resizable() and storage.nbytes() == x.nbytes:
+        storage.resize_(0).resize_(x.nbytes)
+    x.copy_(values)
+
+
+def grown_and_written(layer: nn.Module, name: str) -> None:
+    x = getattr(layer, name).data
+    if x.untyped_storage().resizable():
+        x.data.resize_(4 * x.numel())
+    x.add_(0.5)
+
+
 WRITES = [
     in_place,
     through_data,
@@ -116,6 +132,8 @@ WRITES = [
     assigned,
     swapped,
     shared_and_written,
+    offloaded_and_restored,
+    grown_and_written,
 ]
 
 # Each of these gives something through which a tensor can be written later.
@@ -255,7 +273,7 @@ class History:
     def write(self) -> None:
         layer, name = self.pick()
         write = self.choose(WRITES)
-        if write is shared_and_written:
+        if write in (shared_and_written, offloaded_and_restored, grown_and_written):
             self.aliases.clear()  # PyTorch frees the memory that they point to.
         if write is swapped and getattr(layer, name)._use_count() > 1:
             return  # Eager refuses.

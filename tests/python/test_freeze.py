@@ -200,6 +200,18 @@ def test_access_that_changes_nothing_compiles_nothing(compilations: list, hashed
     assert (len(compilations), hashed, layer.weight.data_ptr()) == (1, [], address)
 
 
+def test_a_resized_weight_is_watched_again(compilations: list, hashed: list) -> None:
+    layer = nn.Linear(5, 3)
+    check = frozen(layer)
+    layer.weight.untyped_storage().resize_(1000)
+    check()
+    hashed.clear()
+    check()
+    assert (len(compilations), hashed) == (1, [])
+    layer.weight.data.mul_(2)
+    check()
+
+
 def test_a_weight_that_keeps_changing_is_read_live_until_it_settles(compilations: list) -> None:
     layer = nn.Linear(5, 3)
     check = frozen(layer)

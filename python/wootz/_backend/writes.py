@@ -13,6 +13,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from operator import attrgetter, itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -52,6 +53,29 @@ def fingerprint(weight: Tensor) -> int:
     return _core.hash_memory(_address(weight), weight.nbytes)
 
 
+def _make_copy_on_write(weight: Tensor) -> None:
+    storage = weight.untyped_storage()
+    storage.data_ptr()  # ends whatever is left of an earlier seal
+    torch._lazy_clone(weight.detach())
+    _core.keep_resizable(storage._cdata)
+
+
+@cache
+def _seals_work() -> bool:
+    """They rest on private parts of PyTorch. If those have changed, every weight is hashed."""
+    x = torch.zeros(1, device="cpu")
+    with suppress(RuntimeError):
+        _make_copy_on_write(x)
+        _address(x)
+        was_sealed = _is_cow_tensor(x)
+        x.data.add_(1)
+        is_broken = not _is_cow_tensor(x)
+        _make_copy_on_write(x)
+        x.resize_(2).zero_()
+        return was_sealed and is_broken
+    return False
+
+
 class _Seals:
     """Each seal has a number, so that one which was broken and renewed is not taken for the old."""
 
@@ -66,7 +90,7 @@ class _Seals:
 
     def seal(self, weights: Sequence[Tensor], holders: Holders) -> None:
         with self._lock:
-            for weight in weights:
+            for weight in weights if _seals_work() else ():
                 if self.number(weight) is None and not holders.is_exported(weight):
                     self._seal(weight, holders)
 
@@ -85,7 +109,7 @@ class _Seals:
             self._mappings[storage] = other = storage.clone()
             storage._swap_data_ptr_(other)
         with suppress(RuntimeError):  # The memory is shared with other processes, or borrowed.
-            torch._lazy_clone(weight.detach())
+            _make_copy_on_write(weight)
             self._numbers[storage] = self.count
 
 
