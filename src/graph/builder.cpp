@@ -7,6 +7,32 @@
 #include "runtime/interrupt.h"
 
 namespace wootz {
+namespace {
+
+/// If `updates` is a Scatter into the view of `base` at `position`: how that one would address
+/// `base` itself, so that the rest of the view need not be copied out and back. Each axis that it
+/// indexes must be a whole axis of `base`, for the indices to have the same range.
+std::optional<prim::Addressing> address_directly(Value base, Value updates, const Index& position) {
+  const auto* inner = updates->as<prim::Scatter>();
+  if (inner == nullptr) return std::nullopt;
+  Value part = updates->operands[0];
+  const auto* view = part->as<prim::View>();
+  if (view == nullptr || part->operands[0] != base || view->position != position)
+    return std::nullopt;
+  prim::Addressing direct{
+      evaluate_at(position, inner->addressing.position), {}, inner->addressing.wrap_negative};
+  const Index in_part = coordinates(part->shape);
+  for (const int axis : inner->addressing.axes) {
+    const auto uses_axis = [&](const Sym& at) { return at.uses_variable(axis); };
+    if (std::ranges::count_if(position, uses_axis) != 1) return std::nullopt;
+    const auto d = static_cast<int>(std::ranges::find_if(position, uses_axis) - position.begin());
+    if (position[d] != in_part[axis] || base->shape[d] != part->shape[axis]) return std::nullopt;
+    direct.axes.push_back(d);
+  }
+  return direct;
+}
+
+}  // namespace
 
 Value GraphBuilder::add(Primitive primitive, Values operands, DType dtype, Shape shape) {
   check_interrupt();
@@ -156,6 +182,13 @@ Value GraphBuilder::scatter(Value base, Value updates, const Values& indices,
   if (indices.empty() && !combine && updates->shape == base->shape &&
       addressing.position == coordinates(base->shape)) {
     return updates;
+  }
+  if (indices.empty() && !combine) {
+    if (auto direct = address_directly(base, updates, addressing.position)) {
+      const Values& inner = updates->operands;
+      return scatter(base, inner[1], {inner.begin() + 2, inner.end()}, *std::move(direct),
+                     updates->as<prim::Scatter>()->combine);
+    }
   }
   for (const int axis : addressing.axes) addressing.position.at(axis) = 0;
   Values operands{base, updates};
