@@ -5,6 +5,7 @@
 
 #include "api/text.h"
 #include "base/overloaded.h"
+#include "runtime/undo.h"
 
 namespace wootz {
 namespace {
@@ -67,7 +68,9 @@ void summarize(const Program& program, const Steps& steps, std::vector<LaunchSum
                      Sym& bytes = segment_bytes[allocate.region.index];
                      bytes = max(bytes, allocate.bytes);
                    },
-                   [&](const step::If& branch) { enter(branch.then_steps, branch.else_steps); },
+                   [&](const step::If& branch) {
+                     if (!is_undo_point(branch)) enter(branch.then_steps, branch.else_steps);
+                   },
                    [&](const step::While& loop) { enter(loop.test, loop.body); },
                    [](const auto&) {},
                },

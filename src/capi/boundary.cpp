@@ -4,10 +4,12 @@
 #include <new>
 #include <string>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
 #include "runtime/storage.h"
+#include "runtime/threads.h"
 
 namespace wootz::capi {
 namespace {
@@ -44,6 +46,11 @@ wootz_status note(wootz_status status, const char* message) noexcept {
 }
 
 }  // namespace
+
+void prepare_thread() noexcept {
+  // The first use of the message registers its destructor.
+  if (claim_thread_locals()) std::ignore = last_message.empty();
+}
 
 wootz_status note_failure() noexcept {
   try {

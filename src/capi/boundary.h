@@ -26,6 +26,8 @@ struct wootz_stream {
 
 namespace wootz::capi {
 
+/// Makes what reporting an error needs of the thread, while there is still memory for it.
+void prepare_thread() noexcept;
 /// Keeps the message of the exception that is being handled, for `wootz_last_error`.
 wootz_status note_failure() noexcept;
 
@@ -51,6 +53,7 @@ T* required(T* pointer, std::string_view parameter, size_t items = 1) {
 /// Gives the caller the new handle that `make` returns.
 template <class Handle, class Make>
 wootz_status hand_out(Handle** result, const Make& make) noexcept {
+  prepare_thread();
   return guarded([&] {
     required(result, "result");
     *result = make();

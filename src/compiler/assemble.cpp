@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "compiler/arena_planner.h"
 #include "compiler/launch_batch.h"
+#include "compiler/undo_log.h"
+#include "runtime/undo.h"
 
 namespace wootz {
 namespace {
@@ -44,7 +47,17 @@ class Assembler {
         on_the_side_(graph.nodes.size()),
         dies_at_(graph.nodes.size()) {}
 
-  /// `outputs` may be fewer than the graph's, if `mutations` write the others to its inputs.
+  /// For the outermost graph, whose mutations a failed call must not leave half done. `log` may be
+  /// null, and otherwise holds the graph.
+  void run_all_or_nothing(const std::vector<Address>& inputs, const std::vector<Address>& outputs,
+                          const UndoLog* log) {
+    log_ = log;
+    if (!graph_.mutations.empty()) start_of_commit_ = last_node_before_commit(graph_, nests_) + 1;
+    run(inputs, outputs, graph_.mutations);
+  }
+
+  /// `outputs` may be fewer than the graph's, if `mutations` write the others to its inputs, or
+  /// they are kept for the undo log.
   void run(const std::vector<Address>& inputs, const std::vector<Address>& outputs,
            const std::vector<Mutation>& mutations = {}) {
     mutations_ = mutations;
@@ -57,6 +70,7 @@ class Assembler {
       destinations_[graph_.outputs[i].value->id].push_back(outputs[i]);
 
     for (const auto& node : graph_.nodes) {
+      if (node->id == start_of_commit_) start_commit(outputs);
       if (const auto* input = node->as<prim::Input>()) {
         places_[node->id] = inputs[input->index];
         in_input_[node->id] = input->index;
@@ -64,12 +78,14 @@ class Assembler {
       const Values results = results_of(node.get());
       for (Value result : results) claim_destination(result, !nests_[node->id].empty());
       reuse_memory(node.get());
+      if (in_input_[node->id] >= 0 && is_logged(node.get())) add_undo_point(node.get());
       compute(node.get());
       for (Value result : results) {
         for (const Address& output : destinations_[result->id]) copy(output, result);
       }
       for (Value dead : dies_at_[node->id]) release(dead);
     }
+    if (std::ssize(graph_.nodes) == start_of_commit_) start_commit(outputs);
     write_mutations(inputs);
   }
 
@@ -94,16 +110,41 @@ class Assembler {
   void claim_destination(Value value, bool has_nests) {
     std::vector<Address>& destinations = destinations_[value->id];
     for (const Address& output : destinations) {
-      if (output.region.kind == Region::Kind::Output)
-        batch_.add(step::Allocate{output.region, bytes_of(value)});
+      if (output.region.kind == Region::Kind::Output) allocate_output(output.region.index);
     }
     if (!has_nests || destinations.empty()) return;
     places_[value->id] = destinations.front();
     destinations.erase(destinations.begin());
   }
 
+  void allocate_output(int index) {
+    if (!allocated_outputs_.insert(index).second) return;
+    batch_.add(
+        step::Allocate{{Region::Kind::Output, index}, bytes_of(graph_.outputs[index].value)});
+  }
+
   void copy(const Address& destination, Value value) {
     if (bytes_of(value) != 0) add(step::Copy{destination, place_of(value), bytes_of(value)});
+  }
+
+  /// The commit cannot fail, so all the memory that it needs is allocated here.
+  void start_commit(const std::vector<Address>& outputs) {
+    for (const Address& output : outputs) allocate_output(output.region.index);
+    if (!segment_) segment_ = context_.arena.open_segment(steps_);
+    steps_.push_back(undo_point({}));
+    is_committing_ = true;
+  }
+
+  bool is_logged(Value node) const { return log_ != nullptr && log_->entries.contains(node); }
+
+  void add_undo_point(Value scatter) {
+    if (is_committing_) return;
+    const auto& [kept, restore] = log_->entries.at(scatter);
+    std::vector<Address> inputs = places_of(kept);
+    inputs.insert(inputs.begin(), place_of(scatter));
+    Steps undo;
+    Assembler(context_, restore, undo).run(inputs, {}, restore.mutations);
+    steps_.push_back(undo_point(std::move(undo)));
   }
 
   Address allocate(Value like) { return allocate(bytes_of(like)); }
@@ -150,14 +191,17 @@ class Assembler {
         for (const BufferBinding& buffer : bound.buffers) last_use[buffer.value->id] = node->id;
         for (const SideStore& side : bound.nest.side_stores)
           on_the_side_[bound.buffers[side.buffer].value->id] = true;
-        if (!bound.faults.empty()) last_fallible_ = node->id;
       }
-      if (node->is<prim::Check>() || node->has_results()) last_fallible_ = node->id;
       if (node->is_step()) {
         for (Value operand : node->operands) last_use[operand->id] = node->id;
       }
     }
     for (const Mutation& mutation : mutations_) last_use[mutation.value->id] = -1;
+    if (log_ != nullptr) {
+      for (const auto& [scatter, entry] : log_->entries) {
+        for (Value value : entry.kept) last_use[value->id] = -1;
+      }
+    }
     for (const auto& node : graph_.nodes) {
       if (last_use[node->id] >= 0) dies_at_[last_use[node->id]].push_back(node.get());
     }
@@ -180,7 +224,7 @@ class Assembler {
       if (places_[result->id]) continue;
       // A mutated input's own memory is the best, since it saves the copy at the end.
       auto found = std::ranges::find_if(overwritable, [&](Value x) {
-        return is_spare(x) && updates_input_in_place(result, in_input_[x->id], node->id);
+        return is_spare(x) && updates_input_in_place(result, in_input_[x->id]);
       });
       if (found == overwritable.end()) {
         found = std::ranges::find_if(overwritable,
@@ -197,12 +241,13 @@ class Assembler {
     if (is_copy_onto_itself) nests.erase(nests.begin());
   }
 
-  /// Whether `node` is one of a chain of Scatters that gives `input` its new value, or is that
-  /// value and nothing can fail from `time` on.
-  bool updates_input_in_place(Value node, int input, int time) const {
+  /// Whether `node` is the new value of `input`, or one of a chain of Scatters that gives it, and
+  /// may be written there now.
+  bool updates_input_in_place(Value node, int input) const {
+    if (start_of_commit_ && !is_committing_ && !is_logged(node)) return false;
     for (const Mutation& mutation : mutations_) {
       if (mutation.input != input) continue;
-      if (mutation.value == node && time > last_fallible_) return true;
+      if (mutation.value == node) return true;
       for (Value link = mutation.value; link->is<prim::Scatter>(); link = link->operands[0]) {
         if (link == node) return true;
       }
@@ -337,9 +382,12 @@ class Assembler {
   std::vector<int> in_input_;      // the input whose memory a node has, or -1
   std::vector<bool> on_the_side_;  // whether a later node's nest stores it
   std::vector<std::vector<Address>> destinations_;
+  std::unordered_set<int> allocated_outputs_;
   std::vector<Mutation> mutations_;
   std::vector<Values> dies_at_;
-  int last_fallible_ = -1;
+  const UndoLog* log_ = nullptr;
+  std::optional<int> start_of_commit_;  // its first node, if there is one
+  bool is_committing_ = false;
   std::unordered_map<Value, std::vector<Address>> results_;
 };
 
@@ -366,7 +414,9 @@ Program assemble(const Graph& graph, const AssembleOptions& options, KernelTable
     program.outputs.push_back(spec_of(output));
   }
 
-  Assembler(context, graph, program.steps).run(inputs, outputs, graph.mutations);
+  const std::optional<UndoLog> log = log_partial_writes(graph, options.fusion);
+  Assembler(context, log ? log->graph : graph, program.steps)
+      .run_all_or_nothing(inputs, outputs, log ? &*log : nullptr);
   context.arena.finish(program);
   return std::move(program);
 }

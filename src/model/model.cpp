@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
@@ -10,25 +11,39 @@
 #include "formats/open_file.h"
 #include "runtime/fork.h"
 #include "runtime/gpu/weight_pool.h"
+#include "runtime/interrupt.h"
 #include "runtime/stream.h"
+#include "runtime/threads.h"
 #include "runtime/transfer.h"
 
 namespace wootz {
 namespace {
 
 /// A lock that is held for whole calls, which `fork` cannot wait for. Its value says which process
-/// holds it, so a child finds it free.
+/// holds it, so a child finds it free. The wait for it can be interrupted.
 class CallLock {
  public:
   void lock() {
-    const int this_process = fork_depth() + 1;
-    int previous = 0;
-    while ((previous = holder_.exchange(this_process)) == this_process) holder_.wait(this_process);
+    const uint32_t this_process = fork_depth() + 1;
+    uint32_t previous = 0;
+    while ((previous = process_.exchange(this_process)) == this_process) {
+      if (thread_.load(std::memory_order_relaxed) == std::this_thread::get_id()) {
+        fail(ErrorKind::Runtime,
+             "a model with state cannot be called, copied or reset during its own call, as by a "
+             "signal handler or one of its operators");
+      }
+      ++waiters_;
+      futex_wait(process_, this_process, kBetweenInterruptChecks);
+      --waiters_;
+      check_interrupt();
+    }
+    thread_.store(std::this_thread::get_id(), std::memory_order_relaxed);
     was_abandoned_ |= previous != 0;
   }
   void unlock() {
-    holder_.store(0);
-    holder_.notify_one();
+    thread_.store({}, std::memory_order_relaxed);
+    process_.store(0);
+    if (waiters_ > 0) futex_wake_all(process_);
   }
 
   /// For its holder. Throws if a call was cut off by a fork, until `forget_abandoned_call`.
@@ -41,7 +56,11 @@ class CallLock {
   void forget_abandoned_call() { was_abandoned_ = false; }
 
  private:
-  std::atomic<int> holder_ = 0;
+  static constexpr std::chrono::milliseconds kBetweenInterruptChecks{100};
+
+  std::atomic<uint32_t> process_ = 0;
+  std::atomic<std::thread::id> thread_;
+  std::atomic<int> waiters_ = 0;
   bool was_abandoned_ = false;
 };
 

@@ -218,6 +218,19 @@ void Allocator::empty_cache() {
   shrink_to(0, evicted);
 }
 
+void Allocator::evict_unused_since(int64_t allocations) noexcept {
+  try {
+    Evicted evicted(backend_);
+    const std::lock_guard lock(mutex_);
+    for (int index = 0; index < std::ssize(bins_); ++index) {
+      while (!bins_[index].blocks.empty() && bins_[index].last_use <= allocations) {
+        evict_one(index / 2, index % 2 == 1, evicted);
+      }
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the rest stays in the cache
+  }
+}
+
 void Allocator::set_limit(int64_t bytes) {
   Evicted evicted(backend_);
   const std::lock_guard lock(mutex_);

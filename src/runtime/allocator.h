@@ -35,6 +35,9 @@ class Allocator {
   void discard(const Block& block) noexcept;
 
   void empty_cache();
+  /// Gives back the cached blocks of each size that has not been asked for since the count of
+  /// allocations was `allocations`.
+  void evict_unused_since(int64_t allocations) noexcept;
   /// Caps the bytes held from the driver. 0 means no cap.
   void set_limit(int64_t bytes);
   MemoryStats stats() const;

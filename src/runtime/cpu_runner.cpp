@@ -32,7 +32,28 @@ class Interpreter : public StepInterpreter<Interpreter> {
 
   using StepInterpreter::operator();
 
-  void run(const Steps& steps) {
+  /// See undo.h.
+  void run_all_or_nothing(size_t start_of_commit) {
+    const std::span<const Step> steps = program_.steps;
+    try {
+      run(steps.first(start_of_commit));
+      reserve_scratch(steps.subspan(start_of_commit));
+    } catch (...) {
+      interrupt_ = nullptr;
+      for (std::vector<const Steps*>& undo = workspace_.undo; !undo.empty();) {
+        const Steps& latest = *undo.back();
+        undo.pop_back();
+        run(latest);
+      }
+      throw;
+    }
+    interrupt_ = nullptr;
+    run(steps.subspan(start_of_commit));
+  }
+
+  void note_undo(const Steps& steps) { workspace_.undo.push_back(&steps); }
+
+  void run(std::span<const Step> steps) {
     for (auto next = steps.begin(); next != steps.end();) {
       const auto* launch = std::get_if<step::Launch>(&next->action);
       if (launch == nullptr || options_.timings != nullptr || is_profiling()) {
@@ -44,7 +65,7 @@ class Interpreter : public StepInterpreter<Interpreter> {
         add_to_group(*launch);
         launch = ++next == steps.end() ? nullptr : std::get_if<step::Launch>(&next->action);
       } while (launch != nullptr && launch->joins_previous);
-      workspace_.launches.run(team_);
+      workspace_.launches.run(team_, interrupt_);
     }
   }
 
@@ -56,7 +77,7 @@ class Interpreter : public StepInterpreter<Interpreter> {
     const Clock::time_point start = Clock::now();
     workspace_.launches.clear();
     add_to_group(launch);
-    workspace_.launches.run(team_);
+    workspace_.launches.run(team_, interrupt_);
     const std::chrono::duration<double> elapsed = Clock::now() - start;
     if (options_.timings == nullptr) return;
     options_.timings->push_back(
@@ -106,6 +127,14 @@ class Interpreter : public StepInterpreter<Interpreter> {
     return region.data() + checked_offset(address, bytes, std::ssize(region));
   }
 
+  void reserve_scratch(std::span<const Step> steps) {
+    for (const Step& step : steps) {
+      const auto* launch = std::get_if<step::Launch>(&step.action);
+      if (launch == nullptr || launch->scratch_bytes == 0 || value(launch->tasks) <= 0) continue;
+      workspace_.launches.reserve_scratch(team_.size(), value(launch->scratch_bytes));
+    }
+  }
+
   void add_to_group(const step::Launch& launch) {
     const int64_t tasks = value(launch.tasks);
     if (tasks <= 0) return;
@@ -137,6 +166,7 @@ class Interpreter : public StepInterpreter<Interpreter> {
   std::span<const Buffer> releasable_;  // the inputs, if they are Buffers
   const RunOptions& options_;
   ThreadTeam team_;
+  InterruptScope* interrupt_ = InterruptScope::of_this_thread();  // null once it must finish
 };
 
 /// Waits for the queued work that stands in the way.
@@ -153,11 +183,16 @@ TensorView ready_view(const Buffer& tensor, std::string_view role, const TensorS
 }  // namespace
 
 CpuRunner::CpuRunner(const Program& program, const InputChecker& checker)
-    : program_(program), checker_(checker), code_(program.kernels) {}
+    : program_(program),
+      checker_(checker),
+      code_(program.kernels),
+      start_of_commit_(start_of_commit(program)) {
+  register_workspaces(workspaces_, Device::cpu());
+}
 
 void CpuRunner::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
                     const RunOptions& options) {
-  const WorkspacePool::Lease lease(workspaces_, program_);
+  const WorkspacePool::Lease lease(*workspaces_, program_);
   Workspace& workspace = lease.workspace();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec& spec = program_.inputs[i];
@@ -174,7 +209,7 @@ void CpuRunner::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
 
 void CpuRunner::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
                     const RunOptions& options) {
-  const WorkspacePool::Lease lease(workspaces_, program_);
+  const WorkspacePool::Lease lease(*workspaces_, program_);
   run(lease.workspace(), inputs, outputs, {}, {}, options);
 }
 
@@ -186,7 +221,7 @@ void CpuRunner::run(Workspace& workspace, std::span<const TensorView> inputs,
   try {
     tensors.bind_inputs();
     Interpreter(program_, code_, checker_, workspace, tensors, buffers, options)
-        .run(program_.steps);
+        .run_all_or_nothing(start_of_commit_);
     tensors.finish();
   } catch (...) {
     tensors.abandon();

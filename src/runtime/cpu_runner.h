@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "runtime/executable.h"
@@ -28,7 +29,8 @@ class CpuRunner {
   const Program& program_;
   const InputChecker& checker_;
   LoadedCode code_;
-  WorkspacePool workspaces_;
+  size_t start_of_commit_;
+  std::shared_ptr<WorkspacePool> workspaces_ = std::make_shared<WorkspacePool>();
 };
 
 }  // namespace wootz

@@ -8,6 +8,7 @@
 #include "runtime/allocator.h"
 #include "runtime/generator.h"
 #include "runtime/host_backend.h"
+#include "runtime/retention.h"
 #include "runtime/stream.h"
 #include "runtime/timeline.h"
 
@@ -94,6 +95,7 @@ int64_t Device::recommended_max_memory() const { return backend().recommended_me
 
 void Device::empty_cache() const {
   require_usable();
+  empty_idle_workspaces(*this);
   Timeline::wait_for_device(*this, Timeline::Errors::Keep);
   allocator().empty_cache();
 }

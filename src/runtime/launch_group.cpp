@@ -36,6 +36,21 @@ class FirstFault {
   KernelContext context_;
 };
 
+/// Covers [begin, end) with calls `work(from, to)`, for as long as they return true. The pieces
+/// start at twice `grain`, and grow until one takes a noticeable time.
+template <class Work>
+void in_brief_pieces(int64_t begin, int64_t end, int64_t grain, const Work& work) {
+  constexpr std::chrono::milliseconds kBrief(10);
+  constexpr int64_t kGrowth = 4;
+  for (int64_t half = std::max<int64_t>(grain, 1); (end - begin) / 2 > half;) {
+    const std::chrono::milliseconds start = coarse_time();
+    if (!work(begin, begin + 2 * half)) return;
+    begin += 2 * half;
+    if (coarse_time() - start < kBrief) half *= kGrowth;
+  }
+  work(begin, end);
+}
+
 }  // namespace
 
 void LaunchGroup::add(const step::Launch& launch, KernelFunction kernel, int64_t tasks,
@@ -45,14 +60,20 @@ void LaunchGroup::add(const step::Launch& launch, KernelFunction kernel, int64_t
 }
 
 /// A thread finds its scratch at the same place in each launch, and on pages of its own.
-std::byte* LaunchGroup::reserve_scratch(int threads) {
-  if (scratch_bytes_ == 0) return nullptr;
-  WOOTZ_ASSERT(scratch_bytes_ < INT64_MAX / 2 / kMaxThreads);
-  const int64_t pitch = scratch_bytes_ <= scratch_per_thread_ ? scratch_per_thread_
-                                                              : round_up_to_page(scratch_bytes_);
+std::byte* LaunchGroup::reserve_scratch(int threads, int64_t bytes) {
+  if (bytes == 0) return nullptr;
+  WOOTZ_ASSERT(bytes < INT64_MAX / 2 / kMaxThreads);
+  const int64_t pitch =
+      bytes <= scratch_per_thread_ ? scratch_per_thread_ : round_up_to_page(bytes);
   std::byte* scratch = scratch_.reserve(pitch * threads).data();
   scratch_per_thread_ = pitch;
+  scratch_demand_ = std::max(scratch_demand_, bytes * threads);
   return scratch;
+}
+
+void LaunchGroup::free_scratch() {
+  scratch_.clear();
+  scratch_per_thread_ = 0;
 }
 
 int64_t LaunchGroup::assign_units() {
@@ -67,18 +88,28 @@ int64_t LaunchGroup::assign_units() {
   return units;
 }
 
-void LaunchGroup::run(ThreadTeam& team) {
+void LaunchGroup::run(ThreadTeam& team, InterruptScope* interrupt) {
   if (members_.empty()) return;
   FirstFault fault;
   // These closures hold values, so that a worker need not chase pointers into lines just written.
   const auto call = [buffers = buffers_.data(), scalars = scalars_.data(),
-                     scratch = reserve_scratch(team.size()), pitch = scratch_per_thread_,
+                     scratch = reserve_scratch(team.size(), scratch_bytes_),
+                     pitch = scratch_per_thread_, interrupt, &interrupted = interrupted_,
                      &fault](const Member& member, int64_t begin, int64_t end, int thread,
                              int64_t position) {
     KernelContext context{.scratch = scratch == nullptr ? nullptr : scratch + thread * pitch,
                           .math = math_table()};
-    member.kernel(buffers + member.first_buffer, scalars + member.first_scalar, begin, end,
-                  &context);
+    in_brief_pieces(begin, end, interrupt != nullptr ? member.grain : end,
+                    [&](int64_t from, int64_t to) {
+                      if (interrupted.load(std::memory_order_relaxed)) return false;
+                      if (thread == 0 && interrupt != nullptr && interrupt->should_stop()) {
+                        interrupted.store(true, std::memory_order_relaxed);
+                        return false;
+                      }
+                      member.kernel(buffers + member.first_buffer, scalars + member.first_scalar,
+                                    from, to, &context);
+                      return context.fault == 0;
+                    });
     if (context.fault != 0) fault.note(position, *member.launch, context);
   };
   if (members_.size() == 1) {
@@ -100,6 +131,10 @@ void LaunchGroup::run(ThreadTeam& team) {
       }
     };
     team.run(assign_units(), kUnitsPerGrain, run_units);
+  }
+  if (interrupted_.load(std::memory_order_relaxed)) {
+    interrupted_.store(false, std::memory_order_relaxed);
+    throw Interrupted();
   }
   fault.raise_if_any();
 }

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "runtime/growing_block.h"
+#include "runtime/interrupt.h"
 #include "runtime/kernel_abi.h"
 #include "runtime/program.h"
 #include "runtime/thread_pool.h"
@@ -27,8 +30,15 @@ class LaunchGroup {
   void add_buffer(void* buffer) { buffers_.push_back(buffer); }
   void add_scalar(int64_t scalar) { scalars_.push_back(scalar); }
 
-  /// Raises the fault from the earliest tasks of the earliest launch, if there is any.
-  void run(ThreadTeam& team);
+  /// Makes room for launches of that much scratch, which then cannot run out of memory.
+  std::byte* reserve_scratch(int threads, int64_t bytes);
+  /// The most that launches have asked for since the last time.
+  int64_t take_scratch_demand() { return std::exchange(scratch_demand_, 0); }
+  void free_scratch();
+
+  /// Raises the fault from the earliest tasks of the earliest launch, if there is any. If
+  /// `interrupt` says so, it leaves tasks undone and throws Interrupted.
+  void run(ThreadTeam& team, InterruptScope* interrupt = nullptr);
 
  private:
   /// A list that does not write an entry which has the value already, so that workers keep their
@@ -62,7 +72,6 @@ class LaunchGroup {
     int64_t end_unit = 0;
   };
 
-  std::byte* reserve_scratch(int threads);
   /// Gives each member units in proportion to its work, and returns their number.
   int64_t assign_units();
 
@@ -72,6 +81,9 @@ class LaunchGroup {
   int64_t scratch_bytes_ = 0;
   GrowingBlock scratch_;
   int64_t scratch_per_thread_ = 0;
+  int64_t scratch_demand_ = 0;
+  /// Apart, so that it stays in the workers' caches.
+  alignas(kSharingDistance) std::atomic<bool> interrupted_ = false;
 };
 
 }  // namespace wootz

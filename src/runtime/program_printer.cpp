@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/overloaded.h"
+#include "runtime/undo.h"
 
 namespace wootz {
 namespace {
@@ -39,6 +40,7 @@ std::string print_steps(const Program& program, const Steps& steps, const std::s
       },
       [](const step::Check& s) { return format("check {}", s.condition); },
       [&](const step::If& s) {
+        if (is_undo_point(s)) return format("on failure {}", block(s.then_steps));
         return format("if {} {} else {}", s.condition, block(s.then_steps), block(s.else_steps));
       },
       [&](const step::While& s) {

@@ -5,12 +5,15 @@
 #include <utility>
 
 #include "runtime/input_checker.h"
+#include "runtime/interrupt.h"
 #include "runtime/run_state.h"
+#include "runtime/undo.h"
 
 namespace wootz {
 
 /// Carries out the steps that are the same on every device: sizes, checks and control flow.
-/// `Derived` does those that touch memory, and has `run(steps)` and `read(address, bytes)`.
+/// `Derived` does those that touch memory, and has `run(steps)`, `read(address, bytes)` and
+/// `note_undo(steps)`.
 template <class Derived>
 class StepInterpreter {
  public:
@@ -36,11 +39,13 @@ class StepInterpreter {
   }
 
   void operator()(const step::If& branch) {
+    if (is_undo_point(branch)) return derived().note_undo(branch.then_steps);
     derived().run(value(branch.condition) != 0 ? branch.then_steps : branch.else_steps);
   }
 
   void operator()(const step::While& loop) {
     for (derived().run(loop.test); value(loop.condition) != 0; derived().run(loop.test)) {
+      check_interrupt();
       derived().run(loop.body);
     }
   }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runtime/profiler.h"
+#include "runtime/retention.h"
 #include "runtime/shared_memory.h"
 #include "runtime/stream.h"
 #include "runtime/timeline.h"
@@ -15,8 +16,10 @@ Block allocate(const Device& device, int64_t bytes, bool pinned) {
   const ProfileScope scope(Activity::Allocation, pinned ? "allocate pinned" : "allocate", device,
                            bytes);
   // Queued work may be all that holds the Buffers that are in the way.
-  return device.allocator().allocate(
-      bytes, pinned, [&] { Timeline::wait_for_device(device, Timeline::Errors::Keep); });
+  return device.allocator().allocate(bytes, pinned, [&] {
+    empty_idle_workspaces(device);
+    Timeline::wait_for_device(device, Timeline::Errors::Keep);
+  });
 }
 
 }  // namespace
@@ -38,7 +41,12 @@ Storage::Storage(Foreign foreign)
       mirrors_file_(foreign.mirrors_file) {}
 
 Storage::~Storage() {
-  if (block_.capacity > 0) device_.allocator().recycle(block_);
+  if (block_.capacity == 0) return;
+  if (bypasses_cache_) {
+    device_.allocator().discard(block_);
+  } else {
+    device_.allocator().recycle(block_);
+  }
 }
 
 void Storage::move_to(std::shared_ptr<SharedSegment> segment, bool keep_old_memory) {

@@ -53,6 +53,11 @@ class Storage {
   bool mirrors_file() const { return mirrors_file_; }
   /// Null unless other processes can map it.
   const SharedSegment* segment() const { return segment_.get(); }
+  /// What keeps foreign memory alive. It may be null.
+  const std::shared_ptr<void>& owner() const { return owner_; }
+
+  /// When it ends, its memory goes back to the driver and not to the cache.
+  void bypass_cache() { bypasses_cache_ = true; }
 
   /// From now on it is `segment`, which holds the same bytes. The old memory is given up now or,
   /// for the sake of pointers into it, when the Storage ends.
@@ -82,6 +87,7 @@ class Storage {
   bool in_host_memory_;
   bool read_only_ = false;
   bool mirrors_file_ = false;
+  bool bypasses_cache_ = false;
   std::atomic<bool> is_claimed_ = false;
   std::vector<Claim> claims_;  // guarded by the Timelines' mutex
 };

@@ -18,7 +18,15 @@ using Clock = std::chrono::steady_clock;
 using enum Timeline::Completion;
 using enum Timeline::Errors;
 
-thread_local std::vector<Stream> entered_streams;
+/// Registering a thread-local's destructor ends the process if it finds no memory, so only a thread
+/// that enters a stream has the list.
+thread_local bool has_entered = false;
+
+std::vector<Stream>& entered_streams() {
+  thread_local std::vector<Stream> streams;
+  has_entered = true;
+  return streams;
+}
 
 }  // namespace
 
@@ -42,17 +50,20 @@ Stream::Stream(const Device& device) {
 }
 
 Stream Stream::current(const Device& device) {
-  for (auto stream = entered_streams.rbegin(); stream != entered_streams.rend(); ++stream) {
+  if (!has_entered) return device.default_stream();
+  const std::vector<Stream>& streams = entered_streams();
+  for (auto stream = streams.rbegin(); stream != streams.rend(); ++stream) {
     if (stream->device() == device) return *stream;
   }
   return device.default_stream();
 }
 
-void Stream::enter() const { entered_streams.push_back(*this); }
+void Stream::enter() const { entered_streams().push_back(*this); }
 
 void Stream::leave() const {
-  const auto innermost = std::find(entered_streams.rbegin(), entered_streams.rend(), *this);
-  if (innermost != entered_streams.rend()) entered_streams.erase(std::next(innermost).base());
+  std::vector<Stream>& streams = entered_streams();
+  const auto innermost = std::find(streams.rbegin(), streams.rend(), *this);
+  if (innermost != streams.rend()) streams.erase(std::next(innermost).base());
 }
 
 const Device& Stream::device() const { return timeline_->device(); }

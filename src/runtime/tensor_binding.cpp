@@ -88,6 +88,7 @@ void TensorBinding::bind_output(int index, int64_t bytes) {
     results_[index] = Buffer(std::make_shared<Storage>(Device::cpu(), bytes, /*pinned=*/false), 0,
                              spec.dtype, shape.to_sizes(), strides.to_sizes());
     region = span_from_first_element(results_[index]);
+    workspace_.result_bytes += bytes;
   }
 }
 

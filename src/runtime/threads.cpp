@@ -7,31 +7,57 @@
 
 #include <cfenv>
 #include <csignal>
-#include <system_error>
+#include <cstdlib>
+#include <exception>
 #include <thread>
 #include <utility>
 
 namespace wootz {
 
-bool start_background_thread(const char* name, std::function<void()> body) {
+namespace {
+
+thread_local volatile bool has_thread_locals = false;
+
+enum Start : uint32_t { kPending, kRunning, kFailed };
+
+}  // namespace
+
+bool claim_thread_locals() noexcept {
+  // Once freed, this is what the C library finds. It is too large for malloc's lists of fixed
+  // sizes.
+  constexpr size_t kRoom = 16 << 10;
+  void* volatile room = std::malloc(kRoom);
+  if (room == nullptr) return false;
+  std::free(room);
+  has_thread_locals = std::uncaught_exceptions() >= 0;
+  return true;
+}
+
+bool start_background_thread(const char* name, std::function<void()> body) noexcept {
   // A thread inherits its creator's mask. Faults stay unblocked, so that crash handlers see them.
   sigset_t blocked;
   sigset_t previous;
   sigfillset(&blocked);
   for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPROF}) sigdelset(&blocked, signal);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-  bool started = true;
+  std::atomic<uint32_t> start = kPending;
   try {
-    std::thread([name, body = std::move(body)] {
+    std::thread([name, body = std::move(body), &start] {
+      const bool can_run = claim_thread_locals();
+      start = can_run ? kRunning : kFailed;
+      futex_wake_all(start);  // if it is gone by now, that is at worst a spurious wake-up
+      if (!can_run) return;
       pthread_setname_np(pthread_self(), name);
       std::fesetenv(FE_DFL_ENV);
       body();
     }).detach();
-  } catch (const std::system_error&) {
-    started = false;
+  } catch (const std::exception&) {
+    start = kFailed;
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  return started;
+  // Waiting also keeps this thread from taking the memory that the other has just found.
+  while (start == kPending) futex_wait(start, kPending);
+  return start == kRunning;
 }
 
 void futex_wait(const std::atomic<uint32_t>& word, uint32_t value,

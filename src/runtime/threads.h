@@ -10,9 +10,16 @@
 
 namespace wootz {
 
+/// Makes the calling thread's thread-local data, both Wootz's and that of C++ exceptions, or
+/// returns false. In a library that was loaded by `dlopen`, the C library makes it on first use,
+/// which may be the throwing of `bad_alloc`, and ends the process if there is no memory for it
+/// then.
+bool claim_thread_locals() noexcept;
+
 /// Starts a detached thread that leaves signals to the application's own threads, and has the
-/// default floating-point mode. Returns false if the OS refuses.
-bool start_background_thread(const char* name, std::function<void()> body);
+/// default floating-point mode and its thread-local data. Returns false if the OS refuses any of
+/// it.
+bool start_background_thread(const char* name, std::function<void()> body) noexcept;
 
 /// Sleeps if `word` holds `value`. It may return early.
 void futex_wait(const std::atomic<uint32_t>& word, uint32_t value,

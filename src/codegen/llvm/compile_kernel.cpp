@@ -16,7 +16,9 @@
 #include <llvm/Transforms/Utils.h>
 
 #include <algorithm>
+#include <exception>
 #include <memory>
+#include <new>
 #include <span>
 
 #include "base/error.h"
@@ -37,6 +39,7 @@ namespace wootz {
 namespace {
 
 void initialize_llvm() {
+  llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
   LLVMInitializeAArch64TargetInfo();
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
@@ -98,12 +101,32 @@ class Passes : public llvm::legacy::PassManager {
   bool keeps_order_;
 };
 
+/// LLVM is built without exceptions, so one that passes through it leaves its objects half changed.
+/// They are then abandoned, since destroying them would crash.
+template <class Object, class... Arguments>
+auto make_abandonable(Arguments&&... arguments) {
+  const auto destroy = [before = std::uncaught_exceptions()](Object* object) {
+    if (std::uncaught_exceptions() == before) delete object;
+  };
+  return std::unique_ptr<Object, decltype(destroy)>(
+      new Object(std::forward<Arguments>(arguments)...), destroy);
+}
+
+/// LLVM's global tables cannot be abandoned, so it is not entered with the last of the memory.
+void require_room() {
+  constexpr size_t kRoom = size_t{48} << 20;  // untouched, and so large that it is mapped by itself
+  void* volatile room = ::operator new(kRoom);
+  ::operator delete(room);
+}
+
 llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,
                               llvm::CodeGenFileType file_type) {
+  require_room();
   const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
-  llvm::LLVMContext context;
-  context.setDiscardValueNames(true);
-  llvm::Module module("kernel", context);
+  const auto context = make_abandonable<llvm::LLVMContext>();
+  context->setDiscardValueNames(true);
+  const auto owned_module = make_abandonable<llvm::Module>("kernel", *context);
+  llvm::Module& module = *owned_module;
   module.setTargetTriple(machine->getTargetTriple().str());
   module.setDataLayout(machine->createDataLayout());
 
@@ -124,7 +147,8 @@ llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,
   }
 
   // The kernel is already vectorised and unrolled, so a few clean-ups are all that it needs.
-  Passes passes(target);
+  const auto owned_passes = make_abandonable<Passes>(target);
+  Passes& passes = *owned_passes;
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine->getTargetIRAnalysis()));
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());

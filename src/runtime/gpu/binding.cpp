@@ -130,6 +130,7 @@ void Binding::bind_output(int index, int64_t bytes) {
     output = new_tensor(results_on_host_ ? Device::cpu() : call_.device(), room, spec.dtype,
                         shape.to_sizes(), strides.to_sizes());
     state.bytes = room;
+    if (!results_on_host_) workspace_.result_bytes += room;
   }
   call_.use(output.storage(), Access::Write);
   if (bytes <= state.bytes && !state.overlaps_input && serves_as_it_is(output, strides)) {

@@ -67,11 +67,8 @@ void Call::use(const std::shared_ptr<Storage>& storage, Access access) {
   uses_.push_back({storage, access});
 }
 
-Span Call::reserve(GrowingStorage& storage, int64_t bytes) {
-  if (storage == nullptr || bytes < 0 || bytes > storage->bytes()) {
-    storage.reset();  // first, since its memory may be needed
-    storage = std::make_shared<Storage>(device(), bytes, /*pinned=*/false);
-  }
+Span Call::reserve(GrowingStorage& growing, int64_t bytes) {
+  const std::shared_ptr<Storage>& storage = growing.reserve(device(), bytes);
   // A loop reserves the same again and again.
   if (std::ranges::find(uses_.rbegin(), uses_.rend(), storage, &Work::Use::storage) ==
       uses_.rend()) {
@@ -80,11 +77,36 @@ Span Call::reserve(GrowingStorage& storage, int64_t bytes) {
   return {storage, 0, bytes};
 }
 
-void Call::add(Commands::value_type command) {
-  if (script_.empty() || !std::holds_alternative<Commands>(script_.back())) {
-    script_.emplace_back(Commands());
+Batch& Call::last_batch() {
+  if (script_.empty() || !std::holds_alternative<Batch>(script_.back()) ||
+      script_.size() == start_of_commit_) {
+    script_.emplace_back(Batch());
   }
-  std::get<Commands>(script_.back()).push_back(std::move(command));
+  return std::get<Batch>(script_.back());
+}
+
+void Call::add(Commands::value_type command) {
+  last_batch().commands.push_back(std::move(command));
+}
+
+void Call::add_undo(const std::function<void()>& add_commands) {
+  const ptrdiff_t count = std::ssize(last_batch().commands);
+  add_commands();
+  auto& [commands, undo] = last_batch();
+  undo.insert(undo.begin(), std::move_iterator(commands.begin() + count),
+              std::move_iterator(commands.end()));
+  commands.resize(count);
+  has_undo_ = true;
+}
+
+void Call::start_commit() { start_of_commit_ = script_.size(); }
+
+void Call::abort() {
+  script_.resize(start_of_commit_.value_or(script_.size()));
+  if (!has_undo_) return;
+  add(Transfer{"undo", 0, [player = workspace_.player, outcome = outcome_](Queue& queue) {
+                 player->play_undo(queue, std::exchange(outcome->undo, {}));
+               }});
 }
 
 void Call::transfer(const Buffer& to, const Buffer& from) {
@@ -116,9 +138,10 @@ void Call::submit(bool keeps_error) {
                timings = timings_, outcome = outcome_, keeps_error](Queue* queue) {
     if (outcome->failed) return;
     try {
-      player->play(*queue, script, timings);
+      player->play(*queue, script, outcome->undo, timings);
     } catch (...) {
       outcome->failed = true;
+      player->play_undo(*queue, std::exchange(outcome->undo, {}));
       if (!keeps_error) throw;
       outcome->error = std::current_exception();
     }

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <exception>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -41,16 +43,22 @@ class Call {
 
   /// Keeps `storage` alive, and orders all of this call's work with other uses of it.
   void use(const std::shared_ptr<Storage>& storage, Access access);
-  /// Makes `storage` hold `bytes`, and uses it. Its contents are lost if it grows.
-  Span reserve(GrowingStorage& storage, int64_t bytes);
+  /// Makes `growing` hold `bytes`, and uses it.
+  Span reserve(GrowingStorage& growing, int64_t bytes);
 
   void add(Commands::value_type command);
   /// Between two tensors of one shape, at least one of which is on the device. If the other is on
   /// the host, both have the same strides, and all from the first element to the last moves.
   void transfer(const Buffer& destination, const Buffer& source);
-  /// What is added later runs only if none of the kernels so far has failed.
-  void stop_if_failed() { script_.emplace_back(Commands()); }
   void add(Transfer transfer) { script_.emplace_back(std::move(transfer)); }
+
+  /// The commands that `add_commands` adds run only if the call fails, before any earlier such.
+  void add_undo(const std::function<void()>& add_commands);
+  /// What is added later runs only if none of the kernels so far has failed, and is submitted
+  /// whole.
+  void start_commit();
+  /// For an error on the host: drops the commit, and has the stream undo what came before it.
+  void abort();
 
   /// From now on, a fault is raised by this call's `wait`, and never by another thread's.
   void promise_to_wait() { will_wait_ = true; }
@@ -64,8 +72,10 @@ class Call {
   struct Outcome {
     bool failed = false;
     std::exception_ptr error;  // unless the stream has it
+    Commands undo;             // of what has run
   };
 
+  Batch& last_batch();
   void submit(bool keeps_error);
 
   std::shared_ptr<const std::vector<Buffer>> weights_;
@@ -75,6 +85,8 @@ class Call {
   std::array<std::vector<Span>, 4> regions_;  // for each Region::Kind but the weights
   std::vector<Work::Use> uses_;
   Script script_;
+  std::optional<size_t> start_of_commit_;  // in `script_`
+  bool has_undo_ = false;
   bool will_wait_ = false;
   bool has_submitted_ = false;
   std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();

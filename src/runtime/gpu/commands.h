@@ -50,7 +50,14 @@ struct Transfer {
   std::function<void(Queue&)> run;
 };
 
-/// A kernel's fault ends it after the Commands that hold the kernel.
-using Script = std::vector<std::variant<Commands, Transfer>>;
+/// Commands that all run, even after one of them has met a fault.
+struct Batch {
+  Commands commands;
+  /// Puts back what they overwrite in the call's inputs. See undo.h.
+  Commands undo;
+};
+
+/// A kernel's fault ends it after the Batch that holds the kernel.
+using Script = std::vector<std::variant<Batch, Transfer>>;
 
 }  // namespace wootz::gpu

@@ -50,10 +50,13 @@ Player::Player(std::shared_ptr<const Kernels> kernels)
       status_(DType::UInt8, {sizeof(GpuStatus)}, kernels_->device()),
       launches_(kernels_->program().kernels.size()) {}
 
-void Player::play(Queue& queue, const Script& script, std::vector<LaunchTiming>* timings) {
+void Player::play(Queue& queue, const Script& script, Commands& undo,
+                  std::vector<LaunchTiming>* timings) {
   for (const auto& part : script) {
-    if (const auto* commands = std::get_if<Commands>(&part)) {
-      play(queue, *commands, timings);
+    if (const auto* batch = std::get_if<Batch>(&part)) {
+      play(queue, batch->commands, timings);
+      undo.insert(undo.begin(), batch->undo.begin(), batch->undo.end());
+      if (can_fail(batch->commands)) check_status(queue, batch->commands);
       continue;
     }
     const auto& transfer = std::get<Transfer>(part);
@@ -74,7 +77,6 @@ void Player::play(Queue& queue, const Commands& commands, std::vector<LaunchTimi
   } else {
     issue(queue, commands, nullptr);
   }
-  if (can_fail(commands)) check_status(queue, commands);
 }
 
 Recording* Player::recording_of(Queue& queue, const Commands& commands) {

@@ -17,7 +17,10 @@ class Player {
   explicit Player(std::shared_ptr<const Kernels> kernels);
 
   /// It waits for the device only after kernels that can fail, whose fault it throws, or to time.
-  void play(Queue& queue, const Script& script, std::vector<LaunchTiming>* timings);
+  /// What undoes the Batches that have run goes to the front of `undo`.
+  void play(Queue& queue, const Script& script, Commands& undo, std::vector<LaunchTiming>* timings);
+  /// Ignores faults: an index that was out of range wrote nothing, so there is nothing to put back.
+  void play_undo(Queue& queue, const Commands& undo) { issue(queue, undo, nullptr); }
 
  private:
   struct Seen {

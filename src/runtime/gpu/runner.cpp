@@ -4,7 +4,6 @@
 #include <cstdlib>
 #include <utility>
 
-#include "base/overloaded.h"
 #include "runtime/gpu/binding.h"
 #include "runtime/gpu/call.h"
 #include "runtime/profiler.h"
@@ -14,45 +13,35 @@
 namespace wootz::gpu {
 namespace {
 
-bool can_fail(const Step& step) {
-  const auto any = [](const Steps& steps) { return std::ranges::any_of(steps, can_fail); };
-  return std::visit(
-      Overloaded{[](const step::Launch& launch) { return !launch.faults.empty(); },
-                 [&](const step::If& s) { return any(s.then_steps) || any(s.else_steps); },
-                 [&](const step::While& s) { return any(s.test) || any(s.body); },
-                 [](const auto&) { return false; }},
-      step.action);
-}
-
-/// The compiler puts the writes to inputs after this step, so that a failed call leaves them as
-/// they were. Null if there are none, or nothing can fail.
-const Step* last_step_before_writes(const Program& program) {
-  if (std::ranges::none_of(program.inputs, &TensorSpec::mutated)) return nullptr;
-  const auto last = std::find_if(program.steps.rbegin(), program.steps.rend(), can_fail);
-  return last == program.steps.rend() ? nullptr : &*last;
-}
-
 /// Turns the steps of one run into commands. It waits for the device only for a value that the host
 /// needs.
 class Interpreter : public StepInterpreter<Interpreter> {
  public:
   Interpreter(const Program& program, const InputChecker& checker, Workspace& workspace, Call& call,
-              Binding& tensors, const Step* last_fallible, bool is_timed)
+              Binding& tensors, bool is_timed)
       : StepInterpreter(checker, workspace),
         program_(program),
         workspace_(workspace),
         call_(call),
         tensors_(tensors),
-        last_fallible_(last_fallible),
         is_timed_(is_timed) {}
 
   using StepInterpreter::operator();
 
-  void run(const Steps& steps) {
-    for (const Step& step : steps) {
-      std::visit(*this, step.action);
-      if (&step == last_fallible_) call_.stop_if_failed();
-    }
+  /// See undo.h.
+  void run_all_or_nothing(size_t start_of_commit) {
+    const std::span<const Step> steps = program_.steps;
+    run(steps.first(start_of_commit));
+    call_.start_commit();
+    run(steps.subspan(start_of_commit));
+  }
+
+  void note_undo(const Steps& steps) {
+    if (!steps.empty()) call_.add_undo([&] { run(steps); });
+  }
+
+  void run(std::span<const Step> steps) {
+    for (const Step& step : steps) std::visit(*this, step.action);
   }
 
   void operator()(const step::Launch& step) {
@@ -173,7 +162,6 @@ class Interpreter : public StepInterpreter<Interpreter> {
   Workspace& workspace_;
   Call& call_;
   Binding& tensors_;
-  const Step* last_fallible_;
   bool is_timed_;
   GrowingStorage between_;  // for a copy whose sides overlap
 };
@@ -185,32 +173,41 @@ Runner::Runner(const std::shared_ptr<const Program>& program, const InputChecker
     : program_(*program),
       checker_(checker),
       device_(device),
-      last_fallible_(last_step_before_writes(*program)),
+      start_of_commit_(start_of_commit(*program)),
       weights_(
           std::make_shared<const std::vector<Buffer>>(weights.upload(program->weights, device))),
-      workspaces_(std::make_shared<const Kernels>(program, device)) {}
+      workspaces_(
+          std::make_shared<WorkspacePool>(std::make_shared<const Kernels>(program, device))) {
+  register_workspaces(workspaces_, device);
+}
 
 void Runner::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
                  const RunOptions& options) {
   device_.require_usable();
   WOOTZ_ASSERT(Timeline::of_this_thread() == nullptr);  // such a thread cannot wait
   const Stream stream = Stream::current(device_);
-  WorkspacePool::Lease lease(workspaces_, stream);
+  WorkspacePool::Lease lease(*workspaces_, stream);
   Workspace& workspace = lease.workspace();
   Call call(program_, weights_, workspace, stream, options.timings);
   Binding tensors(program_, workspace, call, inputs, outputs, options);
   try {
     tensors.bind_inputs(checker_);
-    Interpreter(program_, checker_, workspace, call, tensors, last_fallible_,
+    Interpreter(program_, checker_, workspace, call, tensors,
                 options.timings != nullptr || is_profiling())
-        .run(program_.steps);
+        .run_all_or_nothing(start_of_commit_);
     tensors.finish();
+  } catch (...) {
+    tensors.abandon();
+    call.abort();
+    // As on the CPU, the steps before the error run, and their fault comes first.
+    call.wait();
+    throw;
+  }
+  try {
     if (call.will_wait()) return call.wait();
     call.submit();
   } catch (...) {
     tensors.abandon();
-    // As on the CPU, the steps before the error take effect, and their fault comes first.
-    call.wait();
     throw;
   }
 }

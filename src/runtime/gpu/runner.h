@@ -24,9 +24,9 @@ class Runner {
   const Program& program_;
   const InputChecker& checker_;
   Device device_;
-  const Step* last_fallible_;
+  size_t start_of_commit_;
   std::shared_ptr<const std::vector<Buffer>> weights_;
-  WorkspacePool workspaces_;
+  std::shared_ptr<WorkspacePool> workspaces_;
 };
 
 }  // namespace wootz::gpu
