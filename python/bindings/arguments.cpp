@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "literals.h"
 #include "model/options.h"
+#include "torch_tensors.h"
 
 namespace wootz::python {
 namespace {
@@ -106,6 +107,7 @@ class Binder {
     std::optional<BorrowedTensor> tensor;
     try {
       tensor = borrow_tensor(object);
+      if (tensor && tensor->writable && spec.mutated) note_written(*tensor);
     } catch (const Error& error) {
       fail(error.kind(), "argument {}: {}", place.path(), error.what());
     }
@@ -135,6 +137,15 @@ class Binder {
     reject(ErrorKind::Value, place,
            format("a tensor that starts where its storage does, because {}", rule->reason),
            format("one with the storage offset {}; pass a clone", offset));
+  }
+
+  void note_written(const BorrowedTensor& tensor) {
+    const nb::handle written = tensor.kind == TensorKind::Torch
+                                   ? nb::handle(tensor.owner)
+                                   : torch_tensor_behind(tensor.buffer);
+    if (!written.is_valid()) return;
+    require_untracked(written);
+    bound_.written_torch_tensors.push_back(written);
   }
 
   void bind_number(int slot, nb::handle object, const Place& place) {

@@ -16,6 +16,8 @@ struct BoundArguments {
   std::vector<nb::object> owners;
   /// The inputs that are another library's tensors on a GPU.
   std::vector<int> foreign_slots;
+  /// The torch tensors that a call writes to. The others keep them alive.
+  std::vector<nb::handle> written_torch_tensors;
   TensorKind result_kind = TensorKind::NumPy;
 };
 

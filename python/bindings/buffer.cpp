@@ -291,6 +291,7 @@ void bind_copies(BufferClass& buffers) {
           "inplace_copy_from",
           [](const Buffer& self, nb::handle source) {
             const Buffer from = to_tensor(source, "src").buffer;
+            announce_write(self);
             without_gil([&] { self.inplace_copy_from(from); });
           },
           "src"_a.none(),
@@ -341,6 +342,7 @@ void bind_buffer(nb::module_& module) {
       [](nb::handle destinations, nb::handle sources) {
         const std::vector<Buffer> to = to_buffers(destinations, "dsts");
         const std::vector<Buffer> from = to_buffers(sources, "srcs");
+        announce_writes(to);
         without_gil([&] { batch_inplace_copy(to, from); });
       },
       "dsts"_a, "srcs"_a,
@@ -350,6 +352,7 @@ void bind_buffer(nb::module_& module) {
       [](nb::handle source, nb::handle destinations) {
         const Buffer& from = to_buffer(source, "source");
         const std::vector<Buffer> to = to_buffers(destinations, "destinations");
+        announce_writes(to);
         without_gil([&] { copy_pinned_to_destinations(from, to); });
       },
       "source"_a, "destinations"_a,

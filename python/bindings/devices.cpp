@@ -117,7 +117,8 @@ void bind_device(nb::class_<Device>& devices) {
            "Waits for all of its streams, and raises the first error of their work.")
       .def("stats", stats_of, "The allocator's sizes, peaks and counts.")
       .def("empty_cache", &Device::empty_cache, ReleaseGil(),
-           "Gives cached memory back to the driver.")
+           "Gives cached memory, and the workspace of models that are not in a call, back to the "
+           "driver.")
       .def("set_per_process_memory_fraction", set_memory_fraction, "fraction"_a.none(),
            "Limits memory to this much, from 0 to 2, of the recommended most. 0 lifts the limit.")
       .def(
@@ -275,7 +276,7 @@ void bind_devices(nb::module_& module) {
       "Seeds every device, those first used later too.");
   module.def(
       "empty_cache", [] { std::ranges::for_each(Device::in_use(), &Device::empty_cache); },
-      ReleaseGil(), "Gives the cached memory of every device in use back to its driver.");
+      ReleaseGil(), "Does what Device.empty_cache does, for every device in use.");
 
   // Queued work may need the interpreter, or a driver that is about to be unloaded.
   nb::module_::import_("atexit").attr("register")(

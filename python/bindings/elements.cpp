@@ -7,6 +7,7 @@
 #include "formats/raw_bytes.h"
 #include "owners.h"
 #include "tensors.h"
+#include "torch_tensors.h"
 
 namespace wootz::python {
 namespace {
@@ -120,6 +121,7 @@ Buffer index_buffer(const Buffer& buffer, nb::handle key) {
 
 void assign(const Buffer& destination, nb::handle value) {
   Buffer source = to_value(value, destination.dtype());
+  announce_write(destination);
   without_gil([&] {
     source.broadcast_to(destination.shape());  // so that a wrong shape is refused before converting
     if (source.dtype() != destination.dtype()) source = source.astype(destination.dtype());

@@ -106,11 +106,11 @@ void hand_over(const Model& model, const BoundArguments& bound, std::span<Buffer
 nb::object call(const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
   const BoundArguments bound = bind_arguments(model, args, kwargs);
   std::vector<Buffer> outputs(model.outputs().size());
-  {
-    const nb::gil_scoped_release release;
+  count_writes(bound.written_torch_tensors);
+  interruptible_call([&] {
     model.run(bound.inputs, outputs);
     if (!model.device().is_host()) hand_over(model, bound, outputs);
-  }
+  });
   return build_result(model.signature().result, outputs, bound.result_kind);
 }
 
@@ -133,8 +133,7 @@ const PyType_Slot kSlots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, 
 
 Profile profile_call(const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
   const BoundArguments bound = bind_arguments(model, args, kwargs);
-  const nb::gil_scoped_release release;
-  return profile(model, bound.inputs);
+  return interruptible_call([&] { return profile(model, bound.inputs); });
 }
 
 nb::dict state_of(const Model& model) {
@@ -151,14 +150,19 @@ nb::dict methods_of(const Model& model) {
   return methods;
 }
 
+/// It waits for the call that another thread may be in.
+Model snapshot_of(const Model& model) {
+  return interruptible_call([&] { return model.snapshot(); });
+}
+
 /// The thread count goes along only if it was chosen: the default belongs to the machine.
 nb::tuple reduce(const Model& model) {
   const std::vector<std::byte> file = interruptible([&] { return model.to_bytes(); });
   const nb::tuple arguments = nb::make_tuple(
       nb::bytes(file.data(), file.size()),
       model.threads() == default_thread_count() ? nb::none() : nb::cast(model.threads()),
-      model.has_method() ? as_text(model.method_name()) : nb::none(),
-      state_of(without_gil([&] { return model.snapshot(); })), to_string(model.device()));
+      model.has_method() ? as_text(model.method_name()) : nb::none(), state_of(snapshot_of(model)),
+      to_string(model.device()));
   return nb::make_tuple(nb::module_::import_("wootz._load").attr("unpickle"), arguments);
 }
 
@@ -211,7 +215,9 @@ void bind_model(nb::module_& module) {
            "Times each kernel over repeated calls with these arguments. It changes neither the "
            "state nor the arguments.")
       .def_prop_ro("state", state_of, "The live buffers that the model mutates, by name.")
-      .def("reset", &Model::reset, ReleaseGil(), "Restores the state that was exported.")
+      .def(
+          "reset", [](const Model& model) { interruptible_call([&] { model.reset(); }); },
+          "Restores the state that was exported.")
       .def("clone", &Model::clone, ReleaseGil(),
            "A model with the exported state that shares this one's code and weights.")
       .def_prop_ro("methods", methods_of, "Each method by name. They share weights and state.")
@@ -229,9 +235,7 @@ void bind_model(nb::module_& module) {
       .def("__getattr__", refuse_attribute)
       .def("__reduce__", reduce)
       .def("__deepcopy__",
-           [](const Model& model, nb::handle /*memo*/) {
-             return without_gil([&] { return model.snapshot(); });
-           })
+           [](const Model& model, nb::handle /*memo*/) { return snapshot_of(model); })
       .def("__repr__", describe_model);
 
   module.def("load_file", load_file, nb::arg("path"), nb::arg("options"));

@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "runtime/threads.h"
 
 NB_MODULE(_core, module) {
   using namespace wootz::python;
@@ -6,6 +7,7 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = WOOTZ_VERSION;
   // A Buffer that outlives the interpreter keeps its owner, which is no leak worth a warning.
   nb::set_leak_warnings(false);
+  wootz::claim_thread_locals();
   translate_errors();
   bind_devices(module);
   bind_buffer(module);

@@ -7,10 +7,12 @@
 #include "api/operator_call.h"
 #include "capsules.h"
 #include "conversions.h"
+#include "interruptible.h"
 #include "literals.h"
 #include "owners.h"
 #include "runtime/stream.h"
 #include "tensors.h"
+#include "torch_tensors.h"
 
 namespace wootz::python {
 namespace {
@@ -48,6 +50,7 @@ CallArgument to_argument(nb::handle object, const std::string& name, bool may_be
 Buffer to_destination(nb::handle object) {
   auto [buffer, is_copy] = to_tensor(object, "out");
   if (is_copy) fail(ErrorKind::Value, "out is unaligned, byte-swapped or lazily negated");
+  announce_write(buffer);
   return std::move(buffer);
 }
 
@@ -69,7 +72,8 @@ nb::object call(const std::string& name, const nb::tuple& args, const nb::dict& 
     request.positional[0].value = to_destination(args[0]);
   }
 
-  OperatorResults results = without_gil([&] { return call_operator(request); });
+  OperatorResults results = interruptible_call([&] { return call_operator(request); });
+  announce_writes(results.mutated);
   if (!results.device.is_host() && has_foreign_tensor(nb::make_tuple(args, kwargs.values(), out))) {
     without_gil([&] { Stream::current(results.device).synchronize(); });
   }
@@ -92,7 +96,7 @@ std::vector<Buffer> call_sparse(const std::string& name, const nb::tuple& args,
     WOOTZ_ASSERT(varying_axes[i] < std::get<Buffer>(argument.value).rank());
     argument.varying_axis = varying_axes[i];
   }
-  return without_gil([&] { return call_operator(request); }).values;
+  return interruptible_call([&] { return call_operator(request); }).values;
 }
 
 nb::object of_kind(Buffer buffer, TensorKind kind) {

@@ -4,6 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "buffer_protocol.h"
 #include "conversions.h"
 #include "devices/cuda/nvrtc.h"
@@ -11,6 +13,7 @@
 #include "formats/open_file.h"
 #include "formats/raw_bytes.h"
 #include "owners.h"
+#include "torch_tensors.h"
 
 namespace wootz::python {
 namespace {
@@ -48,6 +51,12 @@ void launch(const Shader& shader, const nb::args& given, nb::handle threads,
   }
   const Sizes grid = threads.is_none() ? Sizes() : to_sizes(threads, "threads");
   const Sizes group = group_size.is_none() ? Sizes() : to_sizes(group_size, "group_size");
+  const std::vector<KernelParameter>& parameters = shader.info().parameters;
+  for (size_t i = 0; i < std::min(arguments.size(), parameters.size()); ++i) {
+    const auto* buffer = std::get_if<Buffer>(&arguments[i]);
+    if (buffer != nullptr && parameters[i].kind != KernelParameter::Kind::ConstPointer)
+      announce_write(*buffer);
+  }
   without_gil([&] { shader.launch(arguments, grid, group); });
 }
 

@@ -1,13 +1,17 @@
 #include "torch_tensors.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "capsules.h"
 #include "conversions.h"
 #include "formats/dlpack.h"
 #include "owners.h"
+#include "runtime/layout.h"
 #include "runtime/storage.h"
+#include "torch_storage.h"
 
 namespace wootz::python {
 namespace {
@@ -28,6 +32,9 @@ struct Torch {
   nb::handle module;
   PyTypeObject* tensor_type = nullptr;
   const ExchangeTable* table = nullptr;  // null in older releases
+  // These are found on first use.
+  nb::handle forward_ad;  // that module's globals
+  nb::handle increment_version;
 };
 
 /// Guarded by the GIL, and filled once the application has imported torch.
@@ -72,19 +79,114 @@ std::optional<cuda::ForeignStream> current_stream(const Buffer& buffer) {
        str_of(tensor.attr("dtype")), str_of(tensor.attr("layout")), str_of(tensor.attr("device")));
 }
 
+[[noreturn]] void reject_without_memory(nb::handle tensor) {
+  if (!tensor.attr("layout").is(torch.module.attr("strided")) || tensor.attr("is_meta").is(Py_True))
+    reject_tensor(tensor);
+  fail(ErrorKind::Type,
+       "the {} has no memory of its own. Wootz cannot read one that is fake, wraps other tensors, "
+       "has had its storage freed, or is inside a torch.func transform",
+       name_of_type(tensor));
+}
+
+/// Before DLPack is asked, which would give the offset of a view of no memory as its address.
+TorchMemory require_memory(nb::handle tensor) {
+  const std::optional<TorchMemory> memory = memory_of_storage(torch.module, tensor);
+  if (!memory || (memory->address == 0 && !tensor.attr("numel")().equal(nb::int_(0)))) {
+    reject_without_memory(tensor);
+  }
+  return *memory;
+}
+
+/// Resizing a storage does not change the shapes of its tensors.
+void require_within_storage(const Buffer& view, nb::handle tensor) {
+  if (view.num_elements() == 0) return;
+  // Exporting gives a storage that was copy-on-write memory of its own, so it is asked for again.
+  const TorchMemory memory = require_memory(tensor);
+  const Storage& used = *view.storage();
+  const int64_t end =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(used.memory().handle) - memory.address) +
+      used.bytes();
+  if (end <= memory.bytes) return;
+  fail(ErrorKind::Value, "the {} of shape {} needs {} bytes of storage, but that has only {}",
+       name_of_type(tensor), shape_to_string(view.shape()), end, memory.bytes);
+}
+
+void require_no_tangent(nb::handle tensor) {
+  static const nb::handle level_name = PyUnicode_InternFromString("_current_level");
+  if (!torch.forward_ad.is_valid()) {
+    const nb::handle module =
+        PyDict_GetItemString(PyImport_GetModuleDict(), "torch.autograd.forward_ad");
+    if (!module.is_valid()) return;
+    torch.forward_ad = nb::object(module.attr("__dict__")).release();
+  }
+  PyObject* level = PyDict_GetItem(torch.forward_ad.ptr(), level_name.ptr());
+  if (level != nullptr && PyLong_AsLong(level) < 0) return;
+  if (torch.forward_ad["unpack_dual"](tensor).attr("tangent").is_none()) return;
+  fail(ErrorKind::NotImplemented,
+       "the tensor has a forward-mode tangent, which Wootz does not compute; run this in PyTorch, "
+       "or pass tensor.detach() to drop it");
+}
+
+void require_readable(nb::handle tensor) {
+  require_no_tangent(tensor);
+  require_memory(tensor);
+}
+
+/// As the deleter of a Storage's owner, it marks that owner as a torch tensor.
+struct TorchRelease {
+  dlpack::VersionedTensor* managed = nullptr;
+  Buffer imported;  // in its place, if there is no table
+
+  void operator()(void* tensor) {
+    if (Py_IsInitialized() == 0) return;
+    const nb::gil_scoped_acquire gil;
+    if (managed != nullptr) managed->deleter(managed);
+    imported = {};
+    Py_DecRef(static_cast<PyObject*>(tensor));
+  }
+};
+
+Buffer export_without_table(nb::handle tensor) {
+  const Buffer imported = import_dlpack(tensor.attr("detach")());
+  const Storage& memory = *imported.storage();
+  auto storage = std::make_shared<Storage>(
+      Storage::Foreign{.device = memory.device(),
+                       .memory = memory.memory(),
+                       .bytes = memory.bytes(),
+                       .owner = {tensor.inc_ref().ptr(), TorchRelease{.imported = imported}}});
+  return {std::move(storage), imported.bit_offset(), imported.dtype(), imported.shape(),
+          imported.strides()};
+}
+
 /// Does not wait for PyTorch's stream, unless there is no table.
 Buffer export_from_torch(nb::handle tensor) {
   try {
-    if (torch.table == nullptr) return import_dlpack(tensor.attr("detach")());
+    if (torch.table == nullptr) return export_without_table(tensor);
     dlpack::VersionedTensor* managed = nullptr;
     if (torch.table->export_managed(tensor.ptr(), &managed) == 0) {
-      return dlpack::import_tensor(managed->tensor, 0, owner_with_gil(managed, managed->deleter));
+      return dlpack::import_tensor(managed->tensor, 0,
+                                   {tensor.inc_ref().ptr(), TorchRelease{managed}});
     }
   } catch (const std::exception&) {
     // The rest are reported in PyTorch's terms.
     if (tensor.attr("is_cuda").is(Py_True)) throw;
   }
   reject_tensor(tensor);
+}
+
+nb::object import_into_torch(Buffer buffer) {
+  if (torch.table == nullptr || !dlpack::is_exportable(buffer)) {
+    return torch.module.attr("from_dlpack")(std::move(buffer));
+  }
+  if (buffer.storage()->is_claimed()) without_gil([&] { buffer.synchronize(); });
+  // PyTorch never destroys its streams, so this one is still there when the tensor is dropped.
+  const std::optional<cuda::ForeignStream> stream = current_stream(buffer);
+  PyObject* tensor = nullptr;
+  if (torch.table->import_managed(dlpack::export_versioned(std::move(buffer), false, stream),
+                                  &tensor) != 0) {
+    throw nb::python_error();
+  }
+  return nb::steal(tensor);
 }
 
 }  // namespace
@@ -109,18 +211,24 @@ nb::object resolve_lazy_bits(nb::handle tensor) {
 Buffer borrow_torch_tensor(nb::handle tensor) {
   dlpack::Tensor view;
   if (torch.table == nullptr) return share_torch_tensor(tensor);
+  require_readable(tensor);
   if (torch.table->borrow(tensor.ptr(), &view) != 0) reject_tensor(tensor);
   // Queued work may outlast the call.
   if (view.device.type == dlpack::DeviceType::Cuda) return share_torch_tensor(tensor);
+  Buffer buffer;
   try {
-    return dlpack::import_tensor(view, 0, nullptr);
+    buffer = dlpack::import_tensor(view, 0, nullptr);
   } catch (const Error&) {
     reject_tensor(tensor);
   }
+  require_within_storage(buffer, tensor);
+  return buffer;
 }
 
 Buffer share_torch_tensor(nb::handle tensor) {
+  require_readable(tensor);
   Buffer buffer = export_from_torch(tensor);
+  require_within_storage(buffer, tensor);
   if (torch.table == nullptr) return buffer;
   if (const std::optional<cuda::ForeignStream> stream = current_stream(buffer)) {
     without_gil([&] { cuda::wait_for(buffer.device(), *stream); });
@@ -128,19 +236,47 @@ Buffer share_torch_tensor(nb::handle tensor) {
   return buffer;
 }
 
+nb::handle torch_tensor_behind(const Buffer& buffer) {
+  const std::shared_ptr<void>& owner = buffer.storage()->owner();
+  return std::get_deleter<TorchRelease>(owner) != nullptr ? static_cast<PyObject*>(owner.get())
+                                                          : nullptr;
+}
+
 nb::object torch_tensor_over(Buffer buffer) {
-  if (torch.table == nullptr || !dlpack::is_exportable(buffer)) {
-    return torch.module.attr("from_dlpack")(std::move(buffer));
+  const std::optional<int> cuda_index =
+      buffer.in_host_memory() ? std::nullopt : std::optional(buffer.device().index());
+  nb::object tensor = import_into_torch(std::move(buffer));
+  make_resizable(torch.module, tensor, cuda_index);
+  return tensor;
+}
+
+void require_untracked(nb::handle tensor) {
+  static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
+  static const nb::handle is_grad_enabled = PyUnicode_InternFromString("is_grad_enabled");
+  if (!tensor.attr(requires_grad).is(Py_True) || !ask(torch.module, is_grad_enabled)) return;
+  fail(ErrorKind::Runtime,
+       "autograd cannot record Wootz's write to a tensor that requires grad; write under "
+       "torch.no_grad(), or to tensor.detach()");
+}
+
+void count_writes(std::span<const nb::handle> tensors) {
+  if (tensors.empty()) return;
+  if (!torch.increment_version.is_valid()) {
+    torch.increment_version =
+        nb::object(torch.module.attr("_C").attr("_increment_version")).release();
   }
-  if (buffer.storage()->is_claimed()) without_gil([&] { buffer.synchronize(); });
-  // PyTorch never destroys its streams, so this one is still there when the tensor is dropped.
-  const std::optional<cuda::ForeignStream> stream = current_stream(buffer);
-  PyObject* tensor = nullptr;
-  if (torch.table->import_managed(dlpack::export_versioned(std::move(buffer), false, stream),
-                                  &tensor) != 0) {
-    throw nb::python_error();
+  nb::list list;
+  for (const nb::handle tensor : tensors) list.append(tensor);
+  torch.increment_version(list);
+}
+
+void announce_writes(std::span<const Buffer> buffers) {
+  std::vector<nb::handle> tensors;
+  for (const Buffer& buffer : buffers) {
+    if (const nb::handle tensor = torch_tensor_behind(buffer)) tensors.push_back(tensor);
   }
-  return nb::steal(tensor);
+  std::ranges::for_each(tensors, require_untracked);
+  count_writes(tensors);
 }
 
 }  // namespace wootz::python

@@ -1,6 +1,8 @@
 // PyTorch's tensors, without linking or importing it.
 #pragma once
 
+#include <span>
+
 #include "bindings.h"
 #include "runtime/buffer.h"
 
@@ -12,12 +14,24 @@ DType torch_default_dtype();
 /// The tensor itself, unless PyTorch has a negation or conjugation of it pending, which its memory
 /// does not show.
 nb::object resolve_lazy_bits(nb::handle tensor);
-/// A view that is valid for as long as the tensor keeps its storage. Gradients are ignored. For a
-/// CUDA tensor it waits for PyTorch's current stream, and keeps the storage alive.
+/// A view that is valid for as long as the tensor keeps its storage. It refuses a tensor that has
+/// no memory, or has a forward-mode tangent. For a CUDA tensor it waits for PyTorch's current
+/// stream, and keeps the storage alive.
 Buffer borrow_torch_tensor(nb::handle tensor);
 /// The same, but it keeps the storage alive.
 Buffer share_torch_tensor(nb::handle tensor);
-/// Waits for the queued work on the Buffer. Only after `is_torch_tensor` has been true.
+/// The tensor that `share_torch_tensor` made the Buffer's memory of, or an invalid handle.
+nb::handle torch_tensor_behind(const Buffer& buffer);
+/// A resizable tensor. It waits for the queued work on the Buffer. Only after `is_torch_tensor` has
+/// been true.
 nb::object torch_tensor_over(Buffer buffer);
+
+/// Refuses a tensor that autograd would have to record a write to.
+void require_untracked(nb::handle tensor);
+/// Gives each tensor a new version, by which autograd knows that what it saved is gone.
+void count_writes(std::span<const nb::handle> tensors);
+/// Does both for the torch tensors behind Buffers that are about to be written.
+void announce_writes(std::span<const Buffer> buffers);
+inline void announce_write(const Buffer& buffer) { announce_writes({&buffer, 1}); }
 
 }  // namespace wootz::python

@@ -292,12 +292,17 @@ OperatorResults call_operator(const OperatorCall& call) {
          program.outputs.size(), outputs.size());
   }
 
+  std::vector<Buffer> mutated;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (program.inputs[i].mutated) mutated.push_back(inputs[i]);
+  }
   const Stream stream = Stream::current(Device::cpu());
   // A GPU's Executable queues its own work.
   if (stream.is_default() || program.target.gpu || !prepare_outputs(program, outputs)) {
     compilation->executable.run(inputs, outputs,
                                 {.threads = compilation->threads, .results_on_host = false});
-    return {std::move(outputs), compilation->is_list, compilation->executable.device()};
+    return {std::move(outputs), compilation->is_list, compilation->executable.device(),
+            std::move(mutated)};
   }
   Work work;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -309,7 +314,7 @@ OperatorResults call_operator(const OperatorCall& call) {
     compilation->executable.run(inputs, outputs, {.threads = compilation->threads});
   };
   stream.submit(std::move(work));
-  return {std::move(outputs), compilation->is_list};
+  return {std::move(outputs), compilation->is_list, Device::cpu(), std::move(mutated)};
 }
 
 std::vector<std::string> operator_names() {

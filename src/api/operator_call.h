@@ -39,6 +39,8 @@ struct OperatorResults {
   /// Whether the schema gives a list, which may have one item.
   bool is_list = false;
   Device device = Device::cpu();
+  /// The arguments that it writes to besides its results, such as a batch norm's statistics.
+  std::vector<Buffer> mutated;
 };
 
 bool is_in_place(std::string_view name);

@@ -4,6 +4,7 @@ import ctypes
 import functools
 from ctypes import POINTER, byref, c_int, c_int64, c_uint16, c_uint64, c_void_p, py_object
 from ctypes import c_size_t as size_t
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -144,6 +145,25 @@ class Tensor:
         return False
 
     is_conj = is_neg
+
+    @property
+    def shape(self):
+        return (self.count,)
+
+    def stride(self):
+        return tuple(self.sizes[1])
+
+    def untyped_storage(self):
+        """Its clone is itself, so the tests see what becomes of exported memory."""
+        storage = SimpleNamespace(device=SimpleNamespace(type="cuda"), clone=lambda: storage)
+        storage.data_ptr, storage.nbytes = lambda: self.address, lambda: 4 * self.count
+        return storage
+
+    def set_(self, storage, *_layout):
+        self.address = storage.data_ptr()
+
+
+_C = SimpleNamespace(_increment_version=lambda tensors: None)
 
 
 def exchange_table():
