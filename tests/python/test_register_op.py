@@ -138,6 +138,7 @@ def test_child_runs_a_model_with_state_that_was_busy_at_the_fork():
         answer = 0
         try:
             signal.alarm(60)
+            model.reset()
             answer = int(model(one)[0])
         finally:
             os._exit(answer)
