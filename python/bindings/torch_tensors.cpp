@@ -11,7 +11,7 @@
 #include "owners.h"
 #include "runtime/layout.h"
 #include "runtime/storage.h"
-#include "torch_storage.h"
+#include "torch_memory.h"
 
 namespace wootz::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "torch_storage.h"
+#include "torch_memory.h"
 
 #include <algorithm>
 #include <array>
