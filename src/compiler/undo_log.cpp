@@ -6,6 +6,7 @@
 
 #include "graph/builder.h"
 #include "loops/flops.h"
+#include "loops/fusion_plan.h"
 #include "passes/rewrite.h"
 
 namespace wootz {
@@ -33,6 +34,20 @@ std::unordered_set<Value> partial_writes(const Graph& graph) {
     if (link == graph.inputs[input].value) writes.insert(chain.begin(), chain.end());
   }
   return writes;
+}
+
+/// Whether the kernel that makes the updates might read the tensor that it writes them to.
+bool updates_read_base(Value scatter) {
+  Values pending{scatter->operands[1]};
+  std::unordered_set<Value> seen;
+  while (!pending.empty()) {
+    Value value = pending.back();
+    pending.pop_back();
+    if (value == scatter->operands[0]) return true;
+    if (!seen.insert(value).second || has_template(value) || value->is_step()) continue;
+    pending.insert(pending.end(), value->operands.begin(), value->operands.end());
+  }
+  return false;
 }
 
 bool varies_along(Value value, int axis) {
@@ -72,12 +87,14 @@ Graph restoring_graph(Value scatter, const Values& kept, int symbol_count) {
 
 class Logger {
  public:
-  UndoLog run(const Graph& graph, const std::unordered_set<Value>& writes) {
+  UndoLog run(const Graph& graph, const std::unordered_set<Value>& writes, int last_logged) {
     Values copies;
     for (const auto& node : graph.nodes) {
       b_.set_origin(node->origin);
-      const Values operands = operands_in(copies, *node);
-      copies.push_back(writes.contains(node.get())
+      Values operands = operands_in(copies, *node);
+      const bool is_write = writes.contains(node.get());
+      if (is_write && updates_read_base(node.get())) operands[1] = b_.materialize(operands[1]);
+      copies.push_back(is_write && node->id <= last_logged
                            ? add_logged(*node, operands, graph.symbol_count)
                            : b_.add(node->primitive, operands, node->dtype, node->shape));
     }
@@ -136,12 +153,10 @@ int last_node_before_commit(const Graph& graph, std::span<const std::vector<Boun
 }
 
 std::optional<UndoLog> log_partial_writes(const Graph& graph, const FusionOptions& options) {
-  std::unordered_set<Value> writes = partial_writes(graph);
+  const std::unordered_set<Value> writes = partial_writes(graph);
   if (writes.empty() || !options.in_place) return std::nullopt;
   const int last = last_node_before_commit(graph, fuse(graph, options));
-  std::erase_if(writes, [&](Value scatter) { return scatter->id > last; });
-  if (writes.empty()) return std::nullopt;
-  return Logger().run(graph, writes);
+  return Logger().run(graph, writes, last);
 }
 
 }  // namespace wootz

@@ -29,7 +29,9 @@ struct UndoLog {
   std::unordered_map<Value, Entry> entries;  // by the Scatters of `graph`
 };
 
-/// Logs each Scatter that could update an input in place before the commit. Nothing if none could.
+/// Logs each Scatter that could update an input in place before the commit. Updates that are
+/// computed from that input are stored first, since it would otherwise have to be copied whole.
+/// Nothing if no Scatter could be in place.
 std::optional<UndoLog> log_partial_writes(const Graph& graph, const FusionOptions& options);
 
 }  // namespace wootz

@@ -53,7 +53,7 @@ def write_slice(cache, _position, x):
 
 def write_twice(cache, position, x):
     cache.index_add_(0, position.repeat(2), x.expand(2, 3))
-    cache[position, 1:] = x[:, :2] * 2
+    cache[position, 1:] = cache[position - 1, :2] * 2
 
 
 def decay_and_write(cache, position, x):
@@ -192,8 +192,11 @@ def test_an_indexed_write_through_a_view(view):
     assert_close(cache, expected)
 
 
-def test_a_partial_write_costs_only_its_part():
-    model = compile_cache(Cache(write_twice, look_up, slots=1 << 18))
+@pytest.mark.parametrize(
+    ("write", "finish"), [(write_twice, look_up), (write_slice, lambda cache, _: cache[2] + 1)]
+)
+def test_a_partial_write_costs_only_its_part(write, finish):
+    model = compile_cache(Cache(write, finish, slots=1 << 18))
     with wootz.profiler.profile() as trace:
         model(torch.ones(1, 3), torch.tensor([2]))
     assert 0 < sum(record.bytes for record in trace.records) < 4096
@@ -205,8 +208,8 @@ class Counter(torch.nn.Module):
         self.register_buffer("calls", torch.zeros(4))
 
     def forward(self, x):
-        self.calls.add_(1)
-        return x[:, None] + x
+        y = x.cumsum(0) * self.calls.add_(1)[0]
+        return y[:, None] + y
 
 
 def test_too_little_memory_for_a_result_leaves_the_state(device):
