@@ -29,7 +29,7 @@ class Folder {
     for (const int side : {0, 1}) {
       const auto found = affine_.find(old->operands[side]);
       if (found != affine_.end() && users_[found->first->id] == 1 &&
-          is_channel_constant(old->operands[1 - side])) {
+          can_absorb(found->second, pointwise->op, old->operands[1 - side])) {
         const Affine folded = affine_[old] =
             absorb(b, found->second, pointwise->op, operands[1 - side]);
         if (folded.bias == nullptr) return folded.convolution;
@@ -45,6 +45,7 @@ class Folder {
   struct Affine {
     Value convolution;
     Value bias;
+    Values scales;  // that its weight has absorbed
   };
 
   static Value with_padding(GraphBuilder& b, prim::Convolution attributes, const Values& operands) {
@@ -63,18 +64,28 @@ class Folder {
   }
 
   /// A broadcast to a symbolic shape is not constant, but what it repeats may be.
-  bool is_channel_constant(Value value) const {
-    return varies_only_along(value, 1) &&
-           (value->is<prim::Full>() || constant_[source_of(value)->id]) && !is_plainly_huge(value);
+  bool can_absorb(const Affine& affine, ScalarOp op, Value value) const {
+    if (!varies_only_along(value, 1) ||
+        !(value->is<prim::Full>() || constant_[source_of(value)->id])) {
+      return false;
+    }
+    return op == ScalarOp::Add ? is_safe_shift(value) : is_safe_scale(with(affine.scales, value));
+  }
+
+  static Values with(Values values, Value last) {
+    values.push_back(last);
+    return values;
   }
 
   static Affine absorb(GraphBuilder& b, const Affine& affine, ScalarOp op, Value broadcast) {
     Value vector = vector_along(b, broadcast, 1);
     Value bias = affine.bias != nullptr ? b.pointwise(op, {affine.bias, vector}) : nullptr;
-    if (op == ScalarOp::Add) return {affine.convolution, bias != nullptr ? bias : vector};
+    if (op == ScalarOp::Add)
+      return {affine.convolution, bias != nullptr ? bias : vector, affine.scales};
     Value weight = affine.convolution->operands[1];
     Value scaled = b.pointwise(ScalarOp::Mul, {weight, spread_along(b, vector, weight->shape, 0)});
-    return {copy_node(b, affine.convolution, {affine.convolution->operands[0], scaled}), bias};
+    return {copy_node(b, affine.convolution, {affine.convolution->operands[0], scaled}), bias,
+            with(affine.scales, vector)};
   }
 
   std::vector<bool> constant_;

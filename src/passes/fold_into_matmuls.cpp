@@ -24,7 +24,8 @@ Graph fold_into_matmuls(const Graph& graph) {
         return weight->rank() == 2 && y->rank() > 0 && y->shape.back() == weight->shape.back();
       });
   const Matcher biased = facts.used_once(pointwise(Add, {product, facts.column_constant(bias)}));
-  const Matcher moderate = where(facts.column_constant(scale), is_plainly_moderate);
+  const Matcher moderate =
+      where(facts.column_constant(scale), [](Value y) { return is_safe_scale({y}); });
 
   const auto columns_of = [](GraphBuilder& b, Value y) {
     return vector_along(b, y, y->rank() - 1);
