@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <span>
 
 #include "base/format.h"
 #include "graph/analysis.h"
 #include "graph/sparse.h"
+#include "ops/elementwise.h"
 #include "passes/rewrite.h"
 #include "passes/views.h"
 #include "passes/zero_patterns.h"
@@ -165,6 +167,15 @@ void note_choice(GraphBuilder& b, Value old, const std::string& choice) {
   b.set_origin(std::make_shared<const Origin>(origin));
 }
 
+/// A dense product turns a NaN or an infinity of `x` into NaN where it meets a zero. A result that
+/// is finite, in a row that is not, has skipped such a zero.
+Value with_skipped_nans(ops::Tensor x, const std::function<Value()>& multiply) {
+  // Before the product, which fusion then takes as the anchor of the rest.
+  const ops::Tensor zero_or_nan = (x - x).sum({x.rank() - 1});
+  const ops::Tensor product = x.wrap(multiply());
+  return where(abs(product) < ops::kInfinity, product + zero_or_nan, product).value();
+}
+
 /// `x` times `weights` as a sparse product, or null if the dense one is as good.
 Value sparse_product(GraphBuilder& b, Value old, Value x, Value weights, const Setting& setting) {
   const Sym elements = element_count(std::span(weights->shape).last(2));
@@ -180,12 +191,14 @@ Value sparse_product(GraphBuilder& b, Value old, Value x, Value weights, const S
     note_choice(b, old,
                 format("{} of {} blocks of {}x{}", map->count(), map->is_used.size(), map->width,
                        map->height));
-    return times_blocks(b, x, weight, *map);
+    return with_skipped_nans({b, x}, [&] { return times_blocks(b, x, weight, *map); });
   }
   if (!zeros.is_semi_structured) return nullptr;
   note_choice(b, old, "2:4");
-  return dense_times_semi_structured(b, x, compress_semi_structured(b, weight),
-                                     weight->shape.back());
+  return with_skipped_nans({b, x}, [&] {
+    return dense_times_semi_structured(b, x, compress_semi_structured(b, weight),
+                                       weight->shape.back());
+  });
 }
 
 }  // namespace

@@ -13,6 +13,8 @@ from eager_oracle import archive_of, assert_same_call, check
 from sparse_matrices import block_mask, block_sparse, two_of_four
 
 ANY_BATCH = ({0: torch.export.Dim.DYNAMIC},)
+# The first kernel looks for rows that are not finite.
+BLOCKS = ["reduce", "sparse_matmul"]
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +36,7 @@ def test_blocks_fuse_their_epilogue_and_are_saved(tmp_path):
     weight = block_sparse((256, 384), (32, 32), density=0.15)
     module = nn.Sequential(layer_of(weight), nn.GELU())
     model = check(module, torch.randn(7, 384), dynamic_shapes=ANY_BATCH)
-    assert kernels(model) == ["sparse_matmul"]
+    assert kernels(model) == BLOCKS
     stored = weight.count_nonzero() // 32**2
     assert f"aten.linear.default [{stored} of 96 blocks of 32x32]" in str(model.explain())
 
@@ -73,7 +75,7 @@ def test_a_pruned_layer_may_keep_its_mask():
     layer = nn.Linear(128, 128).requires_grad_(False)
     layer.weight[0, 0] = math.inf  # which the mask turns into NaN
     prune.custom_from_mask(layer, "weight", block_mask((128, 128), (16, 16), 0.15))
-    assert kernels(check(layer, torch.randn(4, 128))) == ["sparse_matmul"]
+    assert kernels(check(layer, torch.randn(4, 128))) == BLOCKS
 
 
 def test_weights_on_either_side_and_in_batches():
@@ -83,7 +85,7 @@ def test_weights_on_either_side_and_in_batches():
 
 
 def test_a_weight_of_zeros_gives_the_bias():
-    assert kernels(check(layer_of(torch.zeros(64, 64)), torch.randn(3, 64))) == ["sparse_matmul"]
+    assert kernels(check(layer_of(torch.zeros(64, 64)), torch.randn(3, 64))) == BLOCKS
 
 
 def almost_two_of_four():
@@ -112,13 +114,25 @@ def test_the_dense_kernel_stays_where_it_is_as_fast(make_weight, rows, dynamic_s
 def test_quantised_weights_are_the_ones_to_beat():
     x = torch.randn(1, 1024)
     halved = archive_of(layer_of(two_of_four((1024, 1024))), x)
-    assert kernels(wootz.load(halved)) == ["semi_structured_matmul"]
+    assert kernels(wootz.load(halved)) == ["reduce", "semi_structured_matmul"]
     assert "semi_structured_matmul" not in kernels(wootz.load(halved, weight_dtype="int8"))
     nearly_empty = archive_of(layer_of(block_sparse((1024, 1024), (32, 32), density=0.05)), x)
-    assert kernels(wootz.load(nearly_empty, weight_dtype="int8")) == ["sparse_matmul"]
+    assert kernels(wootz.load(nearly_empty, weight_dtype="int8")) == BLOCKS
 
 
 def test_the_pass_can_be_left_out(monkeypatch):
     monkeypatch.setenv("WOOTZ_DISABLE", "sparsify_weights")
     archive = archive_of(layer_of(torch.zeros(64, 64)), torch.randn(3, 64))
     assert kernels(wootz.load(archive)) == ["matmul"]
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+@pytest.mark.parametrize("kind", ["sparse_matmul", "semi_structured_matmul"])
+def test_a_skipped_zero_spreads_nan_as_in_the_dense_product(kind, value):
+    is_blocks = kind == "sparse_matmul"
+    weight = (
+        block_sparse((256, 1024), (16, 16), density=0.1) if is_blocks else two_of_four((2057, 1024))
+    )
+    module, x = layer_of(weight), torch.randn(3, 1024)
+    x[1, 77] = value
+    assert kind in kernels(check(module, x))
