@@ -163,10 +163,12 @@ struct WinogradInput {
   bool operator==(const WinogradInput&) const = default;
 };
 
-/// The way back from such a shape to a result or a filter, which the tiles may overhang.
+/// The way back from such a shape to a result or a filter, which the tiles may overhang. Two more
+/// operands are those of the Convolution that this equals, for tiles that would be inaccurate.
 struct WinogradOutput {
   int tile = 2;
   WinogradSide side = WinogradSide::Result;
+  std::vector<int64_t> pad_before{0, 0};
   bool operator==(const WinogradOutput&) const = default;
 };
 

@@ -59,7 +59,7 @@ std::string print_attributes(const Primitive& primitive) {
             return format(" {} tile {} pad [{}]", print_side(p.side), p.tile, join(p.pad_before));
           },
           [](const prim::WinogradOutput& p) {
-            return format(" {} tile {}", print_side(p.side), p.tile);
+            return format(" {} tile {} pad [{}]", print_side(p.side), p.tile, join(p.pad_before));
           },
           [](const prim::Attention& p) {
             return format(" scale {}{}{}{}", p.scale, p.causal ? " causal" : "",

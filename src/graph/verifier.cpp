@@ -138,8 +138,13 @@ class NodeRules {
     tiles(operand(0), &node_, winograd.tile);
   }
   void operator()(const prim::WinogradOutput& winograd) const {
-    takes(1);
+    takes(3);
     tiles(&node_, operand(0), winograd.tile);
+    require(operand(1)->rank() == 4 && operand(2)->rank() == 4 &&
+                may_equal(operand(1)->shape[0], node_.shape[0]) &&
+                may_equal(operand(2)->shape[0], node_.shape[1]) &&
+                may_equal(operand(1)->shape[1], operand(2)->shape[1]),
+            "the convolution's operands do not fit the result");
   }
   void operator()(const prim::Attention& /*unused*/) const {
     if (node_.operands.size() != 4) takes(3);

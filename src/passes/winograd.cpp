@@ -50,17 +50,18 @@ class Domain {
         tile_(tile),
         tiles_{result[0], ceil_div(result[2], tile), ceil_div(result[3], tile)} {}
 
-  Value enter(Value x, bool is_channels_last, WinogradSide side,
-              std::vector<int64_t> pad_before = {0, 0}) {
+  Value enter(Value x, WinogradSide side, std::vector<int64_t> pad_before = {0, 0}) {
     const Shape shape = shape_of(x->shape, side);
-    Value tiles = b_.add(prim::WinogradInput{tile_, side, std::move(pad_before)},
-                         {is_channels_last ? x : with_innermost(b_, x, 1)}, x->dtype, shape);
+    Value tiles =
+        b_.add(prim::WinogradInput{tile_, side, std::move(pad_before)}, {x}, x->dtype, shape);
     return b_.reshape(tiles, {shape[0], shape[1] * shape[2] * shape[3], shape[4]});
   }
 
-  Value leave(Value products, WinogradSide side, const Shape& shape) {
-    return b_.add(prim::WinogradOutput{tile_, side}, {b_.reshape(products, shape_of(shape, side))},
-                  products->dtype, shape);
+  /// The result stands for `old`, a convolution of `left` with `right`.
+  Value leave(Value products, WinogradSide side, Value old, Value left, Value right) {
+    return b_.add(prim::WinogradOutput{tile_, side, old->as<prim::Convolution>()->pad_before},
+                  {b_.reshape(products, shape_of(old->shape, side)), left, right}, old->dtype,
+                  old->shape);
   }
 
  private:
@@ -91,10 +92,12 @@ Graph winograd(const Graph& graph) {
     // Transformed, a filter of bytes would be floats of sixteen times the size.
     Value codes = old->operands[1]->is<prim::Cast>() ? old->operands[1]->operands[0] : old;
     if (codes->dtype == DType::Int8) return nullptr;
-    const auto is_innermost = [&](int operand, int axis) {
-      return strides[old->operands[operand]->id][axis] == 1;
+    // The transforms take vectors along `axis`.
+    const auto laid_out = [&](int operand, int axis) {
+      const bool is_innermost = strides[old->operands[operand]->id][axis] == 1;
+      return is_innermost ? operands[operand] : with_innermost(b, operands[operand], axis);
     };
-    const auto swapped = [&](int operand) { return b.transpose(operands[operand], 0, 1); };
+    const auto swapped = [&](Value x) { return b.transpose(x, 0, 1); };
 
     if (const Shape& filter = operands[1]->shape; is_filter(filter)) {
       const int tile = std::ranges::min({0, 2, 4}, {}, [&](int each) {
@@ -102,10 +105,11 @@ Graph winograd(const Graph& graph) {
       });
       if (tile == 0) return nullptr;
       Domain domain(b, tile, old->shape);
-      Value image =
-          domain.enter(operands[0], is_innermost(0, 1), WinogradSide::Image, window->pad_before);
-      Value weights = domain.enter(swapped(1), is_innermost(1, 0), WinogradSide::Filter);
-      return domain.leave(b.matmul(image, weights), WinogradSide::Result, old->shape);
+      Value left = laid_out(0, 1);
+      Value image = domain.enter(left, WinogradSide::Image, window->pad_before);
+      Value right = laid_out(1, 0);
+      Value weights = domain.enter(swapped(right), WinogradSide::Filter);
+      return domain.leave(b.matmul(image, weights), WinogradSide::Result, old, left, right);
     }
 
     // A filter's gradient is a convolution of the images with the result's gradient, in which the
@@ -121,11 +125,12 @@ Graph winograd(const Graph& graph) {
     });
 
     Domain domain(b, tile, result);
-    Value image =
-        domain.enter(swapped(0), is_innermost(0, 0), WinogradSide::Image, window->pad_before);
-    Value gradient = domain.enter(swapped(1), is_innermost(1, 0), WinogradSide::Result);
-    return domain.leave(b.matmul(b.transpose(image, 1, 2), gradient), WinogradSide::Filter,
-                        old->shape);
+    Value left = laid_out(0, 0);
+    Value image = domain.enter(swapped(left), WinogradSide::Image, window->pad_before);
+    Value right = laid_out(1, 0);
+    Value gradient = domain.enter(swapped(right), WinogradSide::Result);
+    return domain.leave(b.matmul(b.transpose(image, 1, 2), gradient), WinogradSide::Filter, old,
+                        left, right);
   });
 }
 
