@@ -30,6 +30,13 @@ ops::Argument from_literal(const Literal& literal) {
                     literal);
 }
 
+/// PyTorch itself records a wrong shape for this call.
+bool is_misrecorded(const Node& node) {
+  const Literal* dim = node.passed("dim").as<Literal>();
+  return node.target == "aten.unique_consecutive.default" && dim != nullptr &&
+         std::holds_alternative<int64_t>(*dim) && std::get<int64_t>(*dim) < 0;
+}
+
 /// A view of a view is one view, whose position can double in length each time. Where eager makes
 /// a copy, so may Wootz, and it does once the position is long.
 Tensor untangled(Tensor x) {
@@ -85,7 +92,7 @@ Variable* Scope::find(const Argument& argument) {
   const auto found = bindings_.find(named->name);
   require(found != bindings_.end(), "the value '{}' is used but never defined", named->name);
   if (const auto* missing = std::get_if<Unavailable>(&found->second))
-    fail(ErrorKind::NotImplemented, "{}", missing->reason);
+    fail(missing->kind, "{}", missing->reason);
   return &std::get<Variable>(found->second);
 }
 
@@ -334,6 +341,7 @@ void Scope::bind_results(const Node& node, std::vector<Variable> results) {
     const auto* named = node.outputs[i].as<Reference>();
     if (named == nullptr) continue;
     std::string problem;
+    ErrorKind kind = ErrorKind::NotImplemented;
     if (i < results.size()) require_within_limits(results[i].read().shape(), "a result");
     if (i >= results.size()) {
       problem = "is not computed";
@@ -345,8 +353,13 @@ void Scope::bind_results(const Node& node, std::vector<Variable> results) {
         value = value.wrap(value.value()->operands[0]);
         results[i] = Variable(value, recorded);
       }
-      if (!matches(value, *recorded))
+      if (!matches(value, *recorded)) {
         problem = format("should be {}, but Wootz computes {}", describe(*recorded), value);
+        // A refusal would let the backend hide a faulty lowering.
+        const bool is_within_reach =
+            recorded->is_dense && recorded->dtype && ops::is_computed(*recorded->dtype);
+        if (is_within_reach && !is_misrecorded(node)) kind = ErrorKind::Runtime;
+      }
     } else if (const auto size = source_.integers.find(named->name);
                size != source_.integers.end()) {
       if (const auto value = results[i].read().symbolic();
@@ -362,9 +375,9 @@ void Scope::bind_results(const Node& node, std::vector<Variable> results) {
       bind(node.outputs[i], std::move(results[i]));
       continue;
     }
-    support_only(i > 0, "its result {}", problem);
+    if (i == 0) fail(kind, "the result of {} {}", node.target, problem);
     bind(node.outputs[i],
-         Unavailable{format("it uses result {} of {}, which {}", i, node.target, problem)});
+         Unavailable{format("result {} of {} is used, and {}", i, node.target, problem), kind});
   }
 }
 

@@ -44,6 +44,7 @@ struct Translation {
 /// A value that Wootz cannot provide. That matters only if something uses it.
 struct Unavailable {
   std::string reason;
+  ErrorKind kind = ErrorKind::NotImplemented;
 };
 
 using Binding = std::variant<Variable, Unavailable>;

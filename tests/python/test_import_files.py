@@ -318,7 +318,7 @@ def test_result_that_contradicts_the_file_is_refused(archive):
     def retype(root):
         root["graph_module"]["graph"]["tensor_values"]["linear"]["dtype"] = 8
 
-    with pytest.raises(NotImplementedError, match=r"should be float64\[3, 6\], but Wootz computes"):
+    with pytest.raises(RuntimeError, match=r"should be float64\[3, 6\], but Wootz computes"):
         wootz.load(edited(archive, PROGRAM, retype))
 
 

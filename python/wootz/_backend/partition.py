@@ -20,7 +20,7 @@ from wootz._backend.results import items_of, path_to, source_of_item
 from wootz._backend.segment import Subgraph
 from wootz._backend.serialize import is_size
 from wootz._backend.training import SAVED
-from wootz._errors import Error
+from wootz._errors import Error, WootzRuntimeError
 
 _SIZE_OPERATORS = (torch.ops.aten.sym_size.int, torch.ops.aten.sym_numel.default)
 
@@ -60,6 +60,8 @@ class Partition:
             unpacking = [x for item in items for x in path_to(item)]
             try:
                 self._subgraph([node, *unpacking], items).imported()
+            except WootzRuntimeError:
+                raise  # A fault of Wootz must not pass for a missing operator.
             except Error as error:
                 self.unsupported[node] = str(error)
 
