@@ -1,4 +1,4 @@
-"""Compares Wootz with eager PyTorch on operator samples, gradients, random graphs and models.
+"""Compares Wootz with eager PyTorch on operator samples, gradients, random programs and models.
 
 Outcomes are kept in build/conformance, so a run that was stopped goes on where it was, until Wootz
 is built again.
@@ -10,6 +10,7 @@ import argparse
 import dataclasses
 import fnmatch
 import gc
+import importlib
 import json
 import logging
 import os
@@ -27,11 +28,21 @@ import torch
 import wootz
 from tests.conformance import FOLDER, ROOT
 from tests.conformance.opinfo import check_entry
+from tests.conformance.refusals import departures
 from tests.conformance.samples import entries, write_whole
-from tests.conformance.verdicts import VERDICTS, Outcome, one_line, verdict_on
+from tests.conformance.verdicts import VERDICTS, Outcome, one_line, verdict_on, worst_of
 from tests.conformance.workers import Task, run_apart
 
-LEAST_SHARE_RIGHT = 0.8
+# The modules of tests/python that write random programs. Each has a `check(seed)`.
+RANDOM_PROGRAMS = {
+    "graphs": "random_graphs",
+    "calls": "random_calls",
+    "outliers": "random_outliers",
+    "training": "random_training",
+    "weights": "random_weight_changes",
+}
+# Starting a process costs as much as a seed.
+SEEDS_IN_A_TASK = 10
 
 
 def opinfo_tasks(flags: argparse.Namespace) -> Iterator[Task]:
@@ -52,18 +63,19 @@ def gradient_tasks(flags: argparse.Namespace) -> Iterator[Task]:
         yield name, partial(check_gradients, cases)
 
 
-def graph_tasks(flags: argparse.Namespace) -> Iterator[Task]:
-    from random_graphs import check_seed
+def seed_tasks(module: str, flags: argparse.Namespace) -> Iterator[Task]:
+    check = importlib.import_module(module).check
 
-    def check(seed: int) -> Outcome:
+    def outcome_of(seed: int) -> Outcome:
         try:
-            check_seed(seed)
+            check(seed)
         except (AssertionError, wootz.Error) as error:
-            return Outcome(verdict_on(error), one_line(error))
+            return Outcome(verdict_on(error), f"seed {seed}: {one_line(error)}")
         return Outcome("right")
 
-    for seed in range(flags.seeds):
-        yield f"seed-{seed}", partial(check, seed)
+    for first in range(0, flags.seeds, SEEDS_IN_A_TASK):
+        seeds = range(first, min(first + SEEDS_IN_A_TASK, flags.seeds))
+        yield f"seeds-{first}-{seeds[-1]}", partial(worst_of, map(outcome_of, seeds))
 
 
 def model_tasks(flags: argparse.Namespace) -> Iterator[Task]:
@@ -76,7 +88,7 @@ def model_tasks(flags: argparse.Namespace) -> Iterator[Task]:
 SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Task]]] = {
     "opinfo": opinfo_tasks,
     "gradients": gradient_tasks,
-    "graphs": graph_tasks,
+    **{suite: partial(seed_tasks, module) for suite, module in RANDOM_PROGRAMS.items()},
     "models": model_tasks,
 }
 
@@ -97,7 +109,7 @@ def parse_flags() -> argparse.Namespace:
     add("--device", default="cpu", help="where Wootz runs, such as opencl or cuda")
     add("--dtype", default="float32", help="of the OpInfo samples")
     add("--samples", type=int, metavar="N", help="at most so many of each OpInfo entry")
-    add("--seeds", type=int, default=500, metavar="N", help="how many random graphs")
+    add("--seeds", type=int, default=200, metavar="N", help="of each kind of random program")
     add("--keep", nargs="+", choices=VERDICTS, default=[], help="trust these from earlier builds")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     add("--timeout", type=float, default=900, metavar="SECONDS", help="of each task")
@@ -154,8 +166,12 @@ def report(suite: str, outcomes: dict[str, Outcome], flags: argparse.Namespace) 
         f"{sum(x.samples for x in judged)} samples, "
         f"{sum(x.unexported for x in judged)} of them not exportable"
     )
-    least = LEAST_SHARE_RIGHT if suite == "opinfo" else 1
-    return counts["wrong"] + counts["crashed"] == 0 and counts["right"] >= least * len(judged)
+    if suite != "opinfo":
+        return counts["right"] == len(judged)
+    changes = departures(outcomes, is_whole=flags.dtype == "float32" and flags.samples is None)
+    for change in changes:
+        print(change)
+    return counts["wrong"] + counts["crashed"] == 0 and not changes
 
 
 def main() -> int:

@@ -24,6 +24,7 @@ from tests.conformance.verdicts import (
 )
 
 BATCH_SIZE = 16
+NEARBY_INPUTS = 256
 
 # Their elements are whatever the memory held.
 UNINITIALIZED = {
@@ -113,6 +114,22 @@ def _widened(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float64)) if x.is_floating_point() else x
 
 
+def _errors_nearby(sample: Sample, i: int) -> torch.Tensor:
+    """Eager's worst error in each element of result `i`, as the inputs' last bits change."""
+    generator = torch.Generator().manual_seed(0)
+    errors = []
+    for _ in range(NEARBY_INPUTS):
+        tensors = sample.tensors()
+        for x in filter(torch.is_floating_point, tensors):
+            memory = x.new_empty(0).set_(x.untyped_storage())
+            places = torch.randint(-16, 17, memory.shape, generator=generator)
+            memory += memory * places * torch.finfo(x.dtype).eps
+        wide = [_widened(x.clone()) for x in tensors]
+        eagers, exact = ([*sample(iter(xs)), *xs][i] for xs in (tensors, wide))
+        errors.append((eagers - exact).abs().nan_to_num(0, 0))
+    return torch.stack(errors).amax(0)
+
+
 def _fault_in(
     name: str, sample: Sample, actual: list[Any], draws: Callable[[], list[Any]] | None
 ) -> str | None:
@@ -130,7 +147,8 @@ def _fault_in(
             elif isinstance(eagers, str | None):
                 assert ours == eagers
             else:
-                assert_agrees(ours, eagers, lambda i=i: exact()[i])
+                nearby = partial(_errors_nearby, sample, i)
+                assert_agrees(ours, eagers, lambda i=i: exact()[i], nearby)
         if is_random and draws is not None:
             place = "the range of the draws"
             _assert_same_range(draws(), [_in_eager(sample) for _ in range(128)])

@@ -43,11 +43,15 @@ def verdict_on(error: Exception) -> str:
     return "refused" if is_refusal else "wrong"
 
 
-def assert_agrees(actual: Any, expected: Any, exact: Callable[[], Any]) -> None:
+def assert_agrees(
+    actual: Any, expected: Any, exact: Callable[[], Any], nearby: Callable[[], Any] | None = None
+) -> None:
     """Within PyTorch's default tolerance of eager's result.
 
     Eager rounds too, so an element also passes if it is that near to the float64 result, `exact()`,
-    or at most twice as far from it as eager's own worst element is.
+    or at most twice as far from it as the same element of eager's result is. Where terms cancel,
+    that one error may be small by luck, so `nearby()` may give each element's worst error on inputs
+    that differ in their last bits.
     """
     if isinstance(expected, torch.Tensor) and expected.is_floating_point():
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
@@ -56,9 +60,12 @@ def assert_agrees(actual: Any, expected: Any, exact: Callable[[], Any]) -> None:
         rtol, atol = torch.testing._comparison.default_tolerances(expected)
         if not torch.allclose(actual, expected, rtol, atol, equal_nan=True):
             better = exact().double()
-            eagers_error = (expected - better).abs().nan_to_num(0, 0).max()
+            eagers_error = (expected - better).abs().nan_to_num(0, 0)
             passes = torch.isclose(actual, better.to(actual.dtype), rtol, atol, equal_nan=True)
             passes |= (actual - better).abs() <= 2 * eagers_error
+            if nearby is not None and not passes.all():
+                # Capped, since those inputs may lie across a step of the function.
+                passes |= (actual - better).abs() <= 2 * nearby().clamp(max=eagers_error.max())
             expected = torch.where(passes, actual, expected)
     torch.testing.assert_close(actual, expected, equal_nan=True)
 

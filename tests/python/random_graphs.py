@@ -346,7 +346,7 @@ def compile_for(route: str, program: Program) -> Any:
     return load(archive_of(function, *inputs, dynamic_shapes=shapes, decompose=decompose))
 
 
-def check_seed(seed: int) -> None:
+def check(seed: int) -> None:
     """Raises an AssertionError that shows the program, if Wootz and eager disagree on it."""
     program, route = Writer(seed).program(), ROUTES[seed % len(ROUTES)]
     ours, eagers = copy.deepcopy(program.inputs), copy.deepcopy(program.inputs)
@@ -363,7 +363,7 @@ def check_seed(seed: int) -> None:
         ) from error
 
 
-def main(first: int, count: int, check: Callable[[int], None] = check_seed) -> int:
+def main(first: int, count: int, check: Callable[[int], None] = check) -> int:
     failures = 0
     for seed in range(first, first + count):
         try:

@@ -2,9 +2,9 @@
 
 import pytest
 
-from random_graphs import check_seed
+from random_graphs import check
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_agrees_with_eager(seed):
-    check_seed(seed)
+    check(seed)
