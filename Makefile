@@ -11,7 +11,7 @@ PYTEST_ON_ALL_CORES = $(VENV)/python -m pytest -q --numprocesses $(JOBS) --maxpr
   --dist loadfile --no-loadscope-reorder
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-backend bench-distributed bench-deploy bench-precision bench-runtime bench-lightning bench-opencl bench-sharing bench-sparse sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow test-gpu test-nvrtc bench-gpu prebuilt bindings lint format build compile clean system lint-tools
+.PHONY: help demo test conformance bench bench-programs clblast sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow test-gpu test-nvrtc prebuilt bindings lint format build compile clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -31,46 +31,26 @@ test: build ## Run the C++ and Python tests
 test-slow: build ## Run the Python tests that `make test` leaves out: more dtypes and architectures
 	$(PYTEST_ON_ALL_CORES) -m slow
 
-conformance: build ## Check PyTorch's operator samples, gradients and random graphs; ARGS=--help
+conformance: build ## Check PyTorch's operator samples, gradients and random programs; ARGS=--help
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m tests.conformance $(ARGS)
 
-bench: build .venv/bench.installed ## Measure against other engines; ARGS=--help lists the flags
-	$(VENV)/python -m bench $(ARGS)
+# Each part is a module of bench/. Some need more than the build.
+PART ?= networks
+BENCH_NEEDS_networks := .venv/bench.installed
+BENCH_NEEDS_deploy := .venv/bench.installed bench-programs
+BENCH_NEEDS_precision := .venv/bench.installed build/torchao
+BENCH_NEEDS_opencl := clblast
+bench: build $(BENCH_NEEDS_$(PART)) ## Measure a PART that docs/performance.md lists; ARGS=--help lists its flags
+	PYTHONPATH=$(BUILD)/python:examples $(VENV)/python -m bench.$(PART) $(ARGS)
 
-bench-backend: build ## Measure torch.compile(backend="wootz") in training and inference
-	$(VENV)/python -m bench.backend $(ARGS)
-
-bench-distributed: build ## Measure a step of DDP on two ranks against eager PyTorch
-	$(VENV)/python -m bench.distributed $(ARGS)
-
-bench-deploy: build .venv/bench.installed ## Measure libwootz: size, first answer, calls, serving
+bench-programs: build
 	cmake --build --preset dev --parallel $(JOBS) --target bench_call bench_server
-	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.deploy $(ARGS)
 
-bench-precision: build .venv/bench.installed build/torchao ## Measure bfloat16, int8 and int4: accuracy and speed
-	PYTHONPATH=$(BUILD)/python:examples $(VENV)/python -m bench.precision $(ARGS)
+clblast:
+	@scripts/install_packages.sh libclblast-dev
 
 build/torchao: | $(VENV)/pip
 	$(VENV)/python -m pip install --quiet --no-deps --target $@ torchao==0.18.0
-
-bench-runtime: build ## Measure Buffers' allocation, exchange and copies against PyTorch
-	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.runtime
-
-bench-lightning: build ## Measure an epoch of Lightning against eager PyTorch
-	$(VENV)/python -m bench.lightning $(ARGS)
-
-bench-opencl: build ## Measure a generated matmul against CLBlast's on the first OpenCL device
-	@scripts/install_packages.sh libclblast-dev
-	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.opencl
-
-bench-sharing: build ## Measure sending small and large shared Buffers to another process
-	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.sharing
-
-bench-gpu: build ## Measure models on CUDA against eager PyTorch and Inductor
-	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.gpu $(ARGS)
-
-bench-sparse: build ## Measure sparse products against the dense kernel and PyTorch
-	PYTHONPATH=$(BUILD)/python $(VENV)/python -m bench.sparse
 
 # LLVM's headers poison memory that its uninstrumented libraries never unpoison.
 SANITIZED ?= $(patsubst tests/cpp/%/,%,$(wildcard tests/cpp/*/))

@@ -1,1 +1,1 @@
-"""Measures Wootz against other engines. Run it with `make bench` or `python -m bench --help`."""
+"""Measures Wootz against other engines. `make bench PART=name` runs the module of that name."""

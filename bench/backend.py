@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from bench import goals, report
-from bench.__main__ import export_missing
 from bench.goals import Goal
 from bench.measure import (
     Contender,
@@ -23,6 +22,7 @@ from bench.measure import (
     start_process,
     take_turns,
 )
+from bench.networks import export_missing
 
 TASKS = ["minilm", "resnet18"]
 LARGER_NETWORKS = [model for model in goals.NETWORKS if model != "minilm"]

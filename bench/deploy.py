@@ -1,6 +1,6 @@
 """What deploying costs: the library's size, the first answer, a call, and a server's behaviour.
 
-Run it with `make bench-deploy`, and nothing else meanwhile.
+Run it with `make bench PART=deploy`, and nothing else meanwhile.
 """
 
 import json
@@ -20,11 +20,11 @@ from torch import nn
 
 import wootz
 from bench import report
-from bench.__main__ import export_missing
 from bench.checks import run_checks
 from bench.files import ModelFiles
 from bench.goals import TOLERANCE, Goal, at_least, at_most
 from bench.measure import Contender, Settings, compare
+from bench.networks import export_missing
 
 FIRST_ANSWER_MODEL = "bert"
 

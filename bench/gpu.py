@@ -9,8 +9,8 @@ import sys
 
 import wootz
 from bench import goals, report
-from bench.__main__ import export_missing
 from bench.measure import Contender, add_settings, compare, settings_from
+from bench.networks import export_missing
 
 MODELS = goals.SMALL_MODELS + goals.NETWORKS
 PEERS = ["eager", "inductor", "inductor_graphs"]

@@ -1,4 +1,4 @@
-"""A generated matmul beside CLBlast's, on one OpenCL device. Run it with `make bench-opencl`."""
+"""A generated matmul beside CLBlast's, on one OpenCL device."""
 
 import ctypes
 import sys

@@ -1,6 +1,6 @@
 """What lower precision costs on pretrained models, and what it gains.
 
-Run it with `make bench-precision`, and nothing else meanwhile.
+Run it with `make bench PART=precision`, and nothing else meanwhile.
 """
 
 import io
@@ -22,11 +22,11 @@ from torch.nn import functional
 
 import wootz
 from bench import models, report
-from bench.__main__ import export_missing
 from bench.checks import run_checks
 from bench.files import ModelFiles
 from bench.goals import NETWORKS, Goal, at_least, at_most
 from bench.measure import ROOT, Contender, Settings, compare, measure_machine
+from bench.networks import export_missing
 from bench.worker import Timer
 
 MODES: dict[str, dict[str, Any]] = {

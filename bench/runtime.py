@@ -1,4 +1,4 @@
-"""What Buffers cost from Python, beside PyTorch and memcpy. Run it with `make bench-runtime`."""
+"""What Buffers cost from Python, beside PyTorch and memcpy."""
 
 import ctypes
 import statistics

@@ -1,4 +1,4 @@
-"""What it costs to send a shared Buffer to another process. Run it with `make bench-sharing`."""
+"""What it costs to send a shared Buffer to another process."""
 
 import multiprocessing
 import statistics

@@ -1,4 +1,4 @@
-"""Sparse products beside the dense kernel and PyTorch's. Run it with `make bench-sparse`."""
+"""Sparse products beside the dense kernel and PyTorch's."""
 
 import warnings
 from collections.abc import Callable, Iterator

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from bench.__main__ import export_missing
+from bench.networks import export_missing
 from bench.files import ModelFiles
 from bench.goals import LEADS
 from eager_oracle import archive_of

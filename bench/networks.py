@@ -36,7 +36,7 @@ CHECKS_WITH_PEERS = {"breadth", "avx2"}
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.networks", description=__doc__)
     add = parser.add_argument
     add("--models", nargs="+", choices=MODELS, default=MODELS, metavar="M", help="of %(choices)s")
     add(
