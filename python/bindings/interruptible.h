@@ -1,8 +1,6 @@
 // Work without the GIL, during which signal handlers still run, so that Ctrl-C stops it.
 #pragma once
 
-#include <unistd.h>
-
 #include <chrono>
 #include <exception>
 
@@ -18,7 +16,7 @@ template <class Work>
 auto with_signal_handlers(std::chrono::milliseconds pause, const Work& work) {
   std::exception_ptr raised;
   const auto run_handlers = [&raised] {
-    if (gettid() != getpid()) return false;  // Only the main thread has any.
+    if (!is_main_thread()) return false;  // Only the main thread has any.
     const nb::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(nb::python_error());
     return raised != nullptr;

@@ -10,7 +10,7 @@
 #include "conversions.h"
 #include "devices/cuda/nvrtc.h"
 #include "formats/atomic_file.h"
-#include "formats/open_file.h"
+#include "formats/mapped_file.h"
 #include "formats/raw_bytes.h"
 #include "owners.h"
 #include "torch_tensors.h"
@@ -86,8 +86,9 @@ ShaderLibrary compile_shader(const Device& device, nb::handle source, nb::handle
 }
 
 ShaderLibrary load_library(const Device& device, nb::handle source) {
-  const Buffer bytes = PyObject_CheckBuffer(source.ptr()) != 0 ? import_python_buffer(source)
-                                                               : OpenFile(to_path(source)).read(1);
+  const Buffer bytes = PyObject_CheckBuffer(source.ptr()) != 0
+                           ? import_python_buffer(source)
+                           : read_file(OpenFile(to_path(source)));
   return without_gil([&] { return ShaderLibrary::load(device, host_copy(bytes).bytes()); });
 }
 

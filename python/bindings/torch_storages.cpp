@@ -1,5 +1,4 @@
 // What the backend needs to watch the storages of frozen weights. See _backend/writes.py.
-#include <dlfcn.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -9,6 +8,7 @@
 #include <span>
 
 #include "bindings.h"
+#include "runtime/shared_library.h"
 
 namespace wootz::python {
 namespace {
@@ -35,9 +35,9 @@ struct CowFunctions {
 
 const CowFunctions& cow_functions() {
   static const CowFunctions kFunctions = [] {
-    void* c10 = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
+    const SharedLibrary c10 = SharedLibrary::already_loaded("libc10.so");
     const auto find = [&](const char* name) {
-      return c10 == nullptr ? 0 : reinterpret_cast<uintptr_t>(dlsym(c10, name));
+      return reinterpret_cast<uintptr_t>(c10.address_of(name));
     };
     return CowFunctions{find("_ZN3c104impl3cow15materialize_cowEPNS_11StorageImplE"),
                         find("_ZN3c104impl3cow11cow_deleterEPv")};

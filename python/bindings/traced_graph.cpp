@@ -1,7 +1,6 @@
 // What the `torch.compile` backend hands its graphs to.
 #include "api/traced_graph.h"
 
-#include <dlfcn.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -14,6 +13,7 @@
 #include "ops/default_dtype.h"
 #include "ops/philox.h"
 #include "runtime/guest_threads.h"
+#include "runtime/shared_library.h"
 #include "runtime/stream.h"
 #include "tensors.h"
 #include "torch_tensors.h"
@@ -57,13 +57,11 @@ Model compile_graph(const TracedGraph& graph, std::vector<Sizes> input_strides,
 
 /// PyTorch's OpenMP threads, by the entry points that GCC's, LLVM's and Intel's runtimes all have.
 std::optional<GuestThreads> find_torch_threads() {
-  void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-  if (torch == nullptr) return std::nullopt;
-  const GuestThreads threads{
-      reinterpret_cast<decltype(GuestThreads::start)>(dlsym(torch, "GOMP_parallel_start")),
-      reinterpret_cast<decltype(GuestThreads::join)>(dlsym(torch, "GOMP_parallel_end"))};
-  return threads.start != nullptr && threads.join != nullptr ? std::optional(threads)
-                                                             : std::nullopt;
+  const SharedLibrary torch = SharedLibrary::already_loaded("libtorch_cpu.so");
+  GuestThreads threads{};
+  const bool found = torch.find(threads.start, "GOMP_parallel_start") &&
+                     torch.find(threads.join, "GOMP_parallel_end");
+  return found ? std::optional(threads) : std::nullopt;
 }
 
 nb::object call_on_torch_threads(nb::handle model, const nb::args& args) {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <atomic>
 #include <string>
 
 #include "base/error.h"
 #include "formats/open_file.h"
 #include "runtime/buffer.h"
+#include "runtime/truncation_guard.h"
 
 namespace wootz {
 
@@ -15,9 +15,6 @@ namespace wootz {
 class BorrowedFile {
  public:
   explicit BorrowedFile(const std::string& path);
-  BorrowedFile(const BorrowedFile&) = delete;
-  BorrowedFile& operator=(const BorrowedFile&) = delete;
-  ~BorrowedFile();
 
   /// Read-only uint8. No view of it may be read after this object has gone.
   const Buffer& bytes() const { return bytes_; }
@@ -25,11 +22,9 @@ class BorrowedFile {
   void require_unchanged() const;
 
  private:
-  friend class BusErrorHandler;
-
   OpenFile file_;
   Buffer bytes_;
-  std::atomic<bool> has_faulted_ = false;
+  TruncationGuard guard_;
 };
 
 /// What `make` gives. A change to a file explains any error of `make`, and so is thrown instead.

@@ -1,14 +1,12 @@
 #include "formats/mapped_file.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "formats/atomic_file.h"
-#include "formats/file_error.h"
 #include "runtime/host_info.h"
+#include "runtime/interrupt.h"
+#include "runtime/parallel.h"
 #include "runtime/storage.h"
 
 namespace wootz {
@@ -22,35 +20,32 @@ std::shared_ptr<Storage> map_range(const OpenFile& file, MapMode mode, int64_t o
       .read_only = mode == MapMode::ReadOnly || mode == MapMode::LenientReadOnly,
       .mirrors_file = !is_private};
   if (bytes > 0) {
-    const int64_t lead = offset % page_bytes();
-    const int64_t length = lead + bytes;
-    const int protection = mode == MapMode::ReadOnly ? PROT_READ : PROT_READ | PROT_WRITE;
-    const int flags = is_private ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED;
-    void* mapping = mmap(nullptr, length, protection, flags, file.descriptor(), offset - lead);
-    if (mapping == MAP_FAILED) throw FileError("map", file.path());
-    foreign.owner = {mapping, [length](void* address) { munmap(address, length); }};
-    foreign.memory.host = static_cast<std::byte*>(mapping) + lead;
+    const std::shared_ptr<std::byte> mapping =
+        file.map(offset, bytes, /*writable=*/mode != MapMode::ReadOnly, is_private);
+    foreign.owner = mapping;
+    foreign.memory.host = mapping.get();
     foreign.memory.handle = foreign.memory.host;
   }
   return std::make_shared<Storage>(std::move(foreign));
 }
 
-/// A write takes room for its whole page. If there is none, the file keeps its size.
-void make_room(const OpenFile& file, int64_t offset, int64_t bytes) {
-  const int64_t begin = offset - offset % page_bytes();
-  const int64_t end =
-      std::max(offset + bytes, std::min(round_up_to_page(offset + bytes), file.size()));
-  try {
-    if (end > begin) reserve_disk_space(file.descriptor(), begin, end - begin, file.path());
-  } catch (const FileError&) {
-    if (end > file.size() && ftruncate(file.descriptor(), file.size()) != 0) {
-      throw FileError("extend", file.path());
-    }
-    throw;
-  }
-}
+/// Whole huge pages, so that no two threads fault in the same one.
+constexpr int64_t kPieceBytes = int64_t{8} << 20;
 
 }  // namespace
+
+Buffer read_file(const OpenFile& file, int threads) {
+  require_memory_for(file.size(), file.path());
+  Buffer contents(DType::UInt8, {file.size()});
+  parallel_for((file.size() + kPieceBytes - 1) / kPieceBytes, threads, [&](int64_t piece) {
+    check_interrupt();
+    const int64_t offset = piece * kPieceBytes;
+    file.read_into(contents.bytes().subspan(offset, std::min(kPieceBytes, file.size() - offset)),
+                   offset);
+  });
+  file.require_unchanged();
+  return contents;
+}
 
 Buffer map_file(const OpenFile& file, MapMode mode) {
   return {map_range(file, mode, 0, file.size()), 0, DType::UInt8, {file.size()}, {1}};
@@ -85,7 +80,7 @@ Buffer map_tensor(const std::string& path, DType dtype, std::optional<Sizes> sha
     fail(ErrorKind::Value, "'{}' has {} bytes, but {} of shape {} at offset {} needs {}", path,
          size, dtype, shape_to_string(*shape), offset, offset + bytes);
   }
-  if (mode == MapMode::ReadWrite) make_room(file, offset, bytes);
+  if (mode == MapMode::ReadWrite) file.make_room(offset, bytes);
   Sizes strides = row_major_strides(*shape);
   return {map_range(file, mode, offset, bytes), 0, dtype, *std::move(shape), std::move(strides)};
 }

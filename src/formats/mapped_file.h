@@ -1,6 +1,6 @@
 // Files as Buffers. A mapping lives as long as any view of it, and costs nothing until it is read.
 // It follows changes to the file, and raises SIGBUS past the end of one that was truncated: see
-// `OpenFile::read` and `BorrowedFile` for what does not.
+// `read_file` and `BorrowedFile` for what does not.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +21,9 @@ enum class MapMode : uint8_t {
   ReadWrite,    // writes reach the file, which grows if it is too short
   Create,       // the same, over a new file of zeros
 };
+
+/// A copy of the whole file, as uint8.
+Buffer read_file(const OpenFile& file, int threads = 1);
 
 /// The whole file as uint8. `Buffer::release_pages` works unless the mode allows private pages.
 Buffer map_file(const OpenFile& file, MapMode mode = MapMode::ReadOnly);

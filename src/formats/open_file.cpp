@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <strings.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -11,15 +12,11 @@
 
 #include "formats/file_error.h"
 #include "runtime/host_info.h"
-#include "runtime/interrupt.h"
-#include "runtime/parallel.h"
 
 namespace wootz {
 namespace {
 
 constexpr int64_t kStartBytes = 64;
-/// Whole huge pages, so that no two threads fault in the same one.
-constexpr int64_t kPieceBytes = int64_t{8} << 20;
 
 [[noreturn]] void refuse_changed(const std::string& path) {
   fail(ErrorKind::OS, "'{}' was written to while it was being loaded; load it again", path);
@@ -74,16 +71,29 @@ std::vector<std::byte> OpenFile::start() const {
   return bytes;
 }
 
-Buffer OpenFile::read(int threads) const {
-  require_memory_for(size_, path_);
-  Buffer contents(DType::UInt8, {size_});
-  parallel_for((size_ + kPieceBytes - 1) / kPieceBytes, threads, [&](int64_t piece) {
-    check_interrupt();
-    const int64_t offset = piece * kPieceBytes;
-    read_into(contents.bytes().subspan(offset, std::min(kPieceBytes, size_ - offset)), offset);
-  });
-  require_unchanged();
-  return contents;
+std::shared_ptr<std::byte> OpenFile::map(int64_t offset, int64_t bytes, bool writable,
+                                         bool is_private) const {
+  const int64_t lead = offset % page_bytes();
+  const int64_t length = lead + bytes;
+  const int protection = writable ? PROT_READ | PROT_WRITE : PROT_READ;
+  const int flags = is_private ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED;
+  void* mapping = mmap(nullptr, length, protection, flags, descriptor_, offset - lead);
+  if (mapping == MAP_FAILED) throw FileError("map", path_);
+  return {static_cast<std::byte*>(mapping) + lead,
+          [mapping, length](std::byte* /*start*/) { munmap(mapping, length); }};
+}
+
+void OpenFile::make_room(int64_t offset, int64_t bytes) const {
+  const int64_t begin = offset - offset % page_bytes();
+  const int64_t end = std::max(offset + bytes, std::min(round_up_to_page(offset + bytes), size_));
+  try {
+    if (end > begin) reserve_disk_space(descriptor_, begin, end - begin, path_);
+  } catch (const FileError&) {
+    if (end > size_ && ftruncate(descriptor_, size_) != 0) {
+      throw FileError("extend", path_);
+    }
+    throw;
+  }
 }
 
 void OpenFile::require_unchanged() const {
@@ -108,6 +118,16 @@ void require_memory_for(int64_t bytes, const std::string& path) {
       ErrorKind::Memory,
       "cannot load the {} bytes of '{}' into {} bytes of memory; the option mmap maps them instead",
       bytes, path, usable_memory_bytes());
+}
+
+std::shared_ptr<const std::string> plain_path_of_folder(const std::string& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return nullptr;
+  return {new std::string(format("/proc/self/fd/{}", descriptor)),
+          [descriptor](const std::string* path) {
+            delete path;
+            close(descriptor);
+          }};
 }
 
 bool has_suffix(std::string_view name, std::string_view suffix) {

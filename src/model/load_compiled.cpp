@@ -1,13 +1,12 @@
 #include "model/load_compiled.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "formats/mapped_file.h"
 #include "formats/raw_bytes.h"
+#include "runtime/pages.h"
 
 namespace wootz {
 namespace {
@@ -75,10 +74,10 @@ Device device_for(const WootzFile& file, const Options& options) {
 }
 
 WootzFile open_compiled(const OpenFile& file, const Options& options) {
-  if (!options.mmap) return {file.read(thread_count(options)), file.path()};
+  if (!options.mmap) return {read_file(file, thread_count(options)), file.path()};
   const Buffer bytes = map_file(file);
   // Where the file system can, a cold file then comes in large reads, and onto huge pages.
-  madvise(bytes.data(), bytes.size_in_bytes(), MADV_HUGEPAGE);
+  prefer_huge_pages(bytes.data(), bytes.size_in_bytes());
   return {bytes, file.path()};
 }
 

@@ -12,6 +12,7 @@
 #include "runtime/fork.h"
 #include "runtime/gpu/weight_pool.h"
 #include "runtime/interrupt.h"
+#include "runtime/layout_checker.h"
 #include "runtime/stream.h"
 #include "runtime/threads.h"
 #include "runtime/transfer.h"

@@ -1,14 +1,12 @@
 // Making Buffers and views of them. What moves elements is in transfer.cpp.
 #include "runtime/buffer.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "base/error.h"
-#include "runtime/host_info.h"
 #include "runtime/layout.h"
+#include "runtime/pages.h"
 #include "runtime/storage.h"
 
 namespace wootz {
@@ -264,9 +262,7 @@ void Buffer::release_pages() const {
   if (!defined() || !storage_->mirrors_file() || num_elements() == 0) return;
   // Rounding outwards is harmless: a neighbour's pages come back from the file too.
   const Extent extent = byte_extent(*this);
-  std::byte* lowest = storage_->memory().host + extent.begin;
-  const auto lead = static_cast<int64_t>(reinterpret_cast<uintptr_t>(lowest) % page_bytes());
-  madvise(lowest - lead, extent.size() + lead, MADV_DONTNEED);
+  drop_pages(storage_->memory().host + extent.begin, extent.size());
 }
 
 }  // namespace wootz

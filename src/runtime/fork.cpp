@@ -40,6 +40,8 @@ ForkState& state() {
 
 int fork_depth() { return state().depth; }
 
+void run_in_forked_children(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+
 ForkSafeMutex::ForkSafeMutex() {
   const std::lock_guard lock(state().mutex);
   state().members.push_back(this);

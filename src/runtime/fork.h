@@ -7,6 +7,8 @@ namespace wootz {
 
 /// The number of forks between this process and the one that loaded the library.
 int fork_depth();
+/// The child of every later fork calls `handler` first.
+void run_in_forked_children(void (*handler)());
 
 /// A mutex that `fork` waits for, so the child finds it free and what it guards in one piece.
 /// While one is held, no other may be locked, made or destroyed.

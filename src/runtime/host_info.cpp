@@ -1,6 +1,7 @@
 #include "runtime/host_info.h"
 
 #include <sched.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -129,6 +130,13 @@ std::string cpu_model_name() {
   }
   return "CPU";
 }
+
+std::optional<int64_t> cache_bytes(int level) {
+  const int64_t bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+  return bytes > 0 ? std::optional(bytes) : std::nullopt;
+}
+
+uint64_t hardware_capabilities() { return getauxval(AT_HWCAP); }
 
 int64_t page_bytes() {
   static const int64_t bytes = sysconf(_SC_PAGESIZE);

@@ -18,6 +18,10 @@ int default_thread_count();
 /// The machine's memory, or the control group's limit if that is lower.
 int64_t usable_memory_bytes();
 std::string cpu_model_name();
+/// Of the data cache at `level` 1 or 2, if the OS knows it.
+std::optional<int64_t> cache_bytes(int level);
+/// Linux's AT_HWCAP, in which it reports the features of an ARM CPU.
+uint64_t hardware_capabilities();
 
 int64_t page_bytes();
 int64_t round_up_to_page(int64_t bytes);

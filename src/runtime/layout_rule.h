@@ -4,9 +4,8 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
-#include "runtime/tensor_view.h"
+#include "runtime/buffer.h"
 
 namespace wootz {
 
@@ -24,9 +23,5 @@ struct LayoutRule {
   /// What in the model depends on the layout.
   std::string reason;
 };
-
-/// Throws if `input`, which is called `name`, breaks the rule. A wrong rank is left to other
-/// checks.
-void check_layout(const LayoutRule& rule, std::string_view name, const TensorView& input);
 
 }  // namespace wootz

@@ -1,19 +1,15 @@
 #include "runtime/loaded_code.h"
 
 #include <elf.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
 #include <cstring>
 #include <optional>
 #include <string_view>
-#include <system_error>
 
 #include "runtime/host_info.h"
-#include "runtime/memory_file.h"
+#include "runtime/pages.h"
 #include "runtime/relocation.h"
 
 namespace wootz {
@@ -177,29 +173,6 @@ class Object {
   std::vector<std::optional<uint64_t>> places_;  // of each section in the image, if it is loaded
 };
 
-[[noreturn]] void fail_mapping() {
-  fail(errno == ENOMEM ? ErrorKind::Memory : ErrorKind::OS, "cannot map executable code: {}",
-       std::generic_category().message(errno));
-}
-
-void make_executable(std::span<std::byte> code) {
-  if (mprotect(code.data(), code.size(), PROT_READ | PROT_EXEC) == 0) return;
-  if (errno != EACCES && errno != EPERM) fail_mapping();
-  // Where memory that was writable may not become executable, a new mapping of a file may be.
-  const int descriptor = create_memory_file("kernels", code);
-  const bool is_mapped =
-      descriptor >= 0 && mmap(code.data(), code.size(), PROT_READ | PROT_EXEC,
-                              MAP_FIXED | MAP_PRIVATE, descriptor, 0) != MAP_FAILED;
-  const int reason = errno;
-  if (descriptor >= 0) close(descriptor);
-  if (is_mapped) return;
-  fail(ErrorKind::OS,
-       "cannot map executable code: this process may not make memory executable, as under "
-       "systemd's MemoryDenyWriteExecute or an SELinux policy, and a file from memfd_create failed "
-       "too ({}); allow either",
-       std::generic_category().message(reason));
-}
-
 }  // namespace
 
 LoadedCode::LoadedCode(std::span<const Kernel> kernels, InstructionSet instruction_set) {
@@ -215,17 +188,11 @@ LoadedCode::LoadedCode(std::span<const Kernel> kernels, InstructionSet instructi
   entry_offsets.reserve(objects.size());
   for (const Object& object : objects) entry_offsets.push_back(object.entry_offset());
 
-  void* image = mmap(nullptr, end, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (image == MAP_FAILED) fail_mapping();
-  mapping_ = {image, [end](void* address) { munmap(address, end); }};
-  auto* bytes = static_cast<std::byte*>(image);
-  for (const Object& object : objects) object.copy_and_relocate(bytes);
-  if (mprotect(image, end, PROT_READ) != 0) fail_mapping();
-  make_executable({bytes, code_bytes});
-  // An ARM core does not fetch instructions through its data cache.
-  __builtin___clear_cache(static_cast<char*>(image), static_cast<char*>(image) + code_bytes);
+  mapping_ = map_code(end, code_bytes, [&](std::byte* image) {
+    for (const Object& object : objects) object.copy_and_relocate(image);
+  });
   for (const uint64_t offset : entry_offsets) {
-    entries_.push_back(reinterpret_cast<KernelFunction>(bytes + offset));
+    entries_.push_back(reinterpret_cast<KernelFunction>(mapping_.get() + offset));
   }
 }
 

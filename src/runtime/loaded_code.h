@@ -21,7 +21,7 @@ class LoadedCode {
   KernelFunction entry(int kernel) const { return entries_[kernel]; }
 
  private:
-  std::shared_ptr<void> mapping_;
+  std::shared_ptr<std::byte> mapping_;
   std::vector<KernelFunction> entries_;
 };
 

@@ -1,7 +1,5 @@
 #include "runtime/profiler.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cctype>
 #include <chrono>
@@ -13,6 +11,7 @@
 #include "base/error.h"
 #include "runtime/fork.h"
 #include "runtime/stream.h"
+#include "runtime/threads.h"
 #include "runtime/timeline.h"
 
 namespace wootz {
@@ -93,7 +92,7 @@ void ProfileScope::record() const noexcept {
                        .name = std::string(name_),
                        .device = device_,
                        .stream = on_stream ? served->name() : Stream::current(device_).name(),
-                       .thread = on_stream ? 0 : gettid(),
+                       .thread = on_stream ? 0 : thread_id(),
                        .duration_ns = duration,
                        .bytes = bytes_};
     const std::lock_guard lock(session().mutex);

@@ -6,28 +6,9 @@
 #include <optional>
 
 #include "runtime/buffer.h"
+#include "runtime/shared_segment.h"
 
 namespace wootz {
-
-/// One process's descriptor and mapping of shared memory.
-class SharedSegment {
- public:
-  /// Takes over `descriptor`, even if it throws.
-  explicit SharedSegment(int descriptor);
-  SharedSegment(const SharedSegment&) = delete;
-  SharedSegment& operator=(const SharedSegment&) = delete;
-  ~SharedSegment();
-
-  int descriptor() const { return descriptor_; }
-  /// The same in every process.
-  uint64_t id() const { return id_; }
-  std::span<std::byte> bytes() const { return bytes_; }
-
- private:
-  int descriptor_;
-  uint64_t id_ = 0;
-  std::span<std::byte> bytes_;
-};
 
 /// Moves the whole storage of a CPU Buffer to shared memory, unless it is there. Every view
 /// follows, so no other thread may be using one. Pointers that were handed out keep the old memory.

@@ -1,17 +1,14 @@
 #include "runtime/target.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 
 #include "base/error.h"
+#include "runtime/host_info.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-#else
+#elif !defined(__aarch64__)
 #error "Wootz runs on x86-64 and AArch64"
 #endif
 
@@ -100,7 +97,7 @@ Words read_feature_words() {
     asm volatile("xgetbv" : "=a"(*word(Word::SavedState)), "=d"(unused) : "c"(0));
   }
 #else
-  *word(Word::ArmCapabilities) = static_cast<uint32_t>(getauxval(AT_HWCAP));
+  *word(Word::ArmCapabilities) = static_cast<uint32_t>(hardware_capabilities());
 #endif
   return words;
 }
@@ -139,8 +136,8 @@ Target detect_host() {
     const Feature* feature = feature_of(extension, target.instruction_set);
     target.*extension.flag = feature != nullptr && host_has(feature->name);
   }
-  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
-  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
+  target.l1_bytes = cache_bytes(1).value_or(target.l1_bytes);
+  target.l2_bytes = cache_bytes(2).value_or(target.l2_bytes);
   return target;
 }
 

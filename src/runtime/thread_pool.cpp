@@ -1,16 +1,15 @@
 #include "runtime/thread_pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "runtime/fork.h"
 #include "runtime/guest_threads.h"
 #include "runtime/host_info.h"
 #include "runtime/threads.h"
@@ -124,7 +123,7 @@ class Crew {
          ++spins) {
       relax();
       // The worker that holds the last chunk may be waiting for this very core.
-      if (spins % kSpinsPerYield == 0) sched_yield();
+      if (spins % kSpinsPerYield == 0) std::this_thread::yield();
     }
   }
 
@@ -196,7 +195,7 @@ namespace {
       Crew* crew = worker.crew.load();
       const bool in_run = crew != nullptr && crew->in_use().load(memory_order_relaxed);
       if (Clock::now() - idle_since < (in_run ? kSpinInRun : kSpinAfterRun)) {
-        sched_yield();
+        std::this_thread::yield();
         continue;
       }
       // Either the launcher sees the flag or this thread sees the launch.
@@ -221,7 +220,7 @@ class WorkerPool {
   /// A forked child has none of the threads, so it starts a pool of its own.
   static WorkerPool& instance() {
     static WorkerPool* pool = [] {
-      pthread_atfork(nullptr, nullptr, [] { pool = new WorkerPool(pool); });
+      run_in_forked_children([] { pool = new WorkerPool(pool); });
       return new WorkerPool(nullptr);
     }();
     return *pool;
@@ -360,7 +359,7 @@ class GuestCrew {
         self.crew_.help(thread);
       }
       relax();
-      if (spins % kSpinsPerYield == 0) sched_yield();
+      if (spins % kSpinsPerYield == 0) std::this_thread::yield();
     }
   }
 

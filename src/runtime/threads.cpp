@@ -60,6 +60,10 @@ bool start_background_thread(const char* name, std::function<void()> body) noexc
   return start == kRunning;
 }
 
+int thread_id() { return gettid(); }
+
+bool is_main_thread() { return gettid() == getpid(); }
+
 void futex_wait(const std::atomic<uint32_t>& word, uint32_t value,
                 std::optional<std::chrono::milliseconds> timeout) {
   const int64_t ms = timeout ? timeout->count() : 0;

@@ -21,6 +21,10 @@ bool claim_thread_locals() noexcept;
 /// it.
 bool start_background_thread(const char* name, std::function<void()> body) noexcept;
 
+/// The OS's number for the calling thread.
+int thread_id();
+bool is_main_thread();
+
 /// Sleeps if `word` holds `value`. It may return early.
 void futex_wait(const std::atomic<uint32_t>& word, uint32_t value,
                 std::optional<std::chrono::milliseconds> timeout = std::nullopt);

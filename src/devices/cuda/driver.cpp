@@ -1,8 +1,7 @@
 #include "devices/cuda/driver.h"
 
-#include <dlfcn.h>
-
 #include "base/error.h"
+#include "runtime/shared_library.h"
 
 namespace wootz::cuda {
 namespace {
@@ -35,14 +34,13 @@ const char* remedy_for_start(Status status) {
 
 Driver open_driver() {
   constexpr const char* kInstall = "Install NVIDIA's driver, release 525 or later";
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) fail(ErrorKind::OS, "{}. {}", dlerror(), kInstall);
+  const SharedLibrary library = SharedLibrary::open("libcuda.so.1");
+  if (!library) fail(ErrorKind::OS, "{}. {}", library.error(), kInstall);
 
   Driver driver;
   const char* missing = nullptr;
   const auto find = [&]<class Function>(Function& function, const char* name, bool required) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr && required) missing = name;
+    if (!library.find(function, name) && required) missing = name;
   };
 #define WOOTZ_FIND(name, suffix, ...) find(driver.name, "cu" #name #suffix, true);
   WOOTZ_CUDA_FUNCTIONS(WOOTZ_FIND)

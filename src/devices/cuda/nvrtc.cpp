@@ -1,7 +1,5 @@
 #include "devices/cuda/nvrtc.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
@@ -10,6 +8,7 @@
 #include "base/error.h"
 #include "devices/cuda/driver.h"
 #include "runtime/fork.h"
+#include "runtime/shared_library.h"
 
 namespace wootz::cuda {
 namespace {
@@ -24,22 +23,13 @@ PackageFolders& package_folders() {
   return *instance;
 }
 
-/// That of the library which holds `address`.
-std::string folder_of(const void* address) {
-  Dl_info info;
-  if (dladdr(address, &info) == 0) return ".";
-  const std::string path = info.dli_fname;
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "." : path.substr(0, slash);
-}
-
 /// The bare name comes first: it also finds the copy that PyTorch has loaded.
 std::vector<std::string> candidate_paths(int major_version) {
   std::unique_lock lock(package_folders().mutex);
   std::vector<std::string> packages = package_folders().paths;
   lock.unlock();
   // A wheel's library lies in a package itself, also when no Python runs.
-  const std::string own = folder_of(reinterpret_cast<const void*>(&package_folders));
+  const std::string own = folder_of_library(reinterpret_cast<const void*>(&package_folders));
   if (own.ends_with("/wootz")) packages.push_back(own + "/..");
 
   const std::string name = format("libnvrtc.so.{}", major_version);
@@ -87,11 +77,9 @@ Nvrtc::Nvrtc(int driver_major_version, int compute_capability) {
 }
 
 bool Nvrtc::open(const std::string& path, int compute_capability) {
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) return false;
-#define WOOTZ_FIND(name, ...)                                             \
-  name = reinterpret_cast<decltype(name)>(dlsym(library, "nvrtc" #name)); \
-  if (name == nullptr) return false;
+  const SharedLibrary library = SharedLibrary::open(path);
+#define WOOTZ_FIND(name, ...) \
+  if (!library.find(name, "nvrtc" #name)) return false;
   WOOTZ_NVRTC_FUNCTIONS(WOOTZ_FIND)
 #undef WOOTZ_FIND
 
@@ -109,9 +97,8 @@ bool Nvrtc::open(const std::string& path, int compute_capability) {
   int major = 0;
   int minor = 0;
   require(Version(&major, &minor), "tell its version");
-  const std::string folder = folder_of(reinterpret_cast<const void*>(Version));
-  dlopen(format("{}/libnvrtc-builtins.so.{}.{}", folder, major, minor).c_str(),
-         RTLD_NOW | RTLD_LOCAL);
+  const std::string folder = folder_of_library(reinterpret_cast<const void*>(Version));
+  SharedLibrary::open(format("{}/libnvrtc-builtins.so.{}.{}", folder, major, minor));
   // The packages for CUDA 12 keep headers such as cuda_fp16.h with the runtime.
   include_folders_ = {folder + "/../include", folder + "/../../cuda_runtime/include"};
   description_ = format("NVRTC {}.{} for {}", major, minor, architecture_);

@@ -1,21 +1,19 @@
 #include "devices/opencl/driver.h"
 
-#include <dlfcn.h>
-
 #include "base/error.h"
+#include "runtime/shared_library.h"
 
 namespace wootz::opencl {
 namespace {
 
 Driver open_driver() {
-  void* library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
+  const SharedLibrary library = SharedLibrary::open("libOpenCL.so.1");
+  if (!library) {
     fail(ErrorKind::OS, "{}. Install an OpenCL driver, such as Debian's pocl-opencl-icd",
-         dlerror());
+         library.error());
   }
   const auto find = [&]<class Function>(Function& function, const char* name, bool required) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function != nullptr || !required) return;
+    if (library.find(function, name) || !required) return;
     fail(ErrorKind::OS, "libOpenCL.so.1 lacks {}; OpenCL 1.2 or later is needed", name);
   };
   Driver driver;

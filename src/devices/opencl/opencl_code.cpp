@@ -1,7 +1,5 @@
 #include "devices/opencl/opencl_code.h"
 
-#include <dirent.h>
-
 #include <algorithm>
 #include <array>
 #include <mutex>
@@ -11,6 +9,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "devices/opencl/opencl_queue.h"
+#include "formats/open_file.h"
 
 namespace wootz::opencl {
 namespace {
@@ -216,13 +215,13 @@ std::unique_ptr<DeviceCode> compile_code(const Context& context, const std::stri
                                          const std::vector<std::string>& include_folders) {
   std::string options = "-cl-kernel-arg-info";
   // Drivers split their options at spaces, quoted or not, so such a folder goes by its descriptor.
-  std::vector<std::shared_ptr<DIR>> opened;
+  std::vector<std::shared_ptr<const std::string>> opened;
   for (const std::string& folder : include_folders) {
     if (!folder.empty() && folder.find_first_of(" \t\"") == std::string::npos) {
       options += format(" -I {}", folder);
-    } else if (DIR* handle = opendir(folder.c_str())) {
-      opened.emplace_back(handle, closedir);
-      options += format(" -I /proc/self/fd/{}", dirfd(handle));
+    } else if (const auto path = plain_path_of_folder(folder)) {
+      opened.push_back(path);
+      options += format(" -I {}", *path);
     }
   }
   OwnedProgram program = build_source(context, source, options);

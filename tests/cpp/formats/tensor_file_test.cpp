@@ -26,7 +26,7 @@ class Files : public testing::Test {
     return path(name);
   }
   std::string read(const std::string& name) const {
-    return std::string(as_text(OpenFile(path(name)).read(1)));
+    return std::string(as_text(read_file(OpenFile(path(name)))));
   }
   int64_t file_count() const {
     return std::distance(std::filesystem::directory_iterator(folder_), {});
@@ -67,10 +67,10 @@ TEST_F(Files, AWriteToAnOpenFileIsNoticedButARenameIsNot) {
   std::filesystem::last_write_time(name, std::filesystem::file_time_type());
   const OpenFile file(name);
   std::filesystem::rename(name, path("moved"));
-  EXPECT_EQ(as_text(file.read(1)), "first");
+  EXPECT_EQ(as_text(read_file(file)), "first");
   for (const char* contents : {"other", "cut"}) {
     write("moved", contents);
-    EXPECT_TRUE(raises(ErrorKind::OS, "was written to", [&] { file.read(1); }));
+    EXPECT_TRUE(raises(ErrorKind::OS, "was written to", [&] { read_file(file); }));
   }
 }
 

@@ -1,4 +1,4 @@
-#include "runtime/layout_rule.h"
+#include "runtime/layout_checker.h"
 
 #include <algorithm>
 #include <array>
