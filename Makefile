@@ -54,7 +54,7 @@ build/torchao: | $(VENV)/pip
 
 # LLVM's headers poison memory that its uninstrumented libraries never unpoison.
 SANITIZED ?= $(patsubst tests/cpp/%/,%,$(wildcard tests/cpp/*/))
-sanitize: system ## Run the C++ tests under ASan, UBSan and TSan; SANITIZED="runtime" picks layers
+sanitize: system ## Run the C++ tests under ASan, UBSan and TSan; SANITIZED="device" picks layers
 	@scripts/install_packages.sh libclang-rt-19-dev
 	@set -e; for preset in asan tsan; do \
 	  cmake --preset $$preset; \
@@ -83,7 +83,7 @@ test-distributed: build ## Run jobs of two ranks: DDP, FSDP2, DTensor, pipelines
 	$(VENV)/python -m pytest -q tests/distributed/test_jobs.py
 
 test-gpu: build ## Run the device suite, operators and models on each GPU; ARGS=--stand-in needs none
-	cmake --build --preset dev --parallel $(JOBS) --target test_devices test_compiler stand_in
+	cmake --build --preset dev --parallel $(JOBS) --target test_drivers test_compiler stand_in
 	PYTHONPATH=$(BUILD)/python $(VENV)/python tests/gpu/run.py $(ARGS)
 
 test-nvrtc: build ## Compile the models' and operators' CUDA kernels, and report register spills

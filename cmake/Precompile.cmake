@@ -38,13 +38,16 @@ function(wootz_precompile)
   endforeach()
 endfunction()
 
-wootz_precompile(TARGETS wootz_runtime wootz_devices wootz_formats wootz_model wootz_capi
-                 HEADERS src/base/error.h src/runtime/buffer.h)
-wootz_precompile(TARGETS wootz_graph wootz_passes wootz_loops wootz_templates wootz_codegen
-                         wootz_compiler wootz_api
+wootz_precompile(TARGETS wootz_os wootz_parallel wootz_target wootz_device wootz_program
+                         wootz_execute wootz_drivers wootz_formats wootz_model wootz_capi
+                         wootz_tensor_files
+                 HEADERS src/base/error.h src/device/buffer.h)
+wootz_precompile(TARGETS wootz_graph wootz_passes wootz_kernel wootz_nest wootz_schedule
+                         wootz_codegen wootz_compiler wootz_api
                  HEADERS src/base/error.h src/graph/builder.h)
-wootz_precompile(TARGETS wootz_ops wootz_import HEADERS src/ops/elementwise.h src/ops/operator.h)
+wootz_precompile(TARGETS wootz_tensor wootz_aten wootz_import
+                 HEADERS src/tensor/elementwise.h src/aten/operator.h)
 wootz_precompile(TARGETS wootz_cli HEADERS src/base/error.h src/model/model.h)
 wootz_precompile(TARGETS wootz_python HEADERS python/bindings/conversions.h)
 list(TRANSFORM WOOTZ_LAYERS PREPEND test_ OUTPUT_VARIABLE test_programs)
-wootz_precompile(TARGETS ${test_programs} HEADERS <gtest/gtest.h> src/runtime/buffer.h)
+wootz_precompile(TARGETS ${test_programs} HEADERS <gtest/gtest.h> src/device/buffer.h)

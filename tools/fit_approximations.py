@@ -1,4 +1,4 @@
-"""Fits the coefficients in src/loops/vector_math.cpp, and prints them with their errors."""
+"""Fits the coefficients in src/kernel/vector_math.cpp, and prints them with their errors."""
 
 import math
 from collections.abc import Callable

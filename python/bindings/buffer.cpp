@@ -1,5 +1,5 @@
 // The DType and Buffer classes.
-#include "runtime/buffer.h"
+#include "device/buffer.h"
 
 #include <nanobind/stl/string.h>
 
@@ -8,16 +8,16 @@
 #include "buffer_protocol.h"
 #include "capsules.h"
 #include "conversions.h"
+#include "device/generator.h"
+#include "device/shared_memory.h"
+#include "device/storage.h"
+#include "device/stream.h"
+#include "device/transfer.h"
 #include "elements.h"
 #include "formats/mapped_file.h"
 #include "formats/raw_bytes.h"
 #include "numpy_arrays.h"
 #include "owners.h"
-#include "runtime/generator.h"
-#include "runtime/shared_memory.h"
-#include "runtime/storage.h"
-#include "runtime/stream.h"
-#include "runtime/transfer.h"
 #include "tensors.h"
 #include "torch_tensors.h"
 

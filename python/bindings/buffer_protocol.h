@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings.h"
-#include "runtime/buffer.h"
+#include "device/buffer.h"
 
 namespace wootz::python {
 

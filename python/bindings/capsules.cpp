@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "conversions.h"
-#include "formats/dlpack.h"
+#include "device/storage.h"
+#include "device/stream.h"
+#include "drivers/dlpack.h"
 #include "owners.h"
-#include "runtime/storage.h"
-#include "runtime/stream.h"
 
 namespace wootz::python {
 namespace {

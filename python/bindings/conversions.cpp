@@ -1,6 +1,6 @@
 #include "conversions.h"
 
-#include "devices/registry.h"
+#include "drivers/registry.h"
 #include "owners.h"
 
 namespace wootz::python {

@@ -9,8 +9,8 @@
 
 #include "base/error.h"
 #include "bindings.h"
-#include "runtime/buffer.h"
-#include "runtime/device.h"
+#include "device/buffer.h"
+#include "device/device.h"
 
 namespace wootz::python {
 

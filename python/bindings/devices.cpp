@@ -6,13 +6,13 @@
 #include <cstring>
 
 #include "conversions.h"
-#include "devices/registry.h"
+#include "device/generator.h"
+#include "device/stream.h"
+#include "device/timeline.h"
+#include "drivers/registry.h"
 #include "formats/raw_bytes.h"
 #include "owners.h"
 #include "python_backend.h"
-#include "runtime/generator.h"
-#include "runtime/stream.h"
-#include "runtime/timeline.h"
 #include "shaders.h"
 #include "tensors.h"
 

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "conversions.h"
-#include "formats/file_error.h"
+#include "os/file_error.h"
 
 namespace wootz::python {
 namespace {

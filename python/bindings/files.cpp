@@ -1,8 +1,8 @@
 // Files of tensors.
 #include "conversions.h"
-#include "formats/tensor_file.h"
 #include "interruptible.h"
 #include "owners.h"
+#include "tensor_files/tensor_file.h"
 #include "tensors.h"
 #include "user_warnings.h"
 

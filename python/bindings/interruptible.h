@@ -5,9 +5,9 @@
 #include <exception>
 
 #include "bindings.h"
+#include "os/interrupt.h"
+#include "os/threads.h"
 #include "owners.h"
-#include "runtime/interrupt.h"
-#include "runtime/threads.h"
 
 namespace wootz::python {
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "bindings.h"
-#include "runtime/signature.h"
+#include "program/signature.h"
 
 namespace wootz::python {
 

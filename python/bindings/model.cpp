@@ -14,10 +14,10 @@
 #include "conversions.h"
 #include "interruptible.h"
 #include "literals.h"
-#include "ops/default_dtype.h"
+#include "os/host_info.h"
 #include "owners.h"
 #include "results.h"
-#include "runtime/host_info.h"
+#include "tensor/default_dtype.h"
 #include "torch_tensors.h"
 #include "user_warnings.h"
 

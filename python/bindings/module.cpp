@@ -1,5 +1,5 @@
 #include "bindings.h"
-#include "runtime/threads.h"
+#include "os/threads.h"
 
 NB_MODULE(_core, module) {
   using namespace wootz::python;

@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "conversions.h"
+#include "device/layout.h"
 #include "owners.h"
-#include "runtime/layout.h"
 
 namespace wootz::python {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "bindings.h"
-#include "runtime/buffer.h"
+#include "device/buffer.h"
 
 namespace wootz::python {
 

@@ -7,10 +7,10 @@
 #include "api/operator_call.h"
 #include "capsules.h"
 #include "conversions.h"
+#include "device/stream.h"
 #include "interruptible.h"
 #include "literals.h"
 #include "owners.h"
-#include "runtime/stream.h"
 #include "tensors.h"
 #include "torch_tensors.h"
 

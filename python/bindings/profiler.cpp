@@ -1,5 +1,5 @@
 // What is behind `wootz.profiler`.
-#include "runtime/profiler.h"
+#include "device/profiler.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>

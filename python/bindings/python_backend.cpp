@@ -5,8 +5,8 @@
 
 #include "buffer_protocol.h"
 #include "conversions.h"
+#include "device/host_backend.h"
 #include "owners.h"
-#include "runtime/host_backend.h"
 
 namespace wootz::python {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bindings.h"
-#include "devices/registry.h"
+#include "drivers/registry.h"
 
 namespace wootz::python {
 

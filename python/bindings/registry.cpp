@@ -1,5 +1,5 @@
 // The list of operators, from which the tests make their cases.
-#include "ops/registry.h"
+#include "aten/registry.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>

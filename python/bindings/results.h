@@ -4,7 +4,7 @@
 #include <span>
 
 #include "bindings.h"
-#include "runtime/signature.h"
+#include "program/signature.h"
 #include "tensors.h"
 
 namespace wootz::python {

@@ -8,10 +8,10 @@
 
 #include "buffer_protocol.h"
 #include "conversions.h"
-#include "devices/cuda/nvrtc.h"
-#include "formats/atomic_file.h"
+#include "drivers/cuda/nvrtc.h"
 #include "formats/mapped_file.h"
 #include "formats/raw_bytes.h"
+#include "os/atomic_file.h"
 #include "owners.h"
 #include "torch_tensors.h"
 

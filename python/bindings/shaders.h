@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bindings.h"
-#include "runtime/shader.h"
+#include "device/shader.h"
 
 namespace wootz::python {
 

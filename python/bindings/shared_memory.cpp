@@ -1,11 +1,11 @@
 // What `wootz.multiprocessing` needs to send a shared Buffer without its contents.
-#include "runtime/shared_memory.h"
+#include "device/shared_memory.h"
 
 #include <nanobind/stl/optional.h>
 
 #include "conversions.h"
+#include "device/storage.h"
 #include "owners.h"
-#include "runtime/storage.h"
 
 namespace wootz::python {
 namespace {

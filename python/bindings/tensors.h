@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "bindings.h"
-#include "runtime/buffer.h"
+#include "device/buffer.h"
 
 namespace wootz::python {
 

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "bindings.h"
-#include "runtime/shared_library.h"
+#include "os/shared_library.h"
 
 namespace wootz::python {
 namespace {

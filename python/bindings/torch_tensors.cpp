@@ -7,10 +7,10 @@
 #include "base/error.h"
 #include "capsules.h"
 #include "conversions.h"
-#include "formats/dlpack.h"
+#include "device/layout.h"
+#include "device/storage.h"
+#include "drivers/dlpack.h"
 #include "owners.h"
-#include "runtime/layout.h"
-#include "runtime/storage.h"
 #include "torch_memory.h"
 
 namespace wootz::python {

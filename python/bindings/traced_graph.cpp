@@ -9,12 +9,12 @@
 
 #include "base/error.h"
 #include "bindings.h"
+#include "device/stream.h"
 #include "interruptible.h"
-#include "ops/default_dtype.h"
-#include "ops/philox.h"
-#include "runtime/guest_threads.h"
-#include "runtime/shared_library.h"
-#include "runtime/stream.h"
+#include "os/shared_library.h"
+#include "parallel/guest_threads.h"
+#include "tensor/default_dtype.h"
+#include "tensor/philox.h"
 #include "tensors.h"
 #include "torch_tensors.h"
 

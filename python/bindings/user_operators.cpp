@@ -6,10 +6,10 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "conversions.h"
+#include "execute/host_call.h"
+#include "execute/operator_schema.h"
 #include "formats/raw_bytes.h"
 #include "owners.h"
-#include "runtime/host_call.h"
-#include "runtime/operator_schema.h"
 #include "tensors.h"
 
 namespace wootz::python {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "runtime/disk_cache.h"
-#include "runtime/executable.h"
+#include "execute/executable.h"
+#include "os/disk_cache.h"
 
 namespace wootz {
 namespace {

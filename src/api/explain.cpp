@@ -5,7 +5,7 @@
 
 #include "api/text.h"
 #include "base/overloaded.h"
-#include "runtime/undo.h"
+#include "program/undo.h"
 
 namespace wootz {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "base/sym.h"
 #include "model/model.h"
-#include "runtime/program.h"
+#include "program/program.h"
 
 namespace wootz {
 

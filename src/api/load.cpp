@@ -8,14 +8,14 @@
 
 #include "api/environment.h"
 #include "compiler/compile.h"
+#include "device/allocator.h"
+#include "device/stream.h"
 #include "formats/blob_pool.h"
 #include "formats/borrowed_file.h"
-#include "import/archive.h"
 #include "import/import.h"
+#include "import/pt2/archive.h"
 #include "model/load_compiled.h"
-#include "runtime/allocator.h"
-#include "runtime/float_mode.h"
-#include "runtime/stream.h"
+#include "parallel/float_mode.h"
 
 namespace wootz {
 namespace {

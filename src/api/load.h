@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
+#include "device/buffer.h"
 #include "model/model.h"
 #include "model/options.h"
-#include "runtime/buffer.h"
 
 namespace wootz {
 

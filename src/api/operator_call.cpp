@@ -7,14 +7,14 @@
 #include <set>
 
 #include "api/environment.h"
+#include "aten/operator.h"
+#include "aten/registry.h"
+#include "aten/sparse.h"
 #include "base/overloaded.h"
-#include "ops/complex.h"
-#include "ops/operator.h"
-#include "ops/registry.h"
-#include "ops/sparse.h"
-#include "runtime/executable.h"
-#include "runtime/fork.h"
-#include "runtime/stream.h"
+#include "device/stream.h"
+#include "execute/executable.h"
+#include "os/fork.h"
+#include "tensor/complex.h"
 
 namespace wootz {
 namespace {

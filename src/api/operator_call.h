@@ -9,8 +9,8 @@
 #include <variant>
 #include <vector>
 
-#include "runtime/buffer.h"
-#include "runtime/device.h"
+#include "device/buffer.h"
+#include "device/device.h"
 
 namespace wootz {
 
@@ -30,7 +30,7 @@ struct OperatorCall {
   std::vector<std::pair<std::string, CallArgument>> keywords;
   /// Empty, or one Buffer for each result.
   std::vector<Buffer> out;
-  /// Whether the name is instead one of those behind `wootz.sparse`: see ops/sparse.h.
+  /// Whether the name is instead one of those behind `wootz.sparse`: see aten/sparse.h.
   bool is_sparse = false;
 };
 

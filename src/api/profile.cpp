@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "api/text.h"
-#include "runtime/layout.h"
+#include "device/layout.h"
 
 namespace wootz {
 namespace {

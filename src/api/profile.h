@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "model/model.h"
-#include "runtime/program.h"
+#include "program/program.h"
 
 namespace wootz {
 

@@ -1,8 +1,8 @@
 #include "api/traced_graph.h"
 
 #include "api/environment.h"
-#include "ops/tensor.h"
-#include "passes/rewrite.h"
+#include "graph/rewrite.h"
+#include "tensor/tensor.h"
 
 namespace wootz {
 

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "runtime/storage.h"
-#include "runtime/threads.h"
+#include "device/storage.h"
+#include "os/threads.h"
 
 namespace wootz::capi {
 namespace {

@@ -7,9 +7,9 @@
 #include <memory>
 #include <string_view>
 
-#include "formats/dlpack.h"
-#include "runtime/buffer.h"
-#include "runtime/stream.h"
+#include "device/buffer.h"
+#include "device/stream.h"
+#include "drivers/dlpack.h"
 
 struct wootz_buffer {
   explicit wootz_buffer(wootz::Buffer from);

@@ -1,7 +1,7 @@
 // Devices, buffers, streams and events.
 #include "base/error.h"
 #include "capi/boundary.h"
-#include "devices/registry.h"
+#include "drivers/registry.h"
 
 struct wootz_device {
   wootz::Device device;

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "capi/boundary.h"
-#include "runtime/host_call.h"
-#include "runtime/operator_schema.h"
+#include "execute/host_call.h"
+#include "execute/operator_schema.h"
 
 using namespace wootz;
 using namespace wootz::capi;

@@ -8,7 +8,7 @@
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/progress.h"
-#include "formats/atomic_file.h"
+#include "os/atomic_file.h"
 
 namespace wootz::cli {
 namespace {

@@ -2,7 +2,7 @@
 #include "base/format.h"
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "devices/registry.h"
+#include "drivers/registry.h"
 
 namespace wootz::cli {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/buffer.h"
-#include "runtime/program.h"
+#include "device/buffer.h"
+#include "program/program.h"
 
 namespace wootz::cli {
 

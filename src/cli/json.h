@@ -5,12 +5,12 @@
 #include <string>
 
 #include "api/explain.h"
+#include "aten/registry.h"
 #include "cli/measurement.h"
-#include "formats/tensor_file.h"
+#include "device/device.h"
 #include "formats/wootz_file.h"
 #include "import/import.h"
-#include "ops/registry.h"
-#include "runtime/device.h"
+#include "tensor_files/tensor_file.h"
 
 namespace wootz::cli {
 

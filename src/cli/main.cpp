@@ -7,9 +7,9 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
-#include "devices/registry.h"
-#include "formats/file_error.h"
-#include "runtime/interrupt.h"
+#include "drivers/registry.h"
+#include "os/file_error.h"
+#include "os/interrupt.h"
 
 namespace wootz::cli {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "api/profile.h"
 #include "cli/accuracy.h"
-#include "formats/tensor_file.h"
-#include "runtime/target.h"
+#include "target/target.h"
+#include "tensor_files/tensor_file.h"
 
 namespace wootz::cli {
 

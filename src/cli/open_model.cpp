@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
-#include "formats/open_file.h"
+#include "os/open_file.h"
 
 namespace wootz::cli {
 

@@ -1,8 +1,8 @@
 #include "api/text.h"
+#include "aten/registry.h"
 #include "base/format.h"
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "ops/registry.h"
 
 namespace wootz::cli {
 

@@ -12,8 +12,8 @@
 #include "base/convert.h"
 #include "base/error.h"
 #include "cli/input_conversion.h"
-#include "formats/tensor_file.h"
 #include "model/options.h"
+#include "tensor_files/tensor_file.h"
 
 namespace wootz::cli {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "formats/tensor_file.h"
-#include "runtime/buffer.h"
-#include "runtime/program.h"
+#include "device/buffer.h"
+#include "program/program.h"
+#include "tensor_files/tensor_file.h"
 
 namespace wootz::cli {
 

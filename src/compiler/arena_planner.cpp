@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
-#include "runtime/kernel_abi.h"
+#include "target/kernel_abi.h"
 
 namespace wootz {
 

@@ -7,7 +7,7 @@
 #include <map>
 #include <vector>
 
-#include "runtime/program.h"
+#include "program/program.h"
 
 namespace wootz {
 

@@ -8,7 +8,7 @@
 #include "compiler/arena_planner.h"
 #include "compiler/launch_batch.h"
 #include "compiler/undo_log.h"
-#include "runtime/undo.h"
+#include "program/undo.h"
 
 namespace wootz {
 namespace {

@@ -3,8 +3,8 @@
 #include <span>
 
 #include "compiler/kernel_table.h"
-#include "loops/fusion.h"
-#include "runtime/program.h"
+#include "nest/fusion.h"
+#include "program/program.h"
 
 namespace wootz {
 

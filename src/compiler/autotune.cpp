@@ -13,14 +13,14 @@
 #include "codegen/llvm/compile_kernel.h"
 #include "codegen/source/print_kernel.h"
 #include "compiler/gpu_launches.h"
-#include "runtime/executable.h"
-#include "runtime/host_info.h"
-#include "runtime/loaded_code.h"
-#include "runtime/math_table.h"
-#include "runtime/stream.h"
-#include "runtime/thread_pool.h"
-#include "templates/gpu/templates.h"
-#include "templates/templates.h"
+#include "device/stream.h"
+#include "execute/cpu/loaded_code.h"
+#include "execute/cpu/math_table.h"
+#include "execute/executable.h"
+#include "os/host_info.h"
+#include "parallel/thread_pool.h"
+#include "schedule/cpu/templates.h"
+#include "schedule/gpu/templates.h"
 
 namespace wootz {
 namespace {

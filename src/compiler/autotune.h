@@ -1,11 +1,11 @@
 // Picks a template's settings by timing them on made-up data.
 #pragma once
 
-#include "loops/fusion.h"
-#include "runtime/device.h"
-#include "runtime/disk_cache.h"
-#include "runtime/target.h"
-#include "templates/tuning.h"
+#include "device/device.h"
+#include "nest/fusion.h"
+#include "os/disk_cache.h"
+#include "schedule/tuning.h"
+#include "target/target.h"
 
 namespace wootz {
 

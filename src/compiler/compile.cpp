@@ -8,13 +8,13 @@
 #include "compiler/assemble.h"
 #include "compiler/gpu_launches.h"
 #include "compiler/pipeline.h"
+#include "execute/executable.h"
 #include "formats/blob_pool.h"
 #include "graph/analysis.h"
-#include "runtime/executable.h"
-#include "runtime/float_mode.h"
-#include "runtime/gpu_abi.h"
-#include "runtime/kernel_abi.h"
-#include "runtime/program_printer.h"
+#include "parallel/float_mode.h"
+#include "program/printer.h"
+#include "target/gpu_abi.h"
+#include "target/kernel_abi.h"
 
 namespace wootz {
 namespace {

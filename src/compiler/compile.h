@@ -8,10 +8,10 @@
 #include "base/precision.h"
 #include "compiler/complex_interface.h"
 #include "compiler/dump.h"
+#include "device/device.h"
 #include "graph/graph.h"
-#include "runtime/device.h"
-#include "runtime/program.h"
-#include "runtime/target.h"
+#include "program/program.h"
+#include "target/target.h"
 
 namespace wootz {
 

@@ -1,7 +1,7 @@
 #include "compiler/complex_interface.h"
 
 #include "base/error.h"
-#include "ops/complex.h"
+#include "tensor/complex.h"
 
 namespace wootz {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "runtime/program.h"
+#include "program/program.h"
 
 namespace wootz {
 

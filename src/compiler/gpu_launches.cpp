@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "loops/join_kernels.h"
-#include "runtime/gpu_abi.h"
+#include "kernel/join_kernels.h"
+#include "target/gpu_abi.h"
 
 namespace wootz {
 namespace {

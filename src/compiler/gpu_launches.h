@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/kernel_table.h"
-#include "runtime/program.h"
+#include "program/program.h"
 
 namespace wootz {
 

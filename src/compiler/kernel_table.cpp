@@ -10,13 +10,13 @@
 #include "compiler/autotune.h"
 #include "compiler/gpu_launches.h"
 #include "compiler/pipeline.h"
-#include "loops/flops.h"
-#include "loops/join_kernels.h"
-#include "runtime/disk_cache.h"
-#include "runtime/interrupt.h"
-#include "runtime/parallel.h"
-#include "templates/gpu/templates.h"
-#include "templates/templates.h"
+#include "kernel/join_kernels.h"
+#include "nest/flops.h"
+#include "os/disk_cache.h"
+#include "os/interrupt.h"
+#include "parallel/parallel.h"
+#include "schedule/cpu/templates.h"
+#include "schedule/gpu/templates.h"
 
 namespace wootz {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "compiler/compile.h"
 #include "compiler/dump.h"
-#include "loops/fusion.h"
-#include "loops/kernel.h"
-#include "templates/tuning.h"
+#include "kernel/kernel.h"
+#include "nest/fusion.h"
+#include "schedule/tuning.h"
 
 namespace wootz {
 

@@ -5,8 +5,8 @@
 #include <map>
 #include <utility>
 
-#include "loops/fusion.h"
-#include "runtime/program.h"
+#include "nest/fusion.h"
+#include "program/program.h"
 
 namespace wootz {
 

@@ -9,9 +9,9 @@
 #include "base/precision.h"
 #include "compiler/dump.h"
 #include "graph/graph.h"
-#include "loops/fusion.h"
+#include "nest/fusion.h"
 #include "passes/split_constants.h"
-#include "runtime/target.h"
+#include "target/target.h"
 
 namespace wootz {
 

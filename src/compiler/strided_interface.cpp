@@ -9,9 +9,9 @@
 
 #include "base/error.h"
 #include "compiler/complex_interface.h"
-#include "ops/complex.h"
-#include "passes/layouts.h"
-#include "passes/rewrite.h"
+#include "graph/layouts.h"
+#include "graph/rewrite.h"
+#include "tensor/complex.h"
 
 namespace wootz {
 namespace {

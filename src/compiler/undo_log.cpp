@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "graph/builder.h"
-#include "loops/flops.h"
-#include "loops/fusion_plan.h"
-#include "passes/rewrite.h"
+#include "graph/rewrite.h"
+#include "nest/flops.h"
+#include "nest/fusion_plan.h"
 
 namespace wootz {
 namespace {

@@ -1,5 +1,5 @@
 // Lets a write to a part of an input, such as a key-value cache's, happen in place and yet be
-// undone if the call fails later. runtime/undo.h says how a Program does that.
+// undone if the call fails later. program/undo.h says how a Program does that.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "loops/fusion.h"
+#include "nest/fusion.h"
 
 namespace wootz {
 

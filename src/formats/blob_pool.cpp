@@ -5,7 +5,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "runtime/interrupt.h"
+#include "os/interrupt.h"
 
 namespace wootz {
 

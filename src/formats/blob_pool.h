@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/buffer.h"
+#include "device/buffer.h"
 
 namespace wootz {
 

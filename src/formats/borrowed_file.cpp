@@ -1,7 +1,7 @@
 #include "formats/borrowed_file.h"
 
-#include "formats/file_error.h"
 #include "formats/mapped_file.h"
+#include "os/file_error.h"
 
 namespace wootz {
 

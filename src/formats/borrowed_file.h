@@ -3,9 +3,9 @@
 #include <string>
 
 #include "base/error.h"
-#include "formats/open_file.h"
-#include "runtime/buffer.h"
-#include "runtime/truncation_guard.h"
+#include "device/buffer.h"
+#include "os/open_file.h"
+#include "os/truncation_guard.h"
 
 namespace wootz {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/format.h"
-#include "formats/atomic_file.h"
+#include "os/atomic_file.h"
 
 namespace wootz {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "runtime/profiler.h"
+#include "device/profiler.h"
 
 namespace wootz {
 

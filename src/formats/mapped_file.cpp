@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "formats/atomic_file.h"
-#include "runtime/host_info.h"
-#include "runtime/interrupt.h"
-#include "runtime/parallel.h"
-#include "runtime/storage.h"
+#include "device/storage.h"
+#include "os/atomic_file.h"
+#include "os/host_info.h"
+#include "os/interrupt.h"
+#include "parallel/parallel.h"
 
 namespace wootz {
 namespace {

@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
-#include "formats/open_file.h"
-#include "runtime/buffer.h"
+#include "device/buffer.h"
+#include "os/open_file.h"
 
 namespace wootz {
 

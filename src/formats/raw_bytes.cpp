@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/interrupt.h"
+#include "os/interrupt.h"
 
 namespace wootz {
 namespace {

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "runtime/buffer.h"
+#include "device/buffer.h"
 
 namespace wootz {
 

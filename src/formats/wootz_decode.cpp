@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "formats/wootz_metadata.h"
-#include "runtime/validate_program.h"
+#include "program/validate.h"
 
 namespace wootz {
 namespace {

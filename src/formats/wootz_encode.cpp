@@ -5,7 +5,7 @@
 
 #include "base/overloaded.h"
 #include "formats/wootz_metadata.h"
-#include "runtime/kernel_abi.h"
+#include "target/kernel_abi.h"
 
 namespace wootz {
 namespace {

@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "formats/raw_bytes.h"
 #include "formats/wootz_metadata.h"
-#include "runtime/interrupt.h"
-#include "runtime/kernel_abi.h"
-#include "runtime/parallel.h"
+#include "os/interrupt.h"
+#include "parallel/parallel.h"
+#include "target/kernel_abi.h"
 
 namespace wootz {
 namespace {

@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/buffer.h"
-#include "runtime/program.h"
-#include "runtime/signature.h"
+#include "device/buffer.h"
+#include "program/program.h"
+#include "program/signature.h"
 
 namespace wootz {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "runtime/interrupt.h"
+#include "os/interrupt.h"
 
 namespace wootz {
 namespace {

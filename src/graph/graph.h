@@ -14,9 +14,9 @@
 #include "base/dtype.h"
 #include "base/scalar.h"
 #include "base/shape.h"
+#include "device/buffer.h"
 #include "graph/scalar_op.h"
-#include "runtime/buffer.h"
-#include "runtime/program.h"
+#include "program/program.h"
 
 namespace wootz {
 

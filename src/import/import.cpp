@@ -5,14 +5,14 @@
 #include <map>
 #include <set>
 
-#include "import/archive.h"
-#include "import/guards.h"
-#include "import/repeated_examples.h"
-#include "import/scope.h"
-#include "import/training_mode.h"
-#include "ops/complex.h"
-#include "ops/elementwise.h"
-#include "runtime/overlap.h"
+#include "execute/overlap.h"
+#include "import/pt2/archive.h"
+#include "import/pt2/guards.h"
+#include "import/pt2/repeated_examples.h"
+#include "import/pt2/scope.h"
+#include "import/pt2/training_mode.h"
+#include "tensor/complex.h"
+#include "tensor/elementwise.h"
 
 namespace wootz {
 namespace pt2 {

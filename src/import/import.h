@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "device/buffer.h"
 #include "graph/graph.h"
-#include "runtime/buffer.h"
-#include "runtime/signature.h"
+#include "program/signature.h"
 
 namespace wootz {
 
@@ -36,7 +36,7 @@ struct ImportedModel {
 
 /// `archive` holds the file's bytes; `name` is what errors call it. The stored tensors named in
 /// `shared_state` become state even if this program only reads them. A program whose results do not
-/// show its default dtype has this thread's (see ops/default_dtype.h).
+/// show its default dtype has this thread's (see tensor/default_dtype.h).
 ImportedModel import_pt2(const Buffer& archive, const std::string& name,
                          const std::set<std::string>& shared_state = {});
 

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "formats/mapped_file.h"
 #include "formats/raw_bytes.h"
-#include "runtime/pages.h"
+#include "os/pages.h"
 
 namespace wootz {
 namespace {

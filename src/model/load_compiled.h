@@ -3,10 +3,10 @@
 
 #include <string>
 
-#include "formats/open_file.h"
+#include "device/buffer.h"
 #include "model/model.h"
 #include "model/options.h"
-#include "runtime/buffer.h"
+#include "os/open_file.h"
 
 namespace wootz {
 

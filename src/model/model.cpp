@@ -7,15 +7,15 @@
 #include <utility>
 
 #include "base/error.h"
-#include "formats/atomic_file.h"
-#include "formats/open_file.h"
-#include "runtime/fork.h"
-#include "runtime/gpu/weight_pool.h"
-#include "runtime/interrupt.h"
-#include "runtime/layout_checker.h"
-#include "runtime/stream.h"
-#include "runtime/threads.h"
-#include "runtime/transfer.h"
+#include "device/stream.h"
+#include "device/transfer.h"
+#include "execute/gpu/weight_pool.h"
+#include "execute/layout_checker.h"
+#include "os/atomic_file.h"
+#include "os/fork.h"
+#include "os/interrupt.h"
+#include "os/open_file.h"
+#include "os/threads.h"
 
 namespace wootz {
 namespace {

@@ -8,11 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "device/buffer.h"
+#include "execute/executable.h"
 #include "formats/wootz_file.h"
-#include "runtime/buffer.h"
-#include "runtime/executable.h"
-#include "runtime/program.h"
-#include "runtime/signature.h"
+#include "program/program.h"
+#include "program/signature.h"
 
 namespace wootz {
 

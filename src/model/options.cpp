@@ -7,9 +7,9 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
-#include "devices/registry.h"
-#include "runtime/executable.h"
-#include "runtime/host_info.h"
+#include "drivers/registry.h"
+#include "execute/executable.h"
+#include "os/host_info.h"
 
 namespace wootz {
 namespace {

@@ -10,9 +10,9 @@
 #include <string_view>
 
 #include "base/precision.h"
-#include "runtime/device.h"
-#include "runtime/signature.h"
-#include "runtime/target.h"
+#include "device/device.h"
+#include "program/signature.h"
+#include "target/target.h"
 
 namespace wootz {
 

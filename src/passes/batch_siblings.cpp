@@ -8,7 +8,7 @@
 
 #include "base/format.h"
 #include "graph/analysis.h"
-#include "passes/rewrite.h"
+#include "graph/rewrite.h"
 
 namespace wootz {
 namespace {

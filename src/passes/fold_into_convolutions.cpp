@@ -3,9 +3,9 @@
 #include <unordered_map>
 
 #include "graph/analysis.h"
+#include "graph/rewrite.h"
+#include "graph/views.h"
 #include "passes/foldable_factors.h"
-#include "passes/rewrite.h"
-#include "passes/views.h"
 
 namespace wootz {
 namespace {

@@ -1,8 +1,8 @@
 #include "passes/fold_into_matmuls.h"
 
+#include "graph/substitute.h"
+#include "graph/views.h"
 #include "passes/foldable_factors.h"
-#include "passes/substitute.h"
-#include "passes/views.h"
 
 namespace wootz {
 namespace {

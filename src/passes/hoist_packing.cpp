@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "graph/analysis.h"
-#include "passes/rewrite.h"
+#include "graph/rewrite.h"
 
 namespace wootz {
 namespace {

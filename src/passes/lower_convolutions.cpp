@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "passes/layouts.h"
-#include "passes/rewrite.h"
-#include "passes/views.h"
+#include "graph/layouts.h"
+#include "graph/rewrite.h"
+#include "graph/views.h"
 
 namespace wootz {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "passes/substitute.h"
-#include "passes/views.h"
+#include "graph/substitute.h"
+#include "graph/views.h"
 
 namespace wootz {
 namespace {

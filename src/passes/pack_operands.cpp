@@ -1,10 +1,10 @@
 #include "passes/pack_operands.h"
 
 #include "graph/analysis.h"
+#include "graph/layouts.h"
 #include "graph/panels.h"
-#include "passes/layouts.h"
-#include "passes/rewrite.h"
-#include "passes/views.h"
+#include "graph/rewrite.h"
+#include "graph/views.h"
 
 namespace wootz {
 namespace {

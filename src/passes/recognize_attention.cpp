@@ -6,7 +6,7 @@
 
 #include "graph/analysis.h"
 #include "graph/pattern.h"
-#include "passes/rewrite.h"
+#include "graph/rewrite.h"
 
 namespace wootz {
 namespace {

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "base/hash.h"
-#include "passes/rewrite.h"
+#include "graph/rewrite.h"
 
 namespace wootz {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "graph/analysis.h"
-#include "passes/rewrite.h"
-#include "passes/views.h"
+#include "graph/rewrite.h"
+#include "graph/views.h"
 
 namespace wootz {
 namespace {

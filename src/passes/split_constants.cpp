@@ -1,7 +1,7 @@
 #include "passes/split_constants.h"
 
 #include "graph/analysis.h"
-#include "passes/rewrite.h"
+#include "graph/rewrite.h"
 
 namespace wootz {
 namespace {

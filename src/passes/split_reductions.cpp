@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "passes/layouts.h"
-#include "passes/rewrite.h"
+#include "graph/layouts.h"
+#include "graph/rewrite.h"
 
 namespace wootz {
 namespace {

@@ -1,6 +1,6 @@
 #include "passes/sum_matmuls.h"
 
-#include "passes/substitute.h"
+#include "graph/substitute.h"
 
 namespace wootz {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "graph/analysis.h"
-#include "passes/rewrite.h"
+#include "graph/rewrite.h"
 
 namespace wootz {
 namespace {

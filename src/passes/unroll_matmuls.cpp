@@ -1,6 +1,6 @@
 #include "passes/unroll_matmuls.h"
 
-#include "passes/rewrite.h"
+#include "graph/rewrite.h"
 
 namespace wootz {
 namespace {

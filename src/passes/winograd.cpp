@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "graph/analysis.h"
+#include "graph/layouts.h"
+#include "graph/rewrite.h"
+#include "graph/views.h"
 #include "graph/winograd.h"
-#include "passes/layouts.h"
-#include "passes/rewrite.h"
-#include "passes/views.h"
 
 namespace wootz {
 namespace {

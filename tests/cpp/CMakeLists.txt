@@ -1,14 +1,17 @@
-# One test program for each folder, named after the layer that it tests.
+# One test program for each folder, named after the layer that it tests. It may use that layer and
+# all those before it.
 find_package(GTest QUIET)
 wootz_require(GTest_FOUND GoogleTest libgtest-dev)
 include(GoogleTest)
 
+set(layers "")
 foreach(layer IN LISTS WOOTZ_LAYERS)
+  list(PREPEND layers wootz_${layer})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${layer}/*.cpp")
   if(sources)
     add_executable(test_${layer} ${sources})
     target_include_directories(test_${layer} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
-    target_link_libraries(test_${layer} PRIVATE wootz_${layer} GTest::gtest_main)
+    target_link_libraries(test_${layer} PRIVATE ${layers} GTest::gtest_main)
     target_compile_options(test_${layer} PRIVATE -O1)
     gtest_discover_tests(test_${layer} DISCOVERY_MODE PRE_TEST)
   endif()
@@ -20,8 +23,8 @@ add_custom_command(
   OUTPUT "${test_kernel}"
   COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -O1 -fPIC -fno-builtin -fno-exceptions
           -fno-stack-protector -I "${PROJECT_SOURCE_DIR}/src" -I "${CMAKE_CURRENT_SOURCE_DIR}"
-          -c "${CMAKE_CURRENT_SOURCE_DIR}/runtime/test_kernel.cc" -o "${test_kernel}"
-  DEPENDS runtime/test_kernel.cc runtime/test_kernel.h)
-add_custom_target(test_kernel DEPENDS "${test_kernel}")
-add_dependencies(test_runtime test_kernel)
-target_compile_definitions(test_runtime PRIVATE "TEST_KERNEL_PATH=\"${test_kernel}\"")
+          -c "${CMAKE_CURRENT_SOURCE_DIR}/execute/test_kernel.cc" -o "${test_kernel}"
+  DEPENDS execute/test_kernel.cc execute/test_kernel.h)
+add_custom_target(loader_test_object DEPENDS "${test_kernel}")
+add_dependencies(test_execute loader_test_object)
+target_compile_definitions(test_execute PRIVATE "TEST_KERNEL_PATH=\"${test_kernel}\"")

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "runtime/buffer.h"
-#include "runtime/device.h"
+#include "device/buffer.h"
+#include "device/device.h"
 
 namespace wootz {
 

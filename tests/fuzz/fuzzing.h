@@ -8,7 +8,7 @@
 #include <new>
 
 #include "base/error.h"
-#include "runtime/buffer.h"
+#include "device/buffer.h"
 
 namespace wootz {
 

@@ -1,5 +1,5 @@
-#include "formats/max_checkpoint.h"
 #include "fuzzing.h"
+#include "tensor_files/max_checkpoint.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace wootz;

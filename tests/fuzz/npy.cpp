@@ -1,5 +1,5 @@
 // Both .npy and .npz, whose entries may be compressed.
-#include "formats/npy.h"
+#include "tensor_files/npy.h"
 
 #include "fuzzing.h"
 

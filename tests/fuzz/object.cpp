@@ -2,8 +2,8 @@
 // called.
 #include <span>
 
+#include "execute/cpu/loaded_code.h"
 #include "fuzzing.h"
-#include "runtime/loaded_code.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace wootz;

@@ -1,9 +1,9 @@
-#include "formats/safetensors.h"
+#include "tensor_files/safetensors.h"
 
 #include <cstring>
 
-#include "formats/zip_reader.h"
 #include "fuzzing.h"
+#include "tensor_files/zip_reader.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace wootz;

@@ -2,8 +2,8 @@
 #include <array>
 
 #include "fuzzing.h"
-#include "import/guards.h"
-#include "import/symbols.h"
+#include "import/pt2/guards.h"
+#include "import/pt2/symbols.h"
 
 namespace wootz::pt2 {
 namespace {

@@ -1,8 +1,8 @@
 // The .wootz file, from its header to loaded code for each of its targets. No code is called.
+#include "execute/cpu/loaded_code.h"
 #include "formats/wootz_file.h"
 #include "fuzzing.h"
 #include "model/model.h"
-#include "runtime/loaded_code.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace wootz;

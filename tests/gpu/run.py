@@ -19,7 +19,7 @@ def real_gpus():
 
 
 def commands(gpu, on_stand_in):
-    for name, tests in [("devices", "*"), ("compiler", "*Gpu*")]:
+    for name, tests in [("drivers", "*"), ("compiler", "*Gpu*")]:
         if (program := BUILD / f"tests/cpp/test_{name}").exists():
             yield [program, "--gtest_brief=1", f"--gtest_filter={tests}"]
     pytest = [sys.executable, "-m", "pytest", "-q", "-rs", "-o", f"pythonpath={BUILD}/python ."]

@@ -39,7 +39,7 @@ def driver_alone(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("layer", "tests"), [("devices", "*/cuda0:Queue.*"), ("compiler", "GpuTemplates.TensorCores")]
+    ("layer", "tests"), [("drivers", "*/cuda0:Queue.*"), ("compiler", "GpuTemplates.TensorCores")]
 )
 def test_the_cpp_tests_pass(layer, tests, tmp_path):
     command = [BUILD / f"tests/cpp/test_{layer}", f"--gtest_filter={tests}"]

@@ -21,7 +21,7 @@ def attempt(action):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
-    names = re.findall(r"\bX\((\w+)\)", (ROOT / "src/devices/opencl/driver.h").read_text())
+    names = re.findall(r"\bX\((\w+)\)", (ROOT / "src/drivers/opencl/driver.h").read_text())
     stubs = [f"__attribute__((weak)) long cl{name}(void) {{ return 0; }}" for name in names]
     (folder / "rest.c").write_text("\n".join(stubs))
     sources = ROOT / "tests/gpu/strict_opencl.c", folder / "rest.c"

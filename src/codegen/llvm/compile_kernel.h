@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "loops/kernel.h"
-#include "runtime/target.h"
+#include "kernel/kernel.h"
+#include "target/target.h"
 
 namespace wootz {
 
-/// A freestanding ELF object that follows runtime/kernel_abi.h. Safe to call from many threads.
+/// A freestanding ELF object that follows target/kernel_abi.h. Safe to call from many threads.
 std::vector<std::byte> compile_kernel(const KernelCode& kernel, const Target& target);
 
 /// The same code as assembly text, for reading.

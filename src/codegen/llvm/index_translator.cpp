@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "loops/kernel.h"
+#include "kernel/kernel.h"
 
 namespace wootz {
 namespace {

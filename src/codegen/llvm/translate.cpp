@@ -12,7 +12,7 @@
 
 #include "base/error.h"
 #include "codegen/llvm/index_translator.h"
-#include "runtime/kernel_abi.h"
+#include "target/kernel_abi.h"
 
 namespace wootz {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "loops/kernel.h"
+#include "kernel/kernel.h"
 
 namespace llvm {
 class Function;

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "runtime/gpu_target.h"
+#include "target/gpu_target.h"
 
 namespace wootz {
 

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "loops/kernel.h"
+#include "kernel/kernel.h"
 
 namespace wootz {
 

@@ -8,7 +8,7 @@
 #include "codegen/source/index_text.h"
 #include "codegen/source/scalar_text.h"
 #include "codegen/source/vector_text.h"
-#include "runtime/gpu_abi.h"
+#include "target/gpu_abi.h"
 
 namespace wootz {
 namespace {

@@ -1,10 +1,10 @@
-// A kernel as source text for a GPU. See runtime/gpu_abi.h.
+// A kernel as source text for a GPU. See target/gpu_abi.h.
 #pragma once
 
 #include <string>
 
-#include "loops/kernel.h"
-#include "runtime/gpu_target.h"
+#include "kernel/kernel.h"
+#include "target/gpu_target.h"
 
 namespace wootz {
 

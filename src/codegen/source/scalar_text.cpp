@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "runtime/kernel_abi.h"
+#include "target/kernel_abi.h"
 
 namespace wootz {
 namespace {

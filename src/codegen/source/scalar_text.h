@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "loops/kernel.h"
+#include "kernel/kernel.h"
 
 namespace wootz {
 

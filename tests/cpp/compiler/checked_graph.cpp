@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "compiler/run_graph.h"
+#include "execute/cpu/loaded_code.h"
 #include "passes/simplify.h"
-#include "runtime/loaded_code.h"
 
 namespace wootz {
 namespace {

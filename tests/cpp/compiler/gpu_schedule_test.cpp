@@ -3,7 +3,7 @@
 
 #include "compiler/checked_graph.h"
 #include "compiler/seeds.h"
-#include "runtime/gpu_abi.h"
+#include "target/gpu_abi.h"
 
 namespace wootz {
 namespace {

@@ -7,9 +7,9 @@
 #include "compiler/seeds.h"
 #include "compiler/template_case.h"
 #include "graph/sparse.h"
-#include "loops/fusion.h"
-#include "passes/keep_halves.h"
-#include "templates/gpu/templates.h"
+#include "nest/fusion.h"
+#include "passes/precision/keep_halves.h"
+#include "schedule/gpu/templates.h"
 
 namespace wootz {
 namespace {

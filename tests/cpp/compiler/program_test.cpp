@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "compiler/run_graph.h"
-#include "runtime/program_printer.h"
+#include "program/printer.h"
 
 namespace wootz {
 namespace {

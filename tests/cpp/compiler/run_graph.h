@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "compiler/compile.h"
-#include "devices/registry.h"
+#include "drivers/registry.h"
+#include "execute/executable.h"
 #include "graph/builder.h"
-#include "runtime/executable.h"
 
 namespace wootz {
 

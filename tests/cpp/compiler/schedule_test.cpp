@@ -4,7 +4,7 @@
 #include "compiler/autotune.h"
 #include "compiler/run_graph.h"
 #include "passes/pack_operands.h"
-#include "templates/templates.h"
+#include "schedule/cpu/templates.h"
 
 namespace wootz {
 namespace {

@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "buffer_testing.h"
-#include "runtime/program_printer.h"
+#include "program/printer.h"
 
 namespace wootz {
 namespace {

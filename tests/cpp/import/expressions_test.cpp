@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "import/guards.h"
-#include "import/symbols.h"
+#include "import/pt2/guards.h"
+#include "import/pt2/symbols.h"
 
 namespace wootz::pt2 {
 namespace {

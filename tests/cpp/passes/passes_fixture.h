@@ -8,7 +8,7 @@
 
 #include "base/format.h"
 #include "graph/builder.h"
-#include "passes/rewrite.h"
+#include "graph/rewrite.h"
 
 namespace wootz {
 

@@ -3,13 +3,13 @@
 
 #include <limits>
 
+#include "graph/layouts.h"
+#include "graph/rewrite.h"
 #include "passes/fold_into_convolutions.h"
-#include "passes/layouts.h"
 #include "passes/lower_convolutions.h"
 #include "passes/pack_operands.h"
 #include "passes/passes_fixture.h"
 #include "passes/recognize_attention.h"
-#include "passes/rewrite.h"
 #include "passes/share_subexpressions.h"
 #include "passes/simplify.h"
 #include "passes/split_constants.h"

@@ -1,11 +1,11 @@
 // The passes that join work or cut it up: that each fires, and when it must not.
 #include <limits>
 
+#include "graph/substitute.h"
 #include "passes/batch_siblings.h"
 #include "passes/fold_into_matmuls.h"
 #include "passes/merge_matmuls.h"
 #include "passes/passes_fixture.h"
-#include "passes/substitute.h"
 #include "passes/sum_matmuls.h"
 #include "passes/tile_chains.h"
 #include "passes/unroll_matmuls.h"

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <type_traits>
 
-#include "devices/cuda/driver.h"
-#include "devices/cuda/nvrtc.h"
+#include "drivers/cuda/driver.h"
+#include "drivers/cuda/nvrtc.h"
 
 namespace wootz::cuda {
 namespace {

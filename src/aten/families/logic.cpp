@@ -1,0 +1,108 @@
+// Comparisons, operations on truth values and bits, and choices between elements.
+#include "aten/families/families.h"
+#include "tensor/fill_value.h"
+
+namespace wootz::ops {
+namespace {
+
+template <ScalarOp Op>
+Tensor binary(Tensor a, Tensor b) {
+  return apply(Op, a, b);
+}
+
+template <ScalarOp Op>
+Tensor logical(Tensor a, Tensor b) {
+  return apply(Op, truth(a), truth(b));
+}
+
+Tensor is_infinite(Tensor x) {
+  if (is_complex(x.dtype())) return is_infinite(x.real()) | is_infinite(x.imag());
+  return is_floating(x.dtype()) ? abs(x) == kInfinity : full_like(truth(x), false);
+}
+
+Tensor is_close(Tensor a, Tensor b, Tensor relative, Tensor absolute, bool equal_nan) {
+  const DType dtype = floating(a.dtype());
+  const Tensor error = abs(a.to(dtype) - b.to(dtype));
+  const Tensor close =
+      (a == b) | ((error < kInfinity) & (error <= absolute + abs(relative * b.to(dtype))));
+  return equal_nan ? close | (is_nan(a) & is_nan(b)) : close;
+}
+
+Tensor is_in(Tensor elements, Tensor candidates, bool /*assume_unique*/, bool invert) {
+  // A number must stay one, or it would not give way in type promotion.
+  if (candidates.is_number()) return invert ? elements != candidates : elements == candidates;
+  const Axes last{elements.rank()};
+  const Tensor found =
+      (elements.unsqueeze(-1) == candidates.flatten()).reduce(ReduceOp::Max, last).squeeze(last);
+  return invert ? ~found : found;
+}
+
+Tensor masked_fill(Tensor x, Tensor mask, Tensor value) {
+  return where(mask, full_like(x, checked_fill_value(value, x.dtype())), x);
+}
+
+}  // namespace
+
+void declare_logic(Family& ops) {
+  using enum ScalarOp;
+  const auto with_tensor_and_scalar = [&](std::initializer_list<std::string_view> names,
+                                          Tensor (*lowering)(Tensor, Tensor)) {
+    for (const std::string_view name : names) {
+      ops.add(format("{}.Tensor(Tensor self, Tensor other) -> Tensor", name), lowering);
+      ops.add(format("{}.Scalar(Tensor self, Scalar other) -> Tensor", name), lowering);
+    }
+  };
+  with_tensor_and_scalar({"eq"}, binary<Equal>);
+  with_tensor_and_scalar({"ne", "not_equal"}, [](Tensor a, Tensor b) { return a != b; });
+  with_tensor_and_scalar({"lt", "less"}, binary<Less>);
+  with_tensor_and_scalar({"le", "less_equal"}, binary<LessEqual>);
+  with_tensor_and_scalar({"gt", "greater"}, [](Tensor a, Tensor b) { return a > b; });
+  with_tensor_and_scalar({"ge", "greater_equal"}, [](Tensor a, Tensor b) { return a >= b; });
+  ops.add(
+      "isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool "
+      "equal_nan=False) -> Tensor",
+      is_close, "; rtol=0.5, equal_nan=True");
+  ops.add(
+      "isin.Tensor_Tensor(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool "
+      "invert=False) -> Tensor",
+      is_in, "; test_elements=t(3), invert=True");
+  ops.add("isnan(Tensor self) -> Tensor", is_nan);
+  ops.add("isinf(Tensor self) -> Tensor", is_infinite);
+  ops.add("isposinf(Tensor self) -> Tensor", [](Tensor x) { return is_infinite(x) & (x > 0); });
+  ops.add("isneginf(Tensor self) -> Tensor", [](Tensor x) { return is_infinite(x) & (x < 0); });
+  ops.add("isfinite(Tensor self) -> Tensor",
+          [](Tensor x) { return ~(is_nan(x) | is_infinite(x)); });
+  ops.add("signbit(Tensor self) -> Tensor", sign_bit);
+
+  ops.add("logical_not(Tensor self) -> Tensor", [](Tensor x) { return ~truth(x); });
+  ops.add("logical_and(Tensor self, Tensor other) -> Tensor", logical<And>);
+  ops.add("logical_or(Tensor self, Tensor other) -> Tensor", logical<Or>);
+  ops.add("logical_xor(Tensor self, Tensor other) -> Tensor", logical<Xor>);
+  ops.add("bitwise_not(Tensor self) -> Tensor", [](Tensor x) { return ~x; });
+  with_tensor_and_scalar({"bitwise_and", "__and__"}, binary<And>);
+  with_tensor_and_scalar({"bitwise_or", "__or__"}, binary<Or>);
+  with_tensor_and_scalar({"bitwise_xor", "__xor__"}, binary<Xor>);
+  with_tensor_and_scalar({"__lshift__"}, binary<ShiftLeft>);
+  with_tensor_and_scalar({"__rshift__"}, binary<ShiftRight>);
+  ops.add("bitwise_left_shift.Tensor(Tensor self, Tensor other) -> Tensor", binary<ShiftLeft>);
+  ops.add("bitwise_left_shift.Tensor_Scalar(Tensor self, Scalar other) -> Tensor",
+          binary<ShiftLeft>);
+  ops.add("bitwise_right_shift.Tensor(Tensor self, Tensor other) -> Tensor", binary<ShiftRight>);
+  ops.add("bitwise_right_shift.Tensor_Scalar(Tensor self, Scalar other) -> Tensor",
+          binary<ShiftRight>);
+
+  ops.add("where.self(Tensor condition, Tensor self, Tensor other) -> Tensor", where,
+          "mask(3, 19); mask(3, 1), t(19), t()");
+  ops.add("where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor", where,
+          "mask(3, 19)");
+  ops.add("where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor", where,
+          "mask(3, 19), other=0.5");
+  ops.add("where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor", where,
+          "mask(3, 19), 1, 0; mask(3, 19), 1, 0.5");
+  ops.add("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor", masked_fill,
+          "mask=mask(19); mask=mask(3, 1), value=-inf");
+  ops.add("masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor", masked_fill,
+          "mask=mask(3, 19), value=t()");
+}
+
+}  // namespace wootz::ops

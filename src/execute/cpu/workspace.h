@@ -1,0 +1,99 @@
+// The memory that one run of a Program on the CPU works in. It is kept for later runs, for as
+// long as retention.h says.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "device/growing_block.h"
+#include "device/retention.h"
+#include "execute/cpu/launch_group.h"
+#include "execute/run_state.h"
+#include "program/program.h"
+
+namespace wootz {
+
+struct Workspace : RunState {
+  /// Stands in for a caller's tensor that the kernels cannot use as it is.
+  struct Staging {
+    GrowingBlock block;
+    bool copy_back = false;
+  };
+
+  explicit Workspace(const Program& program);
+
+  std::span<std::byte>& region(Region region) {
+    return regions[static_cast<size_t>(region.kind)][region.index];
+  }
+
+  /// Ends a run, after which the memory may be given back.
+  void finish_run() noexcept;
+  void free_memory() noexcept;
+
+  std::array<std::vector<std::span<std::byte>>, 4> regions;  // for each Region::Kind
+  std::vector<GrowingBlock> segments;
+  std::vector<Staging> staged_inputs;
+  std::vector<Staging> staged_outputs;
+  std::vector<const Steps*> undo;  // of the undo points that the run has passed
+  int64_t result_bytes = 0;        // of the outputs that it has made
+  Retention retention{Device::cpu()};
+  LaunchGroup launches;
+};
+
+/// As many Workspaces as there have been runs at once. It takes no lock, so a forked child can use
+/// it, and a thread tends to get the one that it had before, which no other core has touched.
+class WorkspacePool final : public WorkspaceOwner {
+  struct Entry;
+
+ public:
+  /// The sole use of a Workspace.
+  class Lease {
+   public:
+    Lease(WorkspacePool& pool, const Program& program);
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    ~Lease();
+
+    Workspace& workspace() const { return entry_->workspace; }
+
+   private:
+    Entry* entry_ = nullptr;
+    std::unique_ptr<Entry> spare_;  // if the pool is full
+  };
+
+  WorkspacePool() = default;
+  WorkspacePool(const WorkspacePool&) = delete;
+  WorkspacePool& operator=(const WorkspacePool&) = delete;
+  ~WorkspacePool() override;
+
+  bool review_workspaces() override;
+  void empty_workspaces() override;
+
+ private:
+  struct alignas(kSharingDistance) Entry {
+    explicit Entry(const Program& program) : workspace(program) {}
+
+    bool try_lease() {
+      return !leased.load(std::memory_order_relaxed) &&
+             !leased.exchange(true, std::memory_order_acquire);
+    }
+    void end_lease() { leased.store(false, std::memory_order_release); }
+
+    std::atomic<bool> leased = true;
+    Workspace workspace;
+  };
+
+  /// Returns whether any was in use, and so passed over.
+  bool for_each_idle(const std::function<void(Workspace&)>& visit);
+
+  /// Filled from the front, and never emptied.
+  std::array<std::atomic<Entry*>, 1024> slots_{};
+};
+
+}  // namespace wootz

@@ -1,0 +1,263 @@
+#include "passes/precision/narrow_products.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "graph/analysis.h"
+#include "graph/layouts.h"
+#include "graph/packing.h"
+#include "graph/rewrite.h"
+#include "graph/views.h"
+#include "passes/pack_operands.h"
+#include "passes/precision/encodings.h"
+#include "passes/precision/float4_weights.h"
+#include "passes/split_reductions.h"
+
+namespace wootz {
+namespace {
+
+using namespace encodings;  // NOLINT(google-build-using-namespace): this pass is their one user
+using prim::Packing;
+using Arithmetic = Precision::Arithmetic;
+using Weights = Precision::Weights;
+
+/// A shallower product gains nothing, and is often geometry, such as positions times frequencies.
+constexpr int64_t kShallowest = 16;
+/// A deeper sum of products of bytes may not fit int32.
+constexpr int64_t kDeepestInBytes = 1 << 16;
+/// A smaller table is not a vocabulary, but positions or a cache of rotations.
+constexpr int64_t kFewestTableRows = 4096;
+constexpr int64_t kFewestTableColumns = 192;
+
+bool has_dtype(Value x, DType dtype) { return x != nullptr && x->dtype == dtype; }
+
+/// The Weight that a value only shows or converts, or null.
+Value weight_behind(Value x) {
+  while (x->is<prim::View, prim::Cast>()) x = x->operands[0];
+  return x->is<prim::Weight>() ? x : nullptr;
+}
+
+bool looks_up_rows(Value x) {
+  const auto* gather = x->as<prim::Gather>();
+  return gather != nullptr && gather->addressing.axes == std::vector{0} &&
+         x->operands[0]->rank() == 2 && (x->dtype == DType::Float32 || is_half(x->dtype));
+}
+
+/// Whether the depth comes in whole steps, within each of which the position moves evenly.
+bool has_even_steps(Value left, int step) {
+  const std::optional<Sym> steps = divide_exactly(left->shape.back(), step);
+  const auto* view = left->as<prim::View>();
+  if (!steps || view == nullptr) return steps.has_value();
+  const int part = left->rank();
+  Index at = coordinates(left->shape);
+  at.back() = Sym::variable(part - 1, *steps) * step + Sym::variable(part, step);
+  return std::ranges::all_of(evaluate_at(view->position, at),
+                             [&](const Sym& x) { return stride_of(x, part).has_value(); });
+}
+
+/// What the pass knows of the graph being read.
+struct Facts {
+  explicit Facts(const Graph& graph)
+      : constant(find_constants(graph)), strides(choose_strides(graph)) {
+    for (const auto& node : graph.nodes) {
+      from_data.push_back(
+          node->is<prim::Input, prim::Weight, prim::Result>() ||
+          std::ranges::any_of(node->operands, [&](Value x) { return from_data[x->id]; }));
+      if (looks_up_rows(node.get())) tables.insert(weight_behind(node->operands[0]));
+      if (node->is<prim::MatMul>()) factors.insert(weight_behind(node->operands[1]));
+    }
+  }
+
+  bool is_tied(Value x) const {
+    Value weight = weight_behind(x);
+    return weight != nullptr && tables.contains(weight) && factors.contains(weight);
+  }
+
+  std::vector<bool> constant;
+  std::vector<std::vector<Sym>> strides;
+  std::vector<bool> from_data;  // and not only generated, as the matrix of a Fourier transform is
+  std::set<Value> tables;
+  std::set<Value> factors;
+};
+
+/// The ways to compute one float32 matmul.
+class Product {
+ public:
+  Product(GraphBuilder& b, Value old, const Values& operands, const Facts& facts)
+      : b_(b),
+        old_(old),
+        facts_(facts),
+        left_(b, operands[0]),
+        right_(b, distinct_matrices(b, operands[1])),
+        has_weights_(facts.constant[source_of(old->operands[1])->id] && is_static(right_.shape())) {
+  }
+
+  /// Nothing if it stays as it is.
+  ops::MaybeTensor narrowed(const Precision& precision) {
+    Value left = before_widening(b_, left_.value());
+    Value right = has_weights_ ? before_widening(b_, right_.value()) : nullptr;
+    if (has_dtype(left, DType::UInt8) && has_dtype(right, DType::Int8) && fits_bytes()) {
+      return multiply(Packing::Bytes, {b_, left}, in_words({b_, right}), lies_in_rows())
+          .to(DType::Float32);
+    }
+    if (has_weights_ && fits(Packing::Float4s) && is_scaled_float4(right_.value())) {
+      return multiply(Packing::Float4s, left_, in_float4s(right_), true);
+    }
+    const bool has_bytes = right != nullptr && size_in_bits(right->dtype) == 8;
+    if (may_round() && has_weights_ && !has_bytes && precision.quantizes_weights()) {
+      return facts_.is_tied(old_->operands[1]) ? as_head(precision) : quantized(precision);
+    }
+    if (fits(Packing::BFloat16s) && !has_bytes) {
+      if (has_dtype(left, DType::BFloat16) && has_dtype(right, DType::BFloat16)) {
+        return multiply(Packing::BFloat16s, {b_, left}, in_words({b_, right}), lies_in_rows());
+      }
+      if (may_round() && precision.arithmetic == Arithmetic::BFloat16) {
+        return multiply(Packing::BFloat16s, in_bfloat16(left_.value()),
+                        in_words(right_.to(DType::BFloat16)), false);
+      }
+    }
+    if (right == nullptr) return std::nullopt;
+    return multiply(Packing::None, left_, {b_, right}, true);
+  }
+
+ private:
+  const Sym& depth() const { return left_.shape().back(); }
+  bool lies_in_rows() const { return !is_transposed(old_->operands[0], facts_.strides); }
+  bool fits(Packing packing) const {
+    return depth().is_constant() &&
+           (!overlaps(left_.value()) ||
+            has_even_steps(left_.value(), step_of(packing, left_.dtype()).depth));
+  }
+  bool fits_bytes() const { return fits(Packing::Bytes) && depth().offset() <= kDeepestInBytes; }
+
+  /// Winograd's transforms would magnify the rounding many times.
+  bool may_round() const {
+    return depth().is_constant() && depth().offset() >= kShallowest &&
+           std::ranges::all_of(old_->operands, [&](Value x) {
+             return facts_.from_data[x->id] && !source_of(x)->is<prim::WinogradInput>();
+           });
+  }
+
+  /// Unless the left side may stay where it is, it is stored in rows of whole steps.
+  Tensor multiply(Packing packing, Tensor left, Tensor right, bool may_stay) const {
+    const PackedStep step = step_of(packing, left.dtype());
+    if (!has_even_steps(left.value(), step.depth) || !(may_stay || overlaps(left_.value()))) {
+      left = left.wrap(b_.materialize(padded(left, -1, step.depth).value()));
+    }
+    Shape shape = old_->shape;
+    shape.end()[-2] = right.size(-2);
+    return left.wrap(b_.add(prim::MatMul{packing},
+                            {left.value(), b_.broadcast(right.value(), shape)}, step.result,
+                            old_->shape));
+  }
+
+  /// Windows and padding come after the conversion, so that the producer stores what is read.
+  Tensor in_bfloat16(Value x) const {
+    if (!overlaps(x) && !x->is<prim::Pad>()) return {b_, b_.cast(x, DType::BFloat16)};
+    Value source = in_bfloat16(x->operands[0]).value();
+    if (x->is<prim::View>()) return {b_, copy_node(b_, x, {source})};
+    return {b_, b_.add(x->primitive, {source}, DType::BFloat16, x->shape)};
+  }
+
+  /// A scale for each row; or, where windows share elements, for each image.
+  Quantized quantize_left() const {
+    Value x = left_.value();
+    const int last = x->rank() - 1;
+    if (!overlaps(x)) return in_unsigned_bytes(left_, {last});
+    const Index& position = std::get<prim::View>(x->primitive).position;
+    ops::Axes axes;
+    for (int d = 0; d < std::ssize(position); ++d) {
+      if (position[d].uses_variable(last)) axes.push_back(d);
+    }
+    const auto [codes, scale, zero_point] = in_unsigned_bytes({b_, x->operands[0]}, axes);
+    Shape rows = x->shape;
+    rows.back() = 1;
+    const Index of_row = evaluate_at(position, coordinates(rows));
+    return {codes.view(x->shape, position), scale.view(rows, of_row),
+            zero_point.view(rows, of_row)};
+  }
+
+  Tensor quantized(const Precision& precision) const {
+    if (precision.weights == Weights::Int4 && fits(Packing::Nibbles)) {
+      return multiply(Packing::Nibbles, left_, in_nibbles(right_), true);
+    }
+    const bool in_integers = precision.arithmetic == Arithmetic::Int8 && fits_bytes();
+    const Quantized weights = in_bytes(right_, in_integers);
+    if (!in_integers) {
+      return (fits(Packing::Bytes) ? multiply(Packing::Bytes, left_, in_words(weights.codes), true)
+                                   : multiply(Packing::None, left_, weights.codes, true)) *
+             weights.scale;
+    }
+    const Quantized rows = quantize_left();
+    const Tensor sums = multiply(Packing::SmallBytes, rows.codes, in_words(weights.codes), false);
+    const Tensor column_sums = weights.codes.to(DType::Int32).sum({right_.axis(-2)});
+    return (sums - rows.zero_point.to(DType::Int32) * column_sums).to(DType::Float32) * rows.scale *
+           weights.scale;
+  }
+
+  /// A head that is tied to a table has that table's 8 bits.
+  Tensor as_head(Precision precision) {
+    const auto [mean, spread, rest] = standardize(right_);
+    const Tensor shift = (left_ * mean.transpose(-2, -1)).sum({left_.axis(-1)});
+    left_ = left_ * spread.transpose(-2, -1);
+    right_ = rest;
+    precision.weights = Weights::Int8;
+    return quantized(precision) + shift;
+  }
+
+  GraphBuilder& b_;
+  Value old_;
+  const Facts& facts_;
+  Tensor left_;
+  Tensor right_;
+  bool has_weights_;
+};
+
+/// The codes of a tied table lie as the head's do, so that they are stored once.
+Value look_up_in_bytes(GraphBuilder& b, Value old, const Values& operands, bool is_tied) {
+  const Tensor table(b, operands[0]);
+  const auto [mean, spread, rest] = standardize(table.widened().transpose(0, 1));
+  const Quantized columns = in_bytes(rest, false);
+  const auto rows_of = [&](Tensor x) {
+    return x.wrap(b.add(old->primitive,
+                        {x.transpose(0, 1).broadcast_to(table.shape()).value(), operands[1]},
+                        x.dtype(), old->shape));
+  };
+  Value words = in_words(columns.codes).value();
+  words = is_tied ? in_panels(b, words) : with_innermost(b, words, 0);
+  const Shape shape{table.size(1), table.size(0)};
+  const Index at = coordinates(shape);
+  const Tensor word = rows_of({b, b.view(words, shape, {floor_div(at[0], 4), at[1]})});
+  const Sym& feature = std::get<prim::Gather>(old->primitive).addressing.position[1];
+  const Tensor to_top = Tensor(b, b.iota(old->shape, 24 - 8 * mod(feature, 4))).to(DType::Int32);
+  const Tensor codes = apply(ScalarOp::ShiftRight, apply(ScalarOp::ShiftLeft, word, to_top), 24);
+  const Tensor deviations = codes.to(DType::Float32) * rows_of(columns.scale);
+  return (deviations * rows_of(spread) + rows_of(mean)).to(old->dtype).value();
+}
+
+}  // namespace
+
+Graph narrow_products(const Graph& graph, const Precision& precision) {
+  const Facts facts(graph);
+  Graph result = rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
+    if (facts.constant[old->id] || element_count(old->shape) == 0) return nullptr;
+    if (old->is<prim::MatMul>() && old->dtype == DType::Float32) {
+      const ops::MaybeTensor product = Product(b, old, operands, facts).narrowed(precision);
+      return product ? product->value() : nullptr;
+    }
+    if (precision.weights == Weights::AsTyped || !looks_up_rows(old)) return nullptr;
+    Value table = old->operands[0];
+    const bool is_large = table->shape[0].offset() >= kFewestTableRows &&
+                          table->shape[1].offset() >= kFewestTableColumns;
+    if (!facts.constant[table->id] || weight_behind(table) == nullptr ||
+        size_in_bits(weight_behind(table)->dtype) <= 8 || !(is_large || facts.is_tied(table))) {
+      return nullptr;
+    }
+    return look_up_in_bytes(b, old, operands, facts.is_tied(table));
+  });
+  if (precision.quantizes_weights()) return split_reductions(result);
+  return result;
+}
+
+}  // namespace wootz

@@ -1,0 +1,271 @@
+// C = A B on a GPU, in one of two ways.
+//
+// Staged: a group holds a tile of C in registers. It fetches the next slab of A and B while it
+// multiplies the last from group memory.
+// Direct: threads read A and B where they lie. That suits few rows, where each element of B is used
+// at once and never again, and a CPU that emulates the device, which has caches of its own.
+//
+// With too few tiles to fill the device, several groups share each tile's depth. A second kernel
+// adds their parts in order, so that a result's bits never depend on timing.
+#include <algorithm>
+
+#include "schedule/expr_emitter.h"
+#include "schedule/gpu/contractions.h"
+#include "schedule/gpu/cost.h"
+#include "schedule/gpu/matmul_plan.h"
+
+namespace wootz::gpu {
+namespace {
+
+/// Where sums go: through the epilogue, or else to scratch, as one of `splits` parts.
+class Results {
+ public:
+  Results(KernelBuilder& builder, const Nest& nest, const Product& product, const Sym& splits)
+      : b_(builder),
+        nest_(nest),
+        product_(product),
+        splits_(splits),
+        shape_(extended(product.batch, {product.left.breadth(), product.right.breadth()})) {
+    if (splits != 1) parts_ = b_.scratch(product.sum_dtype, splits * element_count(shape_));
+  }
+
+  /// Takes a vector that may lie outside of the result, in part or in whole.
+  void take(const Sym& split, const Index& batch, const Sym& row, const Sym& column,
+            Reg sum) const {
+    const Sym& rows = product_.left.breadth();
+    const Sym& columns = product_.right.breadth();
+    b_.branch(less(row, rows) * less(column, columns), [&] {
+      const Lanes lanes = lanes_below(columns, column, sum.width);
+      const Index position = extended(batch, {b_.let(row, rows), column + lanes.number()});
+      if (splits_ == 1) return finish(position, lanes, sum);
+      b_.store(parts_, offset_of(split, position), sum, lanes);
+    });
+  }
+
+  /// The whole of the second kernel.
+  void add_parts() const {
+    b_.for_each_thread(element_count(shape_), [&](const Sym& thread) {
+      const Local sum = b_.local(b_.constant(parts_.dtype, 0), 1);
+      b_.loop(splits_, [&](const Sym& split) {
+        sum.set(sum.get() + b_.load(parts_, split * element_count(shape_) + thread));
+      });
+      finish(b_.let_position(thread, shape_), {}, sum.get());
+    });
+  }
+
+ private:
+  Sym offset_of(const Sym& split, const Index& position) const {
+    return split * element_count(shape_) + linearize(position, contiguous_strides(shape_));
+  }
+
+  void finish(Index position, const Lanes& lanes, Reg sum) const {
+    if (product_.transposed) std::swap(position.back(), position.end()[-2]);
+    emit_epilogue(nest_, position, lanes, sum);
+  }
+
+  KernelBuilder& b_;
+  const Nest& nest_;
+  const Product& product_;
+  Sym splits_;
+  Shape shape_;
+  Memory parts_;
+};
+
+/// One part of the depth of one tile.
+struct Task {
+  Sym split;
+  Index batch;
+  Sym row_tile;
+  Sym column_tile;
+  Sym first_step;
+  Sym steps;
+};
+
+class Tasks {
+ public:
+  /// A step goes `step_depth` along the depth. Neighbouring tasks differ in their rows if
+  /// `rows_first`, and else in their columns.
+  Tasks(const Product& product, int height, int width, int step_depth, const Sym& splits,
+        bool rows_first)
+      : shape_(extended(product.batch, {splits, ceil_div(product.left.breadth(), height),
+                                        ceil_div(product.right.breadth(), width)})),
+        steps_(ceil_div(product.left.depth(), step_depth)),
+        rows_first_(rows_first) {
+    if (rows_first) std::swap(shape_.back(), shape_.end()[-2]);
+  }
+
+  Sym count() const { return element_count(shape_); }
+
+  Task at(KernelBuilder& b, const Sym& number) const {
+    Index position = b.let_position(number, shape_);
+    if (rows_first_) std::swap(position.back(), position.end()[-2]);
+    Task task{position.end()[-3],
+              Index(position.begin(), position.end() - 3),
+              position.end()[-2],
+              position.back(),
+              0,
+              steps_};
+    const Sym& splits = shape_.end()[-3];
+    if (splits == 1) return task;
+    const Sym share = ceil_div(steps_, splits);
+    task.first_step = b.let(min(task.split * share, steps_), steps_ + 1);
+    task.steps = b.let(min(share, steps_ - task.first_step), steps_ + 1);
+    return task;
+  }
+
+ private:
+  Shape shape_;
+  Sym steps_;
+  bool rows_first_;
+};
+
+void multiply_staged(KernelBuilder& b, const Product& product, StagedPlan plan,
+                     const Results& results) {
+  const TileShape& shape = plan.tile;
+  // Groups that run together pass over the smaller side, and share a part of the larger.
+  const Tasks tasks(product, shape.height(), shape.width(), plan.left.depth, plan.splits,
+                    product.left.breadth().hint() < product.right.breadth().hint());
+  plan.left.allocate(b, 2);
+  plan.right.allocate(b, 2);
+  b.for_each_group(tasks.count(), shape.threads(), [&](const Sym& group, const Sym& thread) {
+    const Task task = tasks.at(b, group);
+    StageCopier left(b, product.left, plan.left, thread, shape.threads());
+    StageCopier right(b, product.right, plan.right, thread, shape.threads());
+    left.aim(task.batch, task.row_tile);
+    right.aim(task.batch, task.column_tile);
+    const auto stage = [&](const Sym& step, const KernelBuilder::Body& meanwhile) {
+      const StageCopier::Fetched from_left = left.fetch(task.first_step + step);
+      const StageCopier::Fetched from_right = right.fetch(task.first_step + step);
+      meanwhile();
+      left.put(from_left, plan.left.copy(mod(step, 2)));
+      right.put(from_right, plan.right.copy(mod(step, 2)));
+      b.barrier();
+    };
+
+    stage(0, [] {});
+    const GroupTile tile(b, shape, thread);
+    b.loop(task.steps, [&](const Sym& step) {
+      stage(step + 1,
+            [&] { tile.add_product(plan.left.copy(mod(step, 2)), plan.right.copy(mod(step, 2))); });
+    });
+    drain(tile.sums(), [&](const Sym& row, int vector, Reg sum) {
+      results.take(task.split, task.batch, task.row_tile * shape.height() + tile.row(row),
+                   task.column_tile * shape.width() + tile.first_column(vector), sum);
+    });
+  });
+}
+
+class DirectProduct {
+ public:
+  DirectProduct(KernelBuilder& builder, const Product& product, const DirectPlan& plan)
+      : b_(builder), product_(product), plan_(plan) {}
+
+  void run(const Results& results) {
+    const Tasks tasks(product_, plan_.rows, plan_.width(), plan_.round_depth(), plan_.splits,
+                      b_.target().gpu->cpu_lanes > 0);
+    for_each_share(b_, tasks.count(), plan_.sharing, [&](const Share& share) {
+      task_ = tasks.at(b_, share.tile());
+      sharer_ = share.sharer();
+      const RegisterTile sums =
+          new_sums(b_, product_.sum_dtype, plan_.rows, plan_.vectors, plan_.patch.wide);
+      multiply(sums);
+      share.add_up(sums, [&](const Sym& row, int vector, Reg sum) {
+        results.take(task_.split, task_.batch, task_.row_tile * plan_.rows + row,
+                     first_column(vector), sum);
+      });
+    });
+  }
+
+ private:
+  Sym first_column(int vector) const {
+    return (task_.column_tile * plan_.vectors + vector) * plan_.patch.wide;
+  }
+
+  /// The last tile of a ragged row has a loop of its own, so that the others need no masks.
+  void multiply(const RegisterTile& sums) const {
+    const Sym& columns = product_.right.breadth();
+    const int wide = plan_.patch.wide;
+    const Sym rest = mod(columns, plan_.width());
+    b_.branch(
+        rest == 0 ? Sym(1) : less(task_.column_tile, floor_div(columns, plan_.width())),
+        [&] { multiply(sums, std::vector(plan_.vectors, Lanes::all(wide))); },
+        [&] {
+          std::vector<Lanes> vectors;
+          for (int done = 0; done < plan_.width() && less(done, rest) != 0; done += wide) {
+            vectors.push_back({wide, max(min(rest - done, wide), 0)});
+          }
+          multiply(sums, vectors);
+        });
+  }
+
+  void multiply(const RegisterTile& sums, const std::vector<Lanes>& vectors) const {
+    struct Source {
+      const Factor* factor;
+      Factor::Line line;
+    };
+    std::vector<Source> sources;  // the rows, then the vectors
+    for (int row = 0; row < plan_.rows; ++row) {
+      const Sym number = task_.row_tile * plan_.rows + row;
+      sources.push_back({&product_.left, product_.left.clamped_line(b_, task_.batch, number)});
+    }
+    for (int v = 0; v < std::ssize(vectors); ++v) {
+      sources.push_back(
+          {&product_.right, product_.right.line(b_, task_.batch, first_column(v), vectors[v])});
+    }
+
+    const int deep = plan_.patch.deep;
+    const bool may_overhang = !divide_exactly(product_.left.depth(), plan_.round_depth());
+    b_.loop(task_.steps, [&](const Sym& round) {
+      std::vector<std::vector<std::vector<Reg>>> patches(plan_.unroll);
+      for (int u = 0; u < plan_.unroll; ++u) {
+        const Sym patch =
+            ((task_.first_step + round) * plan_.unroll + u) * plan_.sharing.sharers + sharer_;
+        for (const Source& source : sources) {
+          patches[u].push_back(
+              source.factor->load(b_, source.line, patch * deep, deep, may_overhang));
+        }
+      }
+      for (std::vector<std::vector<Reg>>& values : patches) {
+        for (size_t i = 0; i < sources.size(); ++i) {
+          values[i] = sources[i].factor->decode(values[i], deep, product_.sum_dtype);
+        }
+        for (int k = 0; k < deep; ++k) {
+          sums.add_product(
+              k, [&](int row, const Sym&) { return values[row][k]; },
+              [&](int v, const Sym&) {  // a vector past the end repeats the last
+                return values[std::min<size_t>(plan_.rows + v, values.size() - 1)][k];
+              });
+        }
+      }
+    });
+  }
+
+  KernelBuilder& b_;
+  const Product& product_;
+  const DirectPlan& plan_;
+  Task task_;
+  Sym sharer_;
+};
+
+}  // namespace
+
+std::vector<KernelCode> matmul_kernels(const Nest& nest, const Target& target,
+                                       const Tuning& tuning) {
+  const Product product = product_of(nest, *target.gpu);
+  KernelBuilder b(target);
+  Sym splits;
+  if (const std::optional<StagedPlan> staged = plan_staged(product, *target.gpu, tuning)) {
+    splits = staged->splits;
+    multiply_staged(b, product, *staged, Results(b, nest, product, splits));
+  } else {
+    const DirectPlan direct = plan_direct(product, *target.gpu, tuning);
+    splits = direct.splits;
+    DirectProduct(b, product, direct).run(Results(b, nest, product, splits));
+  }
+  if (splits == 1) return {b.finish()};
+  KernelBuilder second(target);
+  Results(second, nest, product, splits).add_parts();
+  return {b.finish(), second.finish()};
+}
+
+}  // namespace wootz::gpu

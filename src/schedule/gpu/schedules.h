@@ -1,0 +1,25 @@
+// The schedules that `schedule_for_gpu` chooses among, and what they share.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "schedule/expr_emitter.h"
+#include "schedule/loop_order.h"
+
+namespace wootz {
+
+/// For a nest with rows: several threads share each row, and fold their parts together.
+KernelCode schedule_rows_for_gpu(const Nest& nest, const LoopOrder& order, const Target& target);
+/// For a nest whose points may write one element.
+std::vector<KernelCode> schedule_scatter_for_gpu(const Nest& nest, const Target& target);
+
+/// How many neighbours along `axis` a thread takes, so that it can load and store them at once.
+/// It divides the extent.
+int gpu_vector_width(const Nest& nest, const std::vector<ExprId>& roots, const Axis& axis);
+
+/// Moves `emitter` to the `number`-th vector of `width` points of `axes`, in row-major order.
+void move_to_point(KernelBuilder& builder, ExprEmitter& emitter, std::span<const Axis> axes,
+                   const Sym& number, int width = 1);
+
+}  // namespace wootz

@@ -1,0 +1,63 @@
+#include "schedule/gpu/softmax.h"
+
+#include <limits>
+
+#include "kernel/vector_math.h"
+#include "schedule/attention_bias.h"
+#include "schedule/gpu/contractions.h"
+#include "schedule/register_tile.h"
+
+namespace wootz::gpu {
+
+Softmax::Softmax(const Nest& nest)
+    : query(Factor::rows_of(nest.anchor->operands[0])),
+      key(Factor::rows_of(nest.anchor->operands[1])),
+      value(Factor::columns_of(nest.anchor->operands[2])),
+      batch_shape(extents_of({nest.axes.begin(), nest.axes.end() - 2})),
+      attributes_(std::get<prim::Attention>(nest.anchor->primitive)),
+      bias_(nest.anchor->operands.size() > 3 ? &nest.anchor->operands[3] : nullptr),
+      dtype_(query.dtype() == DType::Float64 ? DType::Float64 : DType::Float32) {}
+
+Sym Softmax::keys_seen(const Sym& end) const {
+  return attributes_.causal ? min(key.breadth(), end) : key.breadth();
+}
+
+Reg Softmax::scores(Reg products, const Index& batch, const Sym& query_number,
+                    const Sym& first_key) const {
+  KernelBuilder& b = *products.builder;
+  Reg result = products * products.like(attributes_.scale);
+  if (bias_ != nullptr) {
+    const Lanes lanes = lanes_below(key.breadth(), first_key, products.width);
+    const Sym offset =
+        bias_->offset_at(extended(batch, {query_number, first_key + lanes.number()}));
+    const Reg bias = b.load(memory_of(*bias_), offset, lanes, less(first_key, key.breadth()));
+    result = with_bias(result, bias, attributes_);
+  }
+  const Sym visible = max(min(keys_seen(query_number + 1) - first_key, products.width), 0);
+  return select(b.active_mask({products.width, visible}), result, no_score(b));
+}
+
+Reg Softmax::no_score(KernelBuilder& b) const {
+  return b.constant(dtype_, -std::numeric_limits<double>::infinity());
+}
+
+Reg Softmax::weight(Reg score, Reg maximum) const {
+  const Reg is_empty = equal(maximum, no_score(*score.builder));
+  return attention_weight(score - select(is_empty, maximum.like(0), maximum));
+}
+
+Reg Softmax::normalizer(Reg total) const {
+  const Reg factor = total.like(1) / total;
+  if (attributes_.nan_if_masked) return factor;
+  return select(equal(total, total.like(0)), total.like(0), factor);
+}
+
+std::vector<KernelCode> attention_kernels(const Nest& nest, const Target& target,
+                                          const Tuning& tuning) {
+  if (std::optional<KernelCode> tiled = attend_in_tiles(nest, target, tuning)) {
+    return {*std::move(tiled)};
+  }
+  return attend_by_query(nest, target, tuning);
+}
+
+}  // namespace wootz::gpu

@@ -1,0 +1,48 @@
+// What the two ways of computing attention on a GPU share. In both, the keys go by in blocks, and a
+// query keeps a running maximum, a running total, and sums that shrink when the maximum grows.
+#pragma once
+
+#include <optional>
+
+#include "schedule/gpu/factor.h"
+#include "schedule/tuning.h"
+
+namespace wootz::gpu {
+
+class Softmax {
+ public:
+  explicit Softmax(const Nest& nest);
+
+  /// That of the scores and the result. Queries, keys and values may be narrower.
+  DType dtype() const { return dtype_; }
+  /// How many keys the queries below `end` see.
+  Sym keys_seen(const Sym& end) const;
+
+  /// Scales the products of a query and a vector of keys, adds the bias, and masks the keys that
+  /// the query does not see or that do not exist.
+  Reg scores(Reg products, const Index& batch, const Sym& query_number, const Sym& first_key) const;
+  Reg no_score(KernelBuilder& b) const;
+  /// exp(score - maximum), or 0 where no key has been seen yet.
+  Reg weight(Reg score, Reg maximum) const;
+  /// What turns a query's sums into its result.
+  Reg normalizer(Reg total) const;
+
+  const Factor query;
+  const Factor key;
+  const Factor value;
+  const Shape batch_shape;
+
+ private:
+  const prim::Attention& attributes_;
+  const AnchorOperand* bias_;
+  DType dtype_;
+};
+
+/// A group takes a tile of queries. Nothing if they are few, or if no tile fits the device.
+std::optional<KernelCode> attend_in_tiles(const Nest& nest, const Target& target,
+                                          const Tuning& tuning);
+/// A group takes one query, and heads may be of any size.
+std::vector<KernelCode> attend_by_query(const Nest& nest, const Target& target,
+                                        const Tuning& tuning);
+
+}  // namespace wootz::gpu

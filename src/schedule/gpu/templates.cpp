@@ -1,0 +1,32 @@
+#include "schedule/gpu/templates.h"
+
+#include "base/overloaded.h"
+#include "schedule/cpu/templates.h"
+#include "schedule/gpu/contractions.h"
+#include "schedule/gpu/schedule.h"
+
+namespace wootz {
+
+std::vector<KernelCode> gpu_kernels(const Nest& nest, const Target& target, const Tuning& tuning) {
+  if (!nest.anchor) return schedule_for_gpu(nest, target);
+  return std::visit(
+      Overloaded{
+          [&](const prim::MatMul&) { return gpu::matmul_kernels(nest, target, tuning); },
+          [&](const prim::SemiStructuredMatMul&) {
+            return gpu::matmul_kernels(nest, target, tuning);
+          },
+          [&](const prim::SparseMatMul&) {
+            return std::vector{gpu::sparse_matmul_kernel(nest, target)};
+          },
+          [&](const prim::Attention&) { return gpu::attention_kernels(nest, target, tuning); },
+          [&](const prim::Convolution&) {
+            return std::vector{gpu::depthwise_kernel(nest, target, tuning)};
+          },
+          [&](const prim::Scan&) { return gpu_scan_kernels(nest, target); },
+          [&](const prim::ArgSort&) { return gpu_argsort_kernels(nest, target); },
+          [&](const auto&) { return std::vector{cpu_kernel(nest, target, tuning)}; },
+      },
+      nest.anchor->primitive);
+}
+
+}  // namespace wootz

@@ -1,0 +1,37 @@
+#include "tensor/iteration.h"
+
+#include "tensor/elementwise.h"
+
+namespace wootz::ops {
+
+Tensors iterate(Tensor count, const Tensors& carried, const Tensors& fixed, const Step& step) {
+  GraphBuilder& graph = count.graph();
+  Values operands{graph.full(DType::Int64, {}, 0)};
+  for (const Tensor x : carried) operands.push_back(x.value());
+  for (const Tensor x : fixed) operands.push_back(x.value());
+  operands.push_back(count.reshape({}).to(DType::Int64).value());
+
+  const auto subgraph = [&](const std::function<Tensors(const Tensors&)>& compute) {
+    GraphBuilder inner;
+    inner.set_origin(operands.front()->origin);
+    inner.graph().symbol_count = graph.graph().symbol_count;
+    Tensors inputs;
+    for (const Value x : operands) inputs.emplace_back(inner, inner.input("", x->dtype, x->shape));
+    for (const Tensor x : compute(inputs)) inner.graph().outputs.push_back({"", x.value()});
+    return inner.finish();
+  };
+  Graph test = subgraph([](const Tensors& all) { return Tensors{all.front() < all.back()}; });
+  Graph body = subgraph([&](const Tensors& all) {
+    const auto first_fixed = all.begin() + 1 + std::ssize(carried);
+    Tensors next = step(all.front(), Tensors(all.begin() + 1, first_fixed),
+                        Tensors(first_fixed, all.end() - 1));
+    next.insert(next.begin(), all.front() + 1);
+    return next;
+  });
+  const Values values = graph.while_loop(std::move(test), std::move(body), operands);
+  Tensors results;
+  for (size_t i = 1; i < values.size(); ++i) results.emplace_back(graph, values[i]);
+  return results;
+}
+
+}  // namespace wootz::ops

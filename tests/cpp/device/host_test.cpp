@@ -1,0 +1,105 @@
+#include <sched.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "buffer_testing.h"
+#include "os/host_info.h"
+#include "target/target.h"
+
+namespace wootz {
+namespace {
+
+class Cgroups : public testing::Test {
+ protected:
+  void SetUp() override { ASSERT_NE(mkdtemp(root_.data()), nullptr); }
+  void TearDown() override { std::filesystem::remove_all(root_); }
+
+  void write(const std::string& name, const std::string& text) const {
+    const std::filesystem::path path = std::filesystem::path(root_) / name;
+    std::filesystem::create_directories(path.parent_path());
+    std::ofstream(path) << text << '\n';
+  }
+  CgroupLimits limits() const { return read_cgroup_limits(root_ + "/membership", root_); }
+
+ private:
+  std::string root_ = testing::TempDir() + "wootz-XXXXXX";
+};
+
+TEST_F(Cgroups, VersionTwoTakesTheTightestAncestor) {
+  write("membership", "0::/pod/container");
+  write("pod/container/cpu.max", "max 100000");
+  write("pod/container/memory.max", "max");
+  EXPECT_FALSE(limits().cpus || limits().memory_bytes);
+  write("pod/cpu.max", "250000 100000");
+  write("pod/memory.max", "2000");
+  write("memory.max", "1000");
+  EXPECT_EQ(limits().cpus, 2.5);
+  EXPECT_EQ(limits().memory_bytes, 1000);
+}
+
+TEST_F(Cgroups, VersionOneIsFoundAtTheMountPointInAContainer) {
+  write("membership", "4:memory:/docker/abc\n3:cpuset:/\n2:cpu,cpuacct:/docker/abc");
+  write("cpu,cpuacct/cpu.cfs_quota_us", "50000");
+  write("cpu,cpuacct/cpu.cfs_period_us", "100000");
+  write("memory/memory.limit_in_bytes", "4096");
+  EXPECT_EQ(limits().cpus, 0.5);
+  EXPECT_EQ(limits().memory_bytes, 4096);
+}
+
+TEST(Target, NamesRoundTripAndOthersAreRefused) {
+  for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v2:lanes=16", "x86-64-v4:lanes=8",
+                           "aarch64", "x86-64-v3+vnni", "x86-64-v4+vnni+bf16:lanes=8"}) {
+    EXPECT_EQ(to_string(Target::parse(name)), name);
+  }
+  EXPECT_NO_THROW(require_host_support(Target::parse("native:lanes=16")));
+  EXPECT_TRUE(raises(ErrorKind::Value, "x86-64-v4", [] { Target::parse("pentium"); }));
+  EXPECT_TRUE(raises(ErrorKind::Value, ":lanes=8", [] { Target::parse("x86-64:lanes=5"); }));
+}
+
+TEST(Target, OnlyOneArchitectureRunsAndUnknownFeaturesAreMissing) {
+  const Target arm = Target::parse("aarch64");
+  const Target x86 = Target::parse("x86-64");
+  ASSERT_NE(arm.runs_on_host(), x86.runs_on_host());
+  const Target foreign = arm.runs_on_host() ? Target::parse("x86-64-v4") : arm;
+  EXPECT_EQ(missing_features(foreign.features()), std::vector{foreign.features().front()});
+  EXPECT_TRUE(raises(ErrorKind::Runtime, "it lacks " + foreign.features().front(),
+                     [&] { require_host_support(foreign); }));
+
+  std::vector<std::string> features = Target::host().features();
+  features.emplace_back("AVX1024");
+  EXPECT_EQ(missing_features(features), std::vector<std::string>{"AVX1024"});
+}
+
+TEST(DefaultThreadCount, FollowsTheAffinityMaskUnlessItIsSet) {
+  EXPECT_TRUE(holds_in_forked_child([] {
+    unsetenv("WOOTZ_NUM_THREADS");
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    const bool follows =
+        sched_setaffinity(0, sizeof(one), &one) == 0 && default_thread_count() == 1;
+    setenv("WOOTZ_NUM_THREADS", "7", 1);
+    return follows && default_thread_count() == 7;
+  }));
+}
+
+TEST(DefaultThreadCount, IsDividedAmongTheRanksOnAHost) {
+  EXPECT_TRUE(holds_in_forked_child([] {
+    unsetenv("WOOTZ_NUM_THREADS");
+    unsetenv("LOCAL_WORLD_SIZE");
+    const int alone = default_thread_count();
+    const auto among = [](const char* ranks) {
+      setenv("LOCAL_WORLD_SIZE", ranks, 1);
+      return default_thread_count();
+    };
+    return among("1") == alone && among("2") == std::max(alone / 2, 1) && among("9999") == 1 &&
+           among("0") == alone && among("two") == alone && among("") == alone;
+  }));
+}
+
+TEST(HostMemory, LargeBlocksStartOnAHugePage) {
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(Buffer(DType::UInt8, {3 << 20}).data()) % (2 << 20), 0);
+}
+
+}  // namespace
+}  // namespace wootz
