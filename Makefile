@@ -70,7 +70,7 @@ fuzz: build ## Fuzz each parser for ten minutes; ARGS="--only npy --seconds 30" 
 	@scripts/install_packages.sh libclang-rt-19-dev
 	cmake --preset fuzz
 	cmake --build build/fuzz --parallel $(JOBS) --target fuzzers
-	PYTHONPATH=$(BUILD)/python $(VENV)/python tests/fuzz/run.py $(ARGS)
+	PYTHONPATH=$(BUILD)/python $(VENV)/python -m tests.fuzz.run $(ARGS)
 
 test-emulated: build ## Run saved models on emulated ARM and older x86 CPUs
 	@scripts/install_packages.sh qemu-user libstdc++-12-dev-arm64-cross
@@ -94,7 +94,7 @@ test-hosts: build ## Run jobs across two network namespaces, as two hosts; needs
 	$(VENV)/python -m pytest -q tests/distributed/test_hosts.py
 
 test-ranks: build ## Run Lightning and RPC on several processes, with their faults and examples
-	$(VENV)/python -m pytest -q -m "" tests/python/test_ranks.py
+	$(VENV)/python -m pytest -q -m "" tests/python/training/test_ranks.py
 
 test-install: system .venv/test.installed ## Install in each way, and run a model from each
 	$(VENV)/python -m pytest -q tests/install

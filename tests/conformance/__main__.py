@@ -10,7 +10,6 @@ import argparse
 import dataclasses
 import fnmatch
 import gc
-import importlib
 import json
 import logging
 import os
@@ -32,14 +31,20 @@ from tests.conformance.refusals import departures
 from tests.conformance.samples import entries, write_whole
 from tests.conformance.verdicts import VERDICTS, Outcome, one_line, verdict_on, worst_of
 from tests.conformance.workers import Task, run_apart
+from tests.support import (
+    random_calls,
+    random_graphs,
+    random_outliers,
+    random_training,
+    random_weight_changes,
+)
 
-# The modules of tests/python that write random programs. Each has a `check(seed)`.
 RANDOM_PROGRAMS = {
-    "graphs": "random_graphs",
-    "calls": "random_calls",
-    "outliers": "random_outliers",
-    "training": "random_training",
-    "weights": "random_weight_changes",
+    "graphs": random_graphs.check,
+    "calls": random_calls.check,
+    "outliers": random_outliers.check,
+    "training": random_training.check,
+    "weights": random_weight_changes.check,
 }
 # Starting a process costs as much as a seed.
 SEEDS_IN_A_TASK = 10
@@ -63,9 +68,7 @@ def gradient_tasks(flags: argparse.Namespace) -> Iterator[Task]:
         yield name, partial(check_gradients, cases)
 
 
-def seed_tasks(module: str, flags: argparse.Namespace) -> Iterator[Task]:
-    check = importlib.import_module(module).check
-
+def seed_tasks(check: Callable[[int], None], flags: argparse.Namespace) -> Iterator[Task]:
     def outcome_of(seed: int) -> Outcome:
         try:
             check(seed)
@@ -88,7 +91,7 @@ def model_tasks(flags: argparse.Namespace) -> Iterator[Task]:
 SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Task]]] = {
     "opinfo": opinfo_tasks,
     "gradients": gradient_tasks,
-    **{suite: partial(seed_tasks, module) for suite, module in RANDOM_PROGRAMS.items()},
+    **{suite: partial(seed_tasks, check) for suite, check in RANDOM_PROGRAMS.items()},
     "models": model_tasks,
 }
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from backend_oracle import compiled
-from operator_cases import Case, cases_of, has_overloads, overload_of
 from tests.conformance.verdicts import Outcome, assert_agrees, one_line, verdict_on, worst_of
+from tests.support.backend_oracle import compiled
+from tests.support.operator_cases import Case, cases_of, has_overloads, overload_of
 from wootz._core import list_operators
 
 

@@ -9,9 +9,9 @@ from bench import models
 from bench.export import export_pt2
 from bench.files import ModelFiles
 from bench.goals import LEADS, TOLERANCE
-from eager_oracle import device_under_test
 from tests.conformance import ROOT
 from tests.conformance.verdicts import Outcome
+from tests.support.eager_oracle import device_under_test
 
 MODELS = (*LEADS, "minilm_dynamic")
 

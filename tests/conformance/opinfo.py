@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 import wootz
-from eager_oracle import load
 from tests.conformance.samples import NotExportableError, Sample, archive_of, inputs_of, samples_of
 from tests.conformance.verdicts import (
     Outcome,
@@ -22,6 +21,7 @@ from tests.conformance.verdicts import (
     verdict_on,
     worst_of,
 )
+from tests.support.eager_oracle import load
 
 BATCH_SIZE = 16
 NEARBY_INPUTS = 256

@@ -1,12 +1,8 @@
 """`make test-distributed` and `make test-hosts` run these tests. Each starts a job of two ranks."""
 
 import os
-import sys
-from pathlib import Path
 
 import pytest
-
-sys.path.append(str(Path(__file__).parents[1] / "python"))
 
 # Those run within a job, on each of its ranks.
 collect_ignore = [] if "RANK" in os.environ else ["ranks"]

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from jobs import EXAMPLE, RANK_TESTS, TORCHRUN, outputs_of, python_process
+from tests.support.jobs import EXAMPLE, RANK_TESTS, TORCHRUN, outputs_of, python_process
 
 ADDRESSES = ["192.0.2.1", "192.0.2.2"]  # set aside for examples
 CABLE = "cable"

@@ -6,11 +6,11 @@ import socket
 from pathlib import Path
 
 import pytest
-from single_process import assert_follows_eager
 
 from examples.train_distributed import last_saved_step
-from jobs import EXAMPLE, RANK_TESTS, outputs_of, python_process, run_job
-from test_docs import blocks
+from tests.distributed.single_process import assert_follows_eager
+from tests.support.harness import blocks
+from tests.support.jobs import EXAMPLE, RANK_TESTS, outputs_of, python_process, run_job
 
 pytestmark = pytest.mark.usefixtures("cache")
 

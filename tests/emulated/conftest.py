@@ -1,15 +1,9 @@
 """`make test-emulated` builds the libraries that these tests run."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
-sys.path.append(str(Path(__file__).parents[1] / "python"))
-
-from emulator import Machine, build_runner
-
-from harness import BUILD, ROOT
+from tests.emulated.emulator import Machine, build_runner
+from tests.support.harness import BUILD, ROOT
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import wootz
-from harness import ROOT
+from tests.support.harness import ROOT
 
 # DLPack's code for each kind of number.
 CODES = {

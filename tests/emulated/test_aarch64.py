@@ -5,15 +5,15 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from emulator import tensors_in
 from torch.export import Dim
 from torch.utils import _pytree as pytree
 
-import test_architectures as architectures
-import test_operators as operators
 import wootz
-from harness import Function, export_to, run_program
-from operator_cases import failures_of
+from tests.emulated.emulator import tensors_in
+from tests.python.compiler import test_architectures as architectures
+from tests.python.operators import test_operators as operators
+from tests.support.harness import Function, export_to, run_program
+from tests.support.operator_cases import failures_of
 
 MODELS = ["bert", "gpt2", "llama", "mixtral", "mamba", "vit", "resnet", "mobilenet", "whisper"]
 

@@ -4,11 +4,11 @@ import json
 import subprocess
 
 import pytest
-from emulator import Machine
 
-import test_architectures as architectures
 import wootz
-from harness import BUILD
+from tests.emulated.emulator import Machine
+from tests.python.compiler import test_architectures as architectures
+from tests.support.harness import BUILD
 
 LEVELS = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"]
 BEST_LEVEL = {

@@ -10,7 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from seeds import SEEDS
+from tests.fuzz.seeds import SEEDS
 
 BUILD = Path(__file__).resolve().parents[2] / "build/fuzz"
 

@@ -1,15 +1,10 @@
 """These run on a real GPU, or on the stand-in for NVIDIA's driver. See docs/cuda.md."""
 
 import os
-import sys
-from pathlib import Path
 
 import pytest
 
 import wootz
-
-HELPERS = Path(__file__).resolve().parents[1] / "python"
-sys.path += [str(HELPERS), str(HELPERS / "runtime")]
 
 
 @pytest.fixture(scope="session")

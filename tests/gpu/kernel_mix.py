@@ -5,7 +5,7 @@ import functools
 import torch
 from torch.nn import functional
 
-from eager_oracle import archive_of
+from tests.support.eager_oracle import archive_of
 
 
 def whole_numbers(*shape, dtype=torch.float32):

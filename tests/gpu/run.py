@@ -22,10 +22,22 @@ def commands(gpu, on_stand_in):
     for name, tests in [("drivers", "*"), ("compiler", "*Gpu*")]:
         if (program := BUILD / f"tests/cpp/test_{name}").exists():
             yield [program, "--gtest_brief=1", f"--gtest_filter={tests}"]
-    pytest = [sys.executable, "-m", "pytest", "-q", "-rs", "-o", f"pythonpath={BUILD}/python ."]
-    yield [*pytest, "tests/python/runtime", "tests/python/test_gpu_calls.py", "-k", str(gpu)]
+    pytest = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-rs",
+        "-o",
+        f"pythonpath={BUILD}/python . examples",
+    ]
+    yield [*pytest, "tests/python/runtime", "tests/python/gpu/test_gpu_calls.py", "-k", str(gpu)]
     yield [*pytest, "tests/gpu", "--ignore", "tests/gpu/test_nvrtc.py"]
-    yield [*pytest, "tests/python/test_operators.py", "tests/python/test_random_graphs.py"]
+    yield [
+        *pytest,
+        "tests/python/operators/test_operators.py",
+        "tests/python/compiler/test_random_graphs.py",
+    ]
     if not on_stand_in:  # which would take hours
         yield [
             sys.executable,

@@ -1,16 +1,15 @@
 """Sharing a GPU's memory with another library, which has streams of its own."""
 
 import ctypes
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import wootz
-from harness import Function, export_to, run_python
-from other_library import DEFAULT_STREAM, Tensor, driver, new_stream
-from toy_device import raises, upload, values
+from tests.gpu.other_library import DEFAULT_STREAM, Tensor, driver, new_stream
+from tests.support.harness import Function, export_to, run_python
+from tests.support.toy_device import raises, upload, values
 from wootz import Buffer, DType
 
 
@@ -93,8 +92,9 @@ def test_what_cannot_be_exchanged_is_refused(stand_in):
 def as_if_torch(path):
     """Runs in a process of its own, where the other library goes by PyTorch's name."""
     script = """
-import ctypes, sys, other_library, wootz
-from other_library import Tensor, call
+import ctypes, sys, wootz
+from tests.gpu import other_library
+from tests.gpu.other_library import Tensor, call
 sys.modules["torch"] = other_library
 Tensor.__dlpack_c_exchange_api__ = other_library.exchange_table()
 Tensor.stream = other_library.new_stream()
@@ -113,7 +113,7 @@ try:
 except RuntimeError as error:
     print("being captured" in str(error))
 """
-    return run_python("-c", script, path, cwd=Path(__file__).parent).splitlines()
+    return run_python("-c", script, path).splitlines()
 
 
 def test_a_model_follows_the_current_stream_of_torch(stand_in, tmp_path):

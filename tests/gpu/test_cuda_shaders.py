@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import wootz
-from nvrtc import compile_source
-from toy_device import raises, upload, values
+from tests.gpu.nvrtc import compile_source
+from tests.support.toy_device import raises, upload, values
 from wootz import Buffer, DType
 
 SOURCE = """

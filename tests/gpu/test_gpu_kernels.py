@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import wootz
-from eager_oracle import assert_same_call
-from harness import perceptron
-from kernel_mix import FUNCTIONS, exported, indexing
-from other_library import calls
-from toy_device import raises
+from tests.gpu.kernel_mix import FUNCTIONS, exported, indexing
+from tests.gpu.other_library import calls
+from tests.support.eager_oracle import assert_same_call
+from tests.support.harness import perceptron
+from tests.support.toy_device import raises
 from wootz import Buffer
 
 

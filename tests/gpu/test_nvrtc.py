@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from bench.networks import export_missing
 from bench.files import ModelFiles
 from bench.goals import LEADS
-from eager_oracle import archive_of
-from harness import ROOT, run_program
-from kernel_mix import FUNCTIONS, exported
-from nvrtc import compile_source
+from bench.networks import export_missing
+from tests.gpu.kernel_mix import FUNCTIONS, exported
+from tests.gpu.nvrtc import compile_source
+from tests.support.eager_oracle import archive_of
+from tests.support.harness import ROOT, run_program
 
 TARGETS = ["sm_80", "sm_90"]
 
@@ -76,8 +76,8 @@ def test_the_benchmarks_models(name, flags, tmp_path):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
 def test_the_operators_cases(dtype, tmp_path):
     # They take seconds to import.
-    from operator_cases import Batch
-    from test_operators import FAMILIES, family_cases
+    from tests.python.operators.test_operators import FAMILIES, family_cases
+    from tests.support.operator_cases import Batch
 
     # PyTorch cannot export some calls on lists, whose kernels are those of other operators.
     for family in sorted(set(FAMILIES) - {"lists"}):

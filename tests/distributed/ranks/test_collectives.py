@@ -13,7 +13,7 @@ from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, loss_parallel, parallelize_module
 
 import wootz
-from backend_oracle import assert_agrees, compiled, gradients
+from tests.support.backend_oracle import assert_agrees, compiled, gradients
 
 
 @pytest.fixture(autouse=True)

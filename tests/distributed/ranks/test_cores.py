@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from backend_oracle import compiled
+from tests.support.backend_oracle import compiled
 
 
 def worker_count():

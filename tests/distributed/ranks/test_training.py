@@ -5,7 +5,6 @@ from collections import Counter
 import pytest
 import torch
 import torch.distributed as dist
-from single_process import STEPS, assert_follows_eager
 from torch import nn
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.device_mesh import init_device_mesh
@@ -23,8 +22,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 import wootz
-from backend_oracle import compiled
 from examples import train_distributed as example
+from tests.distributed.single_process import STEPS, assert_follows_eager
+from tests.support.backend_oracle import compiled
 
 HEAVY = ("aten::mm", "aten::addmm", "aten::native_layer_norm", "aten::embedding")
 

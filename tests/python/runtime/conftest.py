@@ -3,7 +3,7 @@
 import pytest
 
 import wootz
-from toy_device import ToyDevice
+from tests.support.toy_device import ToyDevice
 
 wootz.register_device_kind("toy", lambda: [ToyDevice(), ToyDevice()])
 

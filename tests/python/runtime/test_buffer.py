@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis.extra.numpy import basic_indices
 
 import wootz
-from toy_device import raises, upload, values
+from tests.support.toy_device import raises, upload, values
 from wootz import Buffer, DType
 
 maps = pytest.mark.maps

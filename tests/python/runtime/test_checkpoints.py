@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 import wootz
-from toy_device import raises, values
+from tests.support.toy_device import raises, values
 
 INDEX = "model.safetensors.index.json"
 FIRST, SECOND = (f"model-0000{n}-of-00002.safetensors" for n in (1, 2))

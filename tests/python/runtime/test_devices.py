@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import wootz
-from harness import run_program, run_python
-from toy_device import raises, upload, values
+from tests.support.harness import run_program, run_python
+from tests.support.toy_device import raises, upload, values
 from wootz import Buffer, DType
 
 maps = pytest.mark.maps

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from toy_device import upload, values
+from tests.support.toy_device import upload, values
 from wootz import Buffer, DType
 
 SMALL_FLOATS = [d for d in DType if "float" in d.name and d.size_in_bytes <= 2]

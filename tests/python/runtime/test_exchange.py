@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import wootz
-from harness import Function, run_python
-from toy_device import held, raises, upload, values
+from tests.support.harness import Function, run_python
+from tests.support.toy_device import held, raises, upload, values
 from wootz import Buffer, DType
 
 maps = pytest.mark.maps

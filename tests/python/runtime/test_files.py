@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 
 import wootz
-from harness import run_python
-from toy_device import raises, values
+from tests.support.harness import run_python
+from tests.support.toy_device import raises, values
 from wootz import Buffer, DType
 
 maps = pytest.mark.maps

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from harness import ROOT
+from tests.support.harness import ROOT
 
 ROWS = set(re.findall(r"^\| `([\w.]+)", (ROOT / "docs/mps-and-max.md").read_text(), re.M))
 

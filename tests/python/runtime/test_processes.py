@@ -17,8 +17,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-import child_work
 import wootz
+from tests.support import child_work
 from wootz import Buffer, DType
 from wootz.multiprocessing import ProcessExitedException, ProcessRaisedException, spawn
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import wootz
-from toy_device import raises, upload, values
+from tests.support.toy_device import raises, upload, values
 from wootz import Buffer, DType
 
 maps = pytest.mark.maps

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import wootz
-from toy_device import held, raises, upload, values
+from tests.support.toy_device import held, raises, upload, values
 from wootz import Buffer, DType, ops
 
 

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import wootz
-from harness import export_to, perceptron, run_program
-from toy_device import ToyDevice, held, raises, upload, values
+from tests.support.harness import export_to, perceptron, run_program
+from tests.support.toy_device import ToyDevice, held, raises, upload, values
 from wootz import Buffer, DType, Event, Stream
 
 maps = pytest.mark.maps
