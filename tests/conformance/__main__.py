@@ -50,6 +50,13 @@ RANDOM_PROGRAMS = {
 SEEDS_IN_A_TASK = 10
 
 
+def warm_up(task: Callable[[], Outcome]) -> None:
+    """The first compilation imports much of PyTorch, which each worker would otherwise do again."""
+    # A GPU that is opened here would be lost to the workers.
+    with mock.patch.dict(os.environ, WOOTZ_TEST_DEVICE="cpu"):
+        task()
+
+
 def opinfo_tasks(flags: argparse.Namespace) -> Iterator[Task]:
     dtype = getattr(torch, flags.dtype)
     for name in entries(dtype):
@@ -60,10 +67,7 @@ def gradient_tasks(flags: argparse.Namespace) -> Iterator[Task]:
     from tests.conformance.gradients import check_gradients, differentiable_core
 
     every = differentiable_core()
-    # The first compilation imports much of PyTorch, which each worker would otherwise do again.
-    # A GPU that is opened here would be lost to the workers.
-    with mock.patch.dict(os.environ, WOOTZ_TEST_DEVICE="cpu"):
-        check_gradients(every["aten.neg.default"])
+    warm_up(partial(check_gradients, every["aten.neg.default"]))
     for name, cases in every.items():
         yield name, partial(check_gradients, cases)
 
@@ -76,6 +80,7 @@ def seed_tasks(check: Callable[[int], None], flags: argparse.Namespace) -> Itera
             return Outcome(verdict_on(error), f"seed {seed}: {one_line(error)}")
         return Outcome("right")
 
+    warm_up(partial(outcome_of, 0))
     for first in range(0, flags.seeds, SEEDS_IN_A_TASK):
         seeds = range(first, min(first + SEEDS_IN_A_TASK, flags.seeds))
         yield f"seeds-{first}-{seeds[-1]}", partial(worst_of, map(outcome_of, seeds))
