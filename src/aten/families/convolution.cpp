@@ -1,5 +1,10 @@
 // Convolutions, plain and transposed, and the unfolding of images into columns.
 
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <numeric>
+
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
 #include "tensor/window.h"
@@ -94,60 +99,125 @@ Tensor conv_named_padding(Tensor x, Tensor weight, MaybeTensor bias, const Ints&
                  [&](Tensor batch) { return convolve(batch, weight, attributes); });
 }
 
-/// Puts `gap - 1` zeros after each element along `axis`.
-Tensor spread(Tensor x, int axis, int64_t gap) {
-  Shape after(x.rank() - axis, 0);
-  after[0] = gap - 1;
-  return pad_last(x.unsqueeze(axis + 1), Shape(after.size(), 0), after, 0).flatten(axis, axis + 1);
+/// Neighbouring phases of one axis that have as many taps. Output `q * stride + phase` of the first
+/// gets tap `first_tap + j * tap_step` from input `q - delay - j * dilation`; the next phase has
+/// the next taps.
+struct Phases {
+  int64_t count = 1;
+  int64_t taps = 0;
+  int64_t first_tap = 0;
+  int64_t tap_step = 1;
+  int64_t delay = 0;
+  int64_t dilation = 1;
+};
+
+constexpr int64_t kMostPhases = 1 << 16;
+constexpr size_t kMostConvolutions = 4096;
+
+/// Covers the phases of the stride, in order.
+std::vector<Phases> phases_of(int64_t size, int64_t stride, int64_t dilation) {
+  const int64_t common = std::gcd(stride, dilation);
+  const int64_t tap_step = stride / common;
+  support_only(std::min(size, tap_step) <= kMostPhases, "the kernel and the stride both exceed {}",
+               kMostPhases);
+  std::map<int64_t, int64_t> first_taps;  // by phase
+  for (int64_t tap = 0; tap < std::min(size, tap_step); ++tap)
+    first_taps[tap * dilation % stride] = tap;
+  std::vector<Phases> runs;
+  int64_t next = 0;
+  for (const auto& [phase, tap] : first_taps) {
+    if (phase > next) runs.push_back({.count = phase - next});
+    next = phase + 1;
+    const int64_t taps = (size - tap + tap_step - 1) / tap_step;
+    if (dilation == 1 && !runs.empty() && runs.back().taps == taps) {
+      ++runs.back().count;
+    } else {
+      runs.push_back({1, taps, tap, tap_step, tap * dilation / stride, dilation / common});
+    }
+  }
+  if (stride > next) runs.push_back({.count = stride - next});
+  return runs;
 }
 
-/// Output `q * stride + r` sees only the taps `r`, `r + stride` and so on. So each phase `r` is an
-/// ordinary convolution of the input, and all of them together are one with more channels.
+/// The outputs of one run of phases for each axis, as [batch, channels, phases..., places...]. They
+/// are one ordinary convolution with more channels. Each axis gains `growth` places.
+Tensor convolve_phases(Tensor x, Tensor weight, int64_t groups, const std::vector<Phases>& runs,
+                       const Ints& growth) {
+  const int rank = spatial_rank(weight);
+  const Sym group_inputs = floor_div(weight.size(0), groups);
+  const Sym group_outputs = weight.size(1);
+  Shape phases;
+  for (const Phases& run : runs) phases.emplace_back(run.count);
+  const Sym phase_count = element_count(phases);
+  Shape shape{x.size(0), group_outputs * groups};
+  shape.insert(shape.end(), phases.begin(), phases.end());
+  for (int d = 0; d < rank; ++d) shape.push_back(x.size(d + 2) + growth[d]);
+  if (std::ranges::count(runs, 0, &Phases::taps) > 0) return full(x.graph(), x.dtype(), shape, 0);
+
+  prim::Convolution attributes{.stride = Ints(rank, 1), .groups = groups};
+  Shape kernel_shape{shape[1] * phase_count, group_inputs};
+  for (int d = 0; d < rank; ++d) {
+    kernel_shape.emplace_back(runs[d].taps);
+    attributes.dilation.push_back(runs[d].dilation);
+    attributes.pad_before.push_back(runs[d].delay + (runs[d].taps - 1) * runs[d].dilation);
+    attributes.pad_after.push_back(growth[d] - runs[d].delay);
+  }
+  Index tap = coordinates(kernel_shape);
+  const Index phase = delinearize(mod(tap[0], phase_count), phases);
+  const Sym channel = floor_div(tap[0], phase_count);
+  tap[0] = floor_div(channel, group_outputs) * group_inputs + tap[1];
+  tap[1] = mod(channel, group_outputs);
+  for (int d = 0; d < rank; ++d) {
+    tap[d + 2] = (runs[d].taps - 1 - tap[d + 2]) * runs[d].tap_step + runs[d].first_tap + phase[d];
+  }
+
+  Index position = coordinates(shape);
+  for (int d = 0; d < rank; ++d) position[1] = position[1] * phases[d] + position[d + 2];
+  position.erase(position.begin() + 2, position.begin() + 2 + rank);
+  return convolve(x, weight.view(kernel_shape, tap), attributes).view(shape, position);
+}
+
+/// Each phase of the stride sees only some of the taps. Filling in zeros for the others would waste
+/// work, and spread a NaN or an infinity to outputs that never read it.
 Tensor convolve_transposed(Tensor x, Tensor weight, const Ints& stride, const Ints& padding,
                            const Ints& output_padding, const Ints& dilation, int64_t groups) {
   const int rank = spatial_rank(weight);
   support_only(is_static(weight.shape()), "the weight's shape must be fixed");
   require(groups > 0 && mod(weight.size(0), groups) == 0,
           "the groups must divide the input channels");
-  const Sym group_inputs = floor_div(weight.size(0), groups);
-  const Sym group_outputs = weight.size(1);
-  const Shape phases(stride.begin(), stride.end());
-  const Sym phase_count = element_count(phases);
-
-  prim::Convolution attributes{Ints(rank, 1), Ints(rank, 1), {}, {}, groups};
-  Shape kernel_shape{group_outputs * groups * phase_count, group_inputs};
-  Shape result_shape{x.size(0), group_outputs * groups};
-  Shape missing_taps;
+  Shape shape{x.size(0), weight.size(1) * groups};
+  Ints growth;
+  std::vector<std::vector<Phases>> runs;
+  size_t convolutions = 1;
   for (int d = 0; d < rank; ++d) {
+    require(weight.size(d + 2) != 0, "the kernel must not be empty");
     const Sym reach = (weight.size(d + 2) - 1) * dilation[d] + 1;
-    weight = spread(weight, d + 2, dilation[d]).slice(d + 2, 0, reach);
-    const Sym taps = ceil_div(reach, stride[d]);
-    kernel_shape.push_back(taps);
-    missing_taps.push_back(taps * stride[d] - reach);
-    attributes.pad_before.push_back(taps.offset() - 1);
-    attributes.pad_after.push_back(taps.offset() - 1 +
-                                   ceil_div(output_padding[d], stride[d]).offset());
-    result_shape.push_back((x.size(d + 2) - 1) * stride[d] - 2 * padding[d] + reach +
-                           output_padding[d]);
-    check(x.graph(), less(0, result_shape.back()), "the padding leaves no output");
+    growth.push_back(ceil_div(reach + output_padding[d], stride[d]).offset() - 1);
+    shape.push_back((x.size(d + 2) - 1) * stride[d] - 2 * padding[d] + reach + output_padding[d]);
+    check(x.graph(), less(0, shape.back()), "the padding leaves no output");
+    runs.push_back(phases_of(weight.size(d + 2).offset(), stride[d], dilation[d]));
+    convolutions *= runs.back().size();
+    support_only(convolutions <= kMostConvolutions,
+                 "its stride and dilation make it more than {} convolutions", kMostConvolutions);
   }
 
-  Index tap = coordinates(kernel_shape);
-  const Index phase = delinearize(mod(tap[0], phase_count), phases);
-  const Sym channel = floor_div(tap[0], phase_count);
-  tap[0] = floor_div(channel, group_outputs) * group_inputs + tap[1];
-  tap[1] = mod(channel, group_outputs);
-  for (int d = 0; d < rank; ++d)
-    tap[d + 2] = (kernel_shape[d + 2] - 1 - tap[d + 2]) * stride[d] + phase[d];
-  const Tensor kernel = pad_last(weight, Shape(rank, 0), missing_taps, 0).view(kernel_shape, tap);
+  std::vector<Phases> chosen;
+  const std::function<Tensor(int)> from_axis = [&](int d) {
+    if (d == rank) return convolve_phases(x, weight, groups, chosen, growth);
+    Tensors parts;
+    for (const Phases& run : runs[d]) {
+      chosen.push_back(run);
+      parts.push_back(from_axis(d + 1));
+      chosen.pop_back();
+    }
+    return parts.size() == 1 ? parts[0] : concat(parts, d + 2);
+  };
 
-  Index position = coordinates(result_shape);
-  for (int d = 0; d < rank; ++d) {
-    const Sym uncropped = position[d + 2] + padding[d];
-    position[1] = position[1] * stride[d] + mod(uncropped, stride[d]);
-    position[d + 2] = floor_div(uncropped, stride[d]);
-  }
-  return convolve(x, kernel, attributes).view(result_shape, position);
+  const Index at = coordinates(shape);
+  Index position{at[0], at[1]};
+  for (int d = 0; d < rank; ++d) position.push_back(mod(at[d + 2] + padding[d], stride[d]));
+  for (int d = 0; d < rank; ++d) position.push_back(floor_div(at[d + 2] + padding[d], stride[d]));
+  return from_axis(0).view(shape, position);
 }
 
 Tensor conv_transpose(Tensor x, Tensor weight, MaybeTensor bias, const Ints& stride,

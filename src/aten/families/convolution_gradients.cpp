@@ -12,7 +12,7 @@
 namespace wootz::ops {
 namespace {
 
-/// With more phases than this, as in a patch embedding, one convolution computes them all.
+/// With more phases than this, as in a patch embedding, a few convolutions compute them all.
 constexpr int64_t kMostPhases = 8;
 
 /// Of the ordinary convolution that takes images to features.

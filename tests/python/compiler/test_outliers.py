@@ -87,6 +87,17 @@ def test_gradients():
             torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4 * expected.std())
 
 
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation"),
+    [(1, 2, 1), (3, 2, 1), (4, 2, 1), (7, 4, 1), (3, 1, 2), (3, 2, 3), (4, 6, 4), (2, 3, 2)],
+)
+def test_a_transposed_convolution_multiplies_by_no_filled_in_zeros(size, stride, dilation):
+    layer = nn.ConvTranspose2d(6, 4, size, stride, size // 2, stride - 1, 2, dilation=dilation)
+    x = torch.randn(2, 6, 7, 5)
+    x[0, 1, 3, 2], x[1, 4, 0, 4] = math.nan, math.inf
+    check(layer, x)
+
+
 class Scaled(nn.Module):
     def __init__(self, scale, constant):
         super().__init__()
