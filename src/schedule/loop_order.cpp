@@ -1,6 +1,7 @@
 #include "schedule/loop_order.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "graph/layouts.h"
@@ -8,11 +9,27 @@
 namespace wootz {
 namespace {
 
-/// The offsets of the loads that a pass makes.
+/// The offsets of the loads that a pass makes. An index that is looked up is taken to move by one
+/// along each axis on which it depends.
 std::vector<Sym> offsets_read(const Nest& nest, const Pass& pass) {
+  const std::vector<VariableSet> depends_on = dependencies(nest);
+  std::unordered_map<int, Sym> looked_up;
   std::vector<Sym> offsets;
   for (const ExprId id : reachable(nest, pass.roots)) {
-    if (const auto* load = nest.exprs[id].as<expr::Load>()) offsets.push_back(load->offset);
+    if (const auto* lookup = nest.exprs[id].as<expr::Lookup>()) {
+      Sym& moves = looked_up[lookup->axis.variable];
+      for (const Axes* axes : {&nest.axes, &pass.axes}) {
+        for (const Axis& axis : *axes) {
+          if (depends_on[id].test(axis.variable)) moves = moves + axis.coordinate();
+        }
+      }
+    } else if (const auto* load = nest.exprs[id].as<expr::Load>()) {
+      offsets.push_back(load->offset.substitute([&](const Atom& leaf) -> std::optional<Sym> {
+        const auto found = looked_up.find(leaf.id);
+        if (leaf.kind != Atom::Kind::Variable || found == looked_up.end()) return std::nullopt;
+        return found->second;
+      }));
+    }
   }
   return offsets;
 }
