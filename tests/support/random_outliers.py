@@ -60,6 +60,7 @@ def draw_layer(draw: random.Random, width: int) -> nn.Module:
     outputs, size = draw.choice(WIDTHS), draw.choice([1, 2, 3, 5])
     stride, padding = draw.randint(1, 2), draw.randint(0, size // 2)
     mode = draw.choice(["nearest", "bilinear", "bicubic"])
+    resizing = {"mode": mode, "antialias": mode != "nearest" and size < 3}
     layers: list[Callable[[], nn.Module]] = [
         *[lambda: nn.Conv2d(width, outputs, 3, padding=draw.randint(0, 1))] * 5,
         lambda: Residual(nn.Conv2d(width, width, 3, padding=1), batch_norm(width), nn.ReLU()),
@@ -72,7 +73,7 @@ def draw_layer(draw: random.Random, width: int) -> nn.Module:
         lambda: draw.choice([nn.ReLU, nn.LeakyReLU, nn.Hardtanh, nn.Tanh, nn.Sigmoid])(),
         lambda: draw.choice([nn.MaxPool2d, nn.AvgPool2d])(size, stride, padding),
         lambda: nn.AdaptiveAvgPool2d(draw.randint(4, 12)),
-        lambda: Function(partial(F.interpolate, size=draw.randint(6, 24), mode=mode)),
+        lambda: Function(partial(F.interpolate, size=draw.randint(6, 24), **resizing)),
         lambda: AlongChannels(nn.Linear(width, outputs)),
         lambda: AlongChannels(pruned_linear(width, 128), pruned_linear(128, outputs)),
         lambda: Function(partial(torch.cumsum, dim=draw.randint(1, 3))),

@@ -108,6 +108,52 @@ Tensor mix_pixels(Tensor x, int axis, Tensor weights) {
   return linear(x.move_axis(axis, -1), weights, std::nullopt).move_axis(-1, axis);
 }
 
+/// How many pixels a smoothing kernel spans before it is widened.
+int64_t span_of(Filter filter) { return filter == Filter::SmoothLinear ? 2 : 4; }
+
+/// [outputs, inputs]: whether eager's window for the output holds the pixel.
+Tensor smooth_windows(const Resize& resize, Filter filter) {
+  const Tensor step = resize.step();
+  const Tensor centers = ((resize.places() + 0.5) * step).unsqueeze(1);
+  const Tensor radius = maximum(step, 1) * (span_of(filter) / 2);
+  const Tensor pixels = arange(resize.x.graph(), resize.extent()).to(resize.real());
+  return (pixels >= floor(centers - radius + 0.5)) & (pixels < floor(centers + radius + 0.5));
+}
+
+/// At least the pixels in one output's window or, `transposed`, the windows that hold one pixel.
+Sym smooth_band(const Resize& resize, Filter filter, bool transposed) {
+  const int64_t span = span_of(filter);
+  Sym from = max(resize.extent() - (resize.align_corners ? 1 : 0), 1);
+  Sym to = max(resize.size - (resize.align_corners ? 1 : 0), 1);
+  if (transposed) std::swap(from, to);
+  Sym band = max(ceil_div(span * from, to), span);
+  if (resize.scale > 0) {
+    const double stretch = transposed ? *resize.scale : 1 / *resize.scale;
+    band = max(band, Scalar(std::min(std::ceil(stretch * span), 0x1p31)).as_int());
+  }
+  return band + 2;
+}
+
+/// Sums only the pixels of each window, where a product with the whole matrix would spread a NaN
+/// or an infinity along the axis.
+Tensor smooth(Tensor x, const Resize& resize, Filter filter, bool transposed = false) {
+  const auto oriented = [&](Tensor matrix) { return transposed ? matrix.transpose(0, 1) : matrix; };
+  const Tensor weights = oriented(smooth_weights(resize, filter));
+  const Tensor windows = oriented(smooth_windows(resize, filter));
+  const int axis = resize.axis;
+  const Sym band = min(smooth_band(resize, filter, transposed), x.size(axis));
+  const Tensor first = windows.to(DType::Int32).reduce(ReduceOp::ArgMax, {1});
+  const Tensor index = minimum(first, x.number(x.size(axis) - band)) + arange(x.graph(), band);
+  const auto of_band = [&](Tensor matrix) { return take_elements(matrix, 1, index).unsqueeze(-1); };
+  // With the other axis of the image innermost, each pixel that is looked up is a whole row.
+  Tensor rows = x.move_axis(axis, -2);
+  if (axis == x.rank() - 1) rows = rows.wrap(x.graph().materialize(rows.value()));
+  const int line = x.rank() - 2;
+  const Tensor pixels = take_slices(rows, line, index.flatten()).unflatten(line, index.shape());
+  const Tensor terms = where(of_band(windows), pixels * of_band(weights), 0);
+  return terms.sum({line + 1}).squeeze({line + 1}).move_axis(line, axis);
+}
+
 /// Eager rounds the weights for bytes to as many places as leave the largest an int16. The sums of
 /// such integers are exact in float64.
 Tensor resize_bytes(const Resize& resize, Filter filter) {
@@ -125,8 +171,7 @@ Tensor resize_bytes(const Resize& resize, Filter filter) {
 Tensor resize_by_weights(const Resize& resize, Filter filter) {
   if (resize.x.dtype() == DType::UInt8) return resize_bytes(resize, filter);
   require(is_floating(resize.x.dtype()), "only floats and uint8 can be interpolated");
-  return is_smooth(filter) ? mix_pixels(resize.x, resize.axis, smooth_weights(resize, filter))
-                           : resize_by_taps(resize, filter);
+  return is_smooth(filter) ? smooth(resize.x, resize, filter) : resize_by_taps(resize, filter);
 }
 
 Tensor resize(Tensor x, Filter filter, const Shape& sizes, bool align_corners,
@@ -152,7 +197,7 @@ Tensor resize(Tensor x, Filter filter, const Shape& sizes, bool align_corners,
     if (is_nearest) {
       x = resize_nearest(along, filter == Filter::NearestExact);
     } else if (along.size != along.extent() ||
-               (filter == Filter::Cubic && along.scale && is_floating(x.dtype()))) {
+               (filter == Filter::Cubic && is_floating(x.dtype()))) {
       x = resize_by_weights(along, filter);
     }
   }
@@ -201,7 +246,9 @@ Tensor interpolate_2d_backward(Tensor gradient, const Shape& sizes, const Shape&
   const Tensor input = full(gradient.graph(), gradient.dtype(), input_shape, 0);
   for (const int axis : {2, 3}) {
     const Resize along{input, axis, sizes[axis - 2], axis == 2 ? height : width, align_corners};
-    gradient = mix_pixels(gradient, axis, weight_matrix(along, Kind).transpose(0, 1));
+    gradient = is_smooth(Kind)
+                   ? smooth(gradient, along, Kind, /*transposed=*/true)
+                   : mix_pixels(gradient, axis, weight_matrix(along, Kind).transpose(0, 1));
   }
   return gradient;
 }

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 import wootz
 from tests.support import random_outliers
@@ -96,6 +97,27 @@ def test_a_transposed_convolution_multiplies_by_no_filled_in_zeros(size, stride,
     x = torch.randn(2, 6, 7, 5)
     x[0, 1, 3, 2], x[1, 4, 0, 4] = math.nan, math.inf
     check(layer, x)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_resizing_reads_only_its_windows(mode, antialias):
+    def resized(x):
+        sizes = [(7, 50), (30, 9), (10, 7)]
+        return [F.interpolate(x, size, mode=mode, antialias=antialias) for size in sizes]
+
+    x = torch.randn(1, 2, 30, 21)
+    x[0, 1, 13, 8] = math.nan
+    check(resized, x)
+
+
+@pytest.mark.parametrize("size", [(7, 50), (41, 9)])
+def test_the_gradient_of_smooth_resizing(size):
+    resize = partial(F.interpolate, size=size, mode="bicubic", antialias=True)
+    x, weights = torch.randn(1, 2, 30, 21), torch.randn(1, 2, *size)
+    weights[0, 1, 3, 4] = math.nan
+    actual, expected = (input_gradient(f, x, weights) for f in (compiled(resize), resize))
+    torch.testing.assert_close(actual, expected, equal_nan=True)
 
 
 class Scaled(nn.Module):
