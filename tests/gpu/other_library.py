@@ -166,6 +166,10 @@ class Tensor:
 _C = SimpleNamespace(_increment_version=lambda tensors: None)
 
 
+def get_default_dtype():
+    return "float32"
+
+
 def exchange_table():
     """What `torch.Tensor.__dlpack_c_exchange_api__` is, for the class above."""
 

@@ -32,7 +32,7 @@ def test_benchmark_exports_measures_and_checks_answers(tmp_path):
     flags = ["--models=ranker", "--engines=wootz", "--checks=lanes", "--rounds=1", "--seconds=0.01"]
     figures = tmp_path / "figures.json"
     output = run_python(
-        "-m", "bench", *flags, "--files", tmp_path, "--build", BUILD, "--json", figures
+        "-m", "bench.networks", *flags, "--files", tmp_path, "--build", BUILD, "--json", figures
     )
     goals = json.loads(figures.read_text())["goals"]
     assert [goal["met"] for goal in goals] == [True] * 4
