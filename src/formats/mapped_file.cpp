@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
 #include "device/storage.h"
 #include "os/atomic_file.h"
 #include "os/host_info.h"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import gc
 import mmap
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import compress
@@ -19,6 +19,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+
+from wootz._backend.layouts import data_address
+
+_storage_address: Callable[[Tensor], int] = torch._C._storage_address  # type: ignore[attr-defined]
+_use_count: Callable[[Tensor], int] = Tensor._use_count  # type: ignore[attr-defined]
 
 
 class Holders:
@@ -32,12 +37,12 @@ class Holders:
         """Also true if a pending backward pass has saved the weight."""
         if _are_all_holders([weight]):
             return False
-        sharers = self._tensors[torch._C._storage_address(weight)] if self._may_search else []
+        sharers = self._tensors[_storage_address(weight)] if self._may_search else []
         return not _are_all_holders([weight, *sharers])
 
     def is_loaded_from_file(self, weight: Tensor) -> bool:
         """Whether it lies in a private mapping of a file that no Python object writes to."""
-        address = torch._C._data_address(weight)
+        address = data_address(weight)
         return (
             self._may_search
             and any(address in x for x in self._private_file_mappings)
@@ -54,7 +59,7 @@ class Holders:
         by_storage = defaultdict(list)
         for key in set(tensors).intersection(map(id, gc.get_referents(*objects))):
             with suppress(RuntimeError):  # for a kind of tensor that has no storage
-                by_storage[torch._C._storage_address(tensors[key])].append(tensors[key])
+                by_storage[_storage_address(tensors[key])].append(tensors[key])
         return by_storage
 
     @cached_property
@@ -93,11 +98,10 @@ def _are_all_holders(sharers: Iterable[Tensor]) -> bool:
 
 def _other_references(tensor: Tensor) -> int:
     """Those from C++, but for that of the node which accumulates the tensor's gradient."""
-    count: int = tensor._use_count() - 1
+    count = _use_count(tensor) - 1
     if count == 0 or not (tensor.requires_grad and tensor.is_leaf) or tensor.is_inference():
         return count
     with torch.inference_mode(False):
         # Asking for the node makes it, so that its reference is there to subtract.
         _edge = torch.autograd.graph.get_gradient_edge(tensor)
-    count = tensor._use_count() - 2
-    return count
+    return _use_count(tensor) - 2

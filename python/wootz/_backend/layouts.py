@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
+
+data_address: Callable[[torch.Tensor], int] = torch._C._data_address  # type: ignore[attr-defined]
+"""That of the storage. Unlike `data_ptr`, it does not count as a write."""
 
 
 def traced_strides(traced: torch.Tensor) -> list[int]:
@@ -56,8 +59,8 @@ def interleaved(tensors: Sequence[Any], positions: Iterable[int]) -> list[int]:
     sharers = defaultdict(list)
     for tensor in tensors:
         if isinstance(tensor, torch.Tensor):
-            sharers[torch._C._data_address(tensor)].append(tensor)
-    groups = {i: sharers[torch._C._data_address(tensors[i])] for i in positions}
+            sharers[data_address(tensor)].append(tensor)
+    groups = {i: sharers[data_address(tensors[i])] for i in positions}
     return [i for i, group in groups.items() if len(group) > 1 and not _lie_apart(group)]
 
 

@@ -74,7 +74,8 @@ def give_seeds(graph: fx.Graph, nodes: Iterable[fx.Node]) -> list[fx.Node]:
         for i, node in enumerate(takers):
             with graph.inserting_before(node):
                 seed = graph.call_function(torch.ops.aten.select.int, (seeds, 0, i))
-                pure = graph.call_function(seeded, (node.target, seed, *node.args), node.kwargs)
+                arguments: tuple[Any, ...] = (node.target, seed, *node.args)
+                pure = graph.call_function(seeded, arguments, node.kwargs)
             seed.meta["val"], pure.meta = rows[i], node.meta
             node.replace_all_uses_with(pure)
             graph.erase_node(node)

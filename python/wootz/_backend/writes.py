@@ -20,11 +20,11 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch._C import _is_cow_tensor
+from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
 
 from wootz import _core
 from wootz._backend.holders import Holders
-from wootz._backend.layouts import memory_order
+from wootz._backend.layouts import data_address, memory_order
 
 # Sealing may search all of Python's objects. It is tried again once hashing has cost several times
 # as much as that. Both costs are in bytes hashed.
@@ -35,7 +35,7 @@ _version = attrgetter("_version")
 
 
 def _address_from_storage(x: Tensor) -> int:
-    return torch._C._data_address(x) + int(x.storage_offset()) * x.itemsize
+    return data_address(x) + int(x.storage_offset()) * x.itemsize
 
 
 # `data_ptr` would break the seal. Older releases have no `const_data_ptr`.
@@ -106,7 +106,7 @@ class _Seals:
         ):
             # Only memory that PyTorch allocated takes a seal. Another thread may still be reading
             # the mapping, so it stays.
-            self._mappings[storage] = other = storage.clone()
+            self._mappings[storage] = other = storage.clone()  # type: ignore[no-untyped-call]
             storage._swap_data_ptr_(other)
         with suppress(RuntimeError):  # The memory is shared with other processes, or borrowed.
             _make_copy_on_write(weight)
