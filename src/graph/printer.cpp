@@ -4,6 +4,7 @@
 #include "base/format.h"
 #include "base/overloaded.h"
 #include "graph/graph.h"
+#include "graph/packing.h"
 
 namespace wootz {
 namespace {
@@ -122,8 +123,7 @@ std::string name_of(const Primitive& primitive) {
     return to_string(pointwise->op);
   }
   if (const auto* matmul = std::get_if<prim::MatMul>(&primitive)) {
-    static constexpr std::array kSuffixes = {"", "_bfloat16", "_int8", "_int8", "_int4", "_float4"};
-    return format("matmul{}", kSuffixes[static_cast<size_t>(matmul->packing)]);
+    return format("matmul{}", traits_of(matmul->packing).suffix);
   }
   return kNames[primitive.index()];
 }

@@ -10,6 +10,8 @@ namespace {
 
 using enum ReduceOp;
 
+constexpr PackingTraits kNibbles = traits_of(prim::Packing::Nibbles);
+
 /// The scale of a channel of zeros. A NaN or an infinity stays in its scale, and so in the result.
 constexpr double kSmallestScale = std::numeric_limits<float>::min();
 
@@ -49,7 +51,7 @@ Tensor in_groups(Tensor matrix, int size) {
 
 /// The matrix of words in which each group's 4-bit codes are followed by its parameters.
 Tensor groups_in_words(Tensor codes, Tensor parameters) {
-  const Tensor words = joined_rows(as_bytes(codes, DType::UInt8), kNibblesInWord);
+  const Tensor words = joined_rows(as_bytes(codes, DType::UInt8), kNibbles.codes_in_word());
   return words.wrap(words.graph().concat({words.value(), parameters.value()}, words.axis(-2)))
       .flatten(-3, -2);
 }
@@ -93,7 +95,7 @@ Tensor in_words(Tensor matrix) {
 
 Tensor in_nibbles(Tensor matrix) {
   constexpr int kHighest = 15;
-  const Tensor groups = in_groups(matrix, kNibblesInGroup);
+  const Tensor groups = in_groups(matrix, kNibbles.depth);
   const ops::Axes within{groups.axis(-2)};
   const Tensor offset = groups.reduce(Min, within).to(DType::BFloat16);
   const Tensor range = groups.reduce(Max, within) / kHighest - offset.widened() / kHighest;
@@ -103,7 +105,7 @@ Tensor in_nibbles(Tensor matrix) {
 }
 
 Tensor in_float4s(Tensor matrix) {
-  const Tensor groups = in_groups(matrix, kFloat4sInGroup);
+  const Tensor groups = in_groups(matrix, traits_of(prim::Packing::Float4s).depth);
   const ops::Axes within{groups.axis(-2)};
   const Tensor largest = abs(groups).reduce(Max, within);
   const auto scale_for = [&](Tensor highest) { return maximum(largest / highest, kSmallestScale); };

@@ -169,11 +169,11 @@ class Reader {
 bool is_scaled_float4(Value matrices) {
   const int member = matrices->rank();
   const int depth = member - 2;
-  const std::optional<Sym> groups = divide_exactly(matrices->shape[depth], kFloat4sInGroup);
+  constexpr int kGroup = traits_of(prim::Packing::Float4s).depth;
+  const std::optional<Sym> groups = divide_exactly(matrices->shape[depth], kGroup);
   if (!groups) return false;
   Index position = coordinates(matrices->shape);
-  position[depth] =
-      Sym::variable(depth, *groups) * kFloat4sInGroup + Sym::variable(member, kFloat4sInGroup);
+  position[depth] = Sym::variable(depth, *groups) * kGroup + Sym::variable(member, kGroup);
   Reader reader(member);
   const MaybeForm form = reader.form_of(matrices, &position);
   return form && form->is_float4() && reader.has_seen_a_table();

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/layouts.h"
 #include "graph/packing.h"
@@ -12,14 +13,16 @@
 #include "passes/pack_operands.h"
 #include "passes/precision/encodings.h"
 #include "passes/precision/float4_weights.h"
+#include "passes/precision/weight_encodings.h"
 #include "passes/split_reductions.h"
 
 namespace wootz {
 namespace {
 
-using namespace encodings;  // NOLINT(google-build-using-namespace): this pass is their one user
+using namespace encodings;  // NOLINT(google-build-using-namespace): the pass is written in them
 using prim::Packing;
-using Arithmetic = Precision::Arithmetic;
+using Left = WeightEncoding::Left;
+using Right = WeightEncoding::Right;
 using Weights = Precision::Weights;
 
 /// A shallower product gains nothing, and is often geometry, such as positions times frequencies.
@@ -30,7 +33,9 @@ constexpr int64_t kDeepestInBytes = 1 << 16;
 constexpr int64_t kFewestTableRows = 4096;
 constexpr int64_t kFewestTableColumns = 192;
 
-bool has_dtype(Value x, DType dtype) { return x != nullptr && x->dtype == dtype; }
+std::optional<DType> dtype_of(Value x) {
+  return x != nullptr ? std::optional(x->dtype) : std::nullopt;
+}
 
 /// The Weight that a value only shows or converts, or null.
 Value weight_behind(Value x) {
@@ -54,6 +59,22 @@ bool has_even_steps(Value left, int step) {
   at.back() = Sym::variable(part - 1, *steps) * step + Sym::variable(part, step);
   return std::ranges::all_of(evaluate_at(view->position, at),
                              [&](const Sym& x) { return stride_of(x, part).has_value(); });
+}
+
+/// As `overlaps`, but whatever the sizes were at export, and apart from plain repetition.
+bool has_overlapping_windows(Value x) {
+  constexpr int64_t kLargeSize = 256;
+  const auto when_large = [&](const Sym& count) {
+    const Sym large = count.substitute([&](const Atom& leaf) -> std::optional<Sym> {
+      return std::clamp(kLargeSize, leaf.range.min, leaf.range.max);
+    });
+    return large.offset();
+  };
+  Shape distinct = x->shape;
+  for (int d = 0; d < x->rank(); ++d) {
+    if (repeats_along(x, d)) distinct[d] = 1;
+  }
+  return when_large(element_count(distinct)) > when_large(element_count(source_of(x)->shape));
 }
 
 /// What the pass knows of the graph being read.
@@ -81,7 +102,7 @@ struct Facts {
   std::set<Value> factors;
 };
 
-/// The ways to compute one float32 matmul.
+/// One float32 matmul, and how it is computed in each encoding.
 class Product {
  public:
   Product(GraphBuilder& b, Value old, const Values& operands, const Facts& facts)
@@ -94,42 +115,37 @@ class Product {
   }
 
   /// Nothing if it stays as it is.
-  ops::MaybeTensor narrowed(const Precision& precision) {
-    Value left = before_widening(b_, left_.value());
-    Value right = has_weights_ ? before_widening(b_, right_.value()) : nullptr;
-    if (has_dtype(left, DType::UInt8) && has_dtype(right, DType::Int8) && fits_bytes()) {
-      return multiply(Packing::Bytes, {b_, left}, in_words({b_, right}), lies_in_rows())
-          .to(DType::Float32);
-    }
-    if (has_weights_ && fits(Packing::Float4s) && is_scaled_float4(right_.value())) {
-      return multiply(Packing::Float4s, left_, in_float4s(right_), true);
-    }
-    const bool has_bytes = right != nullptr && size_in_bits(right->dtype) == 8;
-    if (may_round() && has_weights_ && !has_bytes && precision.quantizes_weights()) {
-      return facts_.is_tied(old_->operands[1]) ? as_head(precision) : quantized(precision);
-    }
-    if (fits(Packing::BFloat16s) && !has_bytes) {
-      if (has_dtype(left, DType::BFloat16) && has_dtype(right, DType::BFloat16)) {
-        return multiply(Packing::BFloat16s, {b_, left}, in_words({b_, right}), lies_in_rows());
-      }
-      if (may_round() && precision.arithmetic == Arithmetic::BFloat16) {
-        return multiply(Packing::BFloat16s, in_bfloat16(left_.value()),
-                        in_words(right_.to(DType::BFloat16)), false);
-      }
-    }
-    if (right == nullptr) return std::nullopt;
-    return multiply(Packing::None, left_, {b_, right}, true);
+  ops::MaybeTensor narrowed(Precision precision) {
+    own_left_ = before_widening(b_, left_.value());
+    own_right_ = has_weights_ ? before_widening(b_, right_.value()) : nullptr;
+    // A head that is tied to a table has that table's 8 bits.
+    const bool is_tied = facts_.is_tied(old_->operands[1]);
+    if (is_tied && precision.quantizes_weights()) precision.weights = Weights::Int8;
+    const Factors factors{
+        .precision = precision,
+        .own_left = dtype_of(own_left_),
+        .own_right = dtype_of(own_right_),
+        .right_is_constant = has_weights_,
+        .right_is_scaled_float4 = has_weights_ && is_scaled_float4(right_.value()),
+        .may_round = may_round()};
+    const WeightEncoding* encoding =
+        choose_encoding(factors, [&](const WeightEncoding& row) { return fits(row); });
+    if (encoding == nullptr) return std::nullopt;
+    return is_tied && encoding->right == Right::ToQuantize ? as_head(*encoding) : in(*encoding);
   }
 
  private:
   const Sym& depth() const { return left_.shape().back(); }
   bool lies_in_rows() const { return !is_transposed(old_->operands[0], facts_.strides); }
-  bool fits(Packing packing) const {
-    return depth().is_constant() &&
-           (!overlaps(left_.value()) ||
-            has_even_steps(left_.value(), step_of(packing, left_.dtype()).depth));
+
+  /// Windows that overlap are too large to be stored in rows of whole steps.
+  bool fits(const WeightEncoding& encoding) const {
+    if (encoding.packing == Packing::None) return true;
+    const PackingTraits& traits = traits_of(encoding.packing);
+    const bool sums_integers = encoding.left != Left::Float32 && traits.sums == DType::Int32;
+    return depth().is_constant() && (!sums_integers || depth().offset() <= kDeepestInBytes) &&
+           (has_even_steps(left_.value(), traits.depth) || !has_overlapping_windows(left_.value()));
   }
-  bool fits_bytes() const { return fits(Packing::Bytes) && depth().offset() <= kDeepestInBytes; }
 
   /// Winograd's transforms would magnify the rounding many times.
   bool may_round() const {
@@ -178,32 +194,36 @@ class Product {
             zero_point.view(rows, of_row)};
   }
 
-  Tensor quantized(const Precision& precision) const {
-    if (precision.weights == Weights::Int4 && fits(Packing::Nibbles)) {
-      return multiply(Packing::Nibbles, left_, in_nibbles(right_), true);
-    }
-    const bool in_integers = precision.arithmetic == Arithmetic::Int8 && fits_bytes();
-    const Quantized weights = in_bytes(right_, in_integers);
-    if (!in_integers) {
-      return (fits(Packing::Bytes) ? multiply(Packing::Bytes, left_, in_words(weights.codes), true)
-                                   : multiply(Packing::None, left_, weights.codes, true)) *
-             weights.scale;
-    }
-    const Quantized rows = quantize_left();
-    const Tensor sums = multiply(Packing::SmallBytes, rows.codes, in_words(weights.codes), false);
-    const Tensor column_sums = weights.codes.to(DType::Int32).sum({right_.axis(-2)});
-    return (sums - rows.zero_point.to(DType::Int32) * column_sums).to(DType::Float32) * rows.scale *
-           weights.scale;
+  Tensor in(const WeightEncoding& encoding) const {
+    const EncodedWeights weights =
+        encoding.encode(encoding.right == Right::Own ? Tensor(b_, own_right_) : right_);
+    const Tensor sums = sums_with(encoding, weights).to(DType::Float32);
+    return weights.scales ? sums * *weights.scales : sums;
   }
 
-  /// A head that is tied to a table has that table's 8 bits.
-  Tensor as_head(Precision precision) {
+  Tensor sums_with(const WeightEncoding& encoding, const EncodedWeights& weights) const {
+    const auto times_weights = [&](Tensor left, bool may_stay) {
+      return multiply(encoding.packing, left, weights.words, may_stay);
+    };
+    switch (encoding.left) {
+      case Left::Float32: return times_weights(left_, true);
+      case Left::Own: return times_weights({b_, own_left_}, lies_in_rows());
+      case Left::RoundedToBFloat16: return times_weights(in_bfloat16(left_.value()), false);
+      case Left::QuantizedToBytes: break;
+    }
+    WOOTZ_ASSERT(weights.codes.has_value());
+    const Quantized rows = quantize_left();
+    const Tensor sums = times_weights(rows.codes, false);
+    const Tensor column_sums = weights.codes->to(DType::Int32).sum({right_.axis(-2)});
+    return (sums - rows.zero_point.to(DType::Int32) * column_sums).to(DType::Float32) * rows.scale;
+  }
+
+  Tensor as_head(const WeightEncoding& encoding) {
     const auto [mean, spread, rest] = standardize(right_);
     const Tensor shift = (left_ * mean.transpose(-2, -1)).sum({left_.axis(-1)});
     left_ = left_ * spread.transpose(-2, -1);
     right_ = rest;
-    precision.weights = Weights::Int8;
-    return quantized(precision) + shift;
+    return in(encoding) + shift;
   }
 
   GraphBuilder& b_;
@@ -212,6 +232,9 @@ class Product {
   Tensor left_;
   Tensor right_;
   bool has_weights_;
+  // Each side in the dtype that the model widened it from, or null.
+  Value own_left_ = nullptr;
+  Value own_right_ = nullptr;
 };
 
 /// The codes of a tied table lie as the head's do, so that they are stored once.

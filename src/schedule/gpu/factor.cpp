@@ -18,26 +18,36 @@ using prim::Packing;
 constexpr int kProbe = 1 << 24;
 constexpr int kGroup = SemiStructured::kGroup;
 
-bool has_nibbles(Packing packing) {
-  return packing == Packing::Nibbles || packing == Packing::Float4s;
-}
-
 Reg bfloat16_in(Reg word, int number) {
   KernelBuilder& b = *word.builder;
   return b.bitcast(b.convert(word >> (16 * number), DType::UInt16), DType::BFloat16);
 }
 
-/// Element `number` of a word. Nibbles come with the last word of their group, which scales them.
-Reg unpack(Packing packing, const std::vector<Reg>& words, int number) {
-  const Reg word = words.front();
-  if (packing == Packing::BFloat16s) return bfloat16_in(word, number);
-  if (!has_nibbles(packing)) return (word << (24 - 8 * number)) >> 24;
-  const auto widened = [](Reg x) { return cast(x, DType::Float32); };
-  const Reg code = (word >> (4 * number)) & word.like(15);
-  if (packing == Packing::Float4s) {
-    return widened(float4_in_halves(code)) * word.builder->bitcast(words[1], DType::Float32);
+Reg code_in(Reg word, int number, WeightCode code) {
+  const auto nibble = [&] { return (word >> (4 * number)) & word.like(15); };
+  switch (code) {
+    case WeightCode::BFloat16: return bfloat16_in(word, number);
+    case WeightCode::Int8: return (word << (24 - 8 * number)) >> 24;
+    case WeightCode::UInt4: return nibble();
+    case WeightCode::Float4: return float4_in_halves(nibble());
+    case WeightCode::Element: break;
   }
-  return fma(widened(code), widened(bfloat16_in(words[1], 0)), widened(bfloat16_in(words[1], 1)));
+  return word;
+}
+
+/// Element `number` of a word. A group's codes come with its last word, which scales them.
+Reg unpack(const PackingTraits& traits, const std::vector<Reg>& words, int number) {
+  const Reg code = code_in(words.front(), number, traits.code);
+  const auto widened = [](Reg x) { return cast(x, DType::Float32); };
+  switch (traits.scale) {
+    case GroupScale::Float32:
+      return widened(code) * code.builder->bitcast(words[1], DType::Float32);
+    case GroupScale::BFloat16WithOffset:
+      return fma(widened(code), widened(bfloat16_in(words[1], 0)),
+                 widened(bfloat16_in(words[1], 1)));
+    case GroupScale::None: break;
+  }
+  return code;
 }
 
 /// Element `number` of a group of four, given its two elements, their word of positions, and the
@@ -94,7 +104,7 @@ Sym Factor::depth() const {
 }
 
 DType Factor::dtype() const {
-  return packing_ == Packing::BFloat16s ? DType::BFloat16 : operand_->dtype;
+  return traits_of(packing_).code == WeightCode::BFloat16 ? DType::BFloat16 : operand_->dtype;
 }
 
 int Factor::element_bits() const {
@@ -103,7 +113,7 @@ int Factor::element_bits() const {
 
 int Factor::in_code() const {
   if (positions_ != nullptr) return kGroup;
-  return has_nibbles(packing_) ? kNibblesInWord : step_of(packing_, DType::Float32).depth;
+  return traits_of(packing_).codes_in_word();
 }
 
 bool Factor::runs_along_depth() const {
@@ -177,10 +187,10 @@ std::vector<Reg> Factor::load(KernelBuilder& b, const Line& line, const Sym& fir
               floor_div(row, SemiStructured::kElementsInWord), line.lanes);
     const Sym bit = mod(row, SemiStructured::kElementsInWord) * SemiStructured::kPositionBits;
     loaded.push_back(b.convert(b.index(bit), DType::Int32));
-  } else if (has_nibbles(packing_)) {
+  } else if (traits_of(packing_).has_groups()) {
     const PackedStep step = step_of(packing_, DType::Float32);
     const Sym group = floor_div(first, step.depth) * step.words;
-    read(first, group + mod(floor_div(first, kNibblesInWord), step.words - 1), line.lanes);
+    read(first, group + mod(floor_div(first, in_code()), step.words - 1), line.lanes);
     read(first, group + step.words - 1, line.lanes);
   } else if (packing_ != Packing::None) {
     read(first, floor_div(first, in_code()), line.lanes);
@@ -197,8 +207,9 @@ std::vector<Reg> Factor::decode(const std::vector<Reg>& loaded, int deep, DType 
   std::vector<Reg> elements;
   if (in_code() > 1) {
     for (int k = 0; k < deep; ++k) {
-      elements.push_back(positions_ != nullptr ? expand_group(loaded, k, dtype)
-                                               : cast(unpack(packing_, loaded, k), dtype));
+      elements.push_back(positions_ != nullptr
+                             ? expand_group(loaded, k, dtype)
+                             : cast(unpack(traits_of(packing_), loaded, k), dtype));
     }
     return elements;
   }

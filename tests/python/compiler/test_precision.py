@@ -466,3 +466,14 @@ def test_bench_reports_each_outputs_error(tmp_path):
     assert found["largest"] == pytest.approx(float((ours - exact).abs().max()), rel=1e-3)
     assert re.search(rf"relative error.*\n{found['name']} +\d", bench("--weight-dtype", "int4"))
     assert "errors" not in json.loads(bench("--json"))
+
+
+def test_the_sizes_at_export_do_not_choose_an_encoding():
+    """The windows of the smallest image hold no more elements than it does."""
+    layer = nn.Conv2d(3, 16, 3, stride=2)
+    sides = ({2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC},)
+    for side in (6, 32):
+        archive = archive_of(layer, random(1, 3, side, side), dynamic_shapes=sides)
+        explained = wootz.load(archive, weight_dtype="int4").explain()
+        assert "matmul" in explained
+        assert "matmul_int4" not in explained

@@ -59,8 +59,7 @@ std::unique_ptr<MatMulSteps> for_few_rows(KernelBuilder& b, const Anchor& anchor
   if (packing == Packing::None || !has_narrow_weights(anchor)) {
     return std::make_unique<PlainSteps>(b, anchor);
   }
-  // Only an option makes these two, and so their weights have far more error than this adds.
-  const bool may_round = packing == Packing::Bytes || packing == Packing::Nibbles;
+  const bool may_round = traits_of(packing).may_round_left;
   return may_round && multiplies_pairs(b.target()) ? in_fixed_point(b, anchor)
                                                    : expand_in_registers(b, anchor);
 }

@@ -1,6 +1,5 @@
 #include "schedule/cpu/matmul/narrow_weight_steps.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -10,7 +9,7 @@
 namespace wootz {
 namespace {
 
-using prim::Packing;
+constexpr int kNibblesInWord = 8;
 
 Reg as_float(Reg bits) { return bits.builder->bitcast(bits, DType::Float32); }
 
@@ -58,7 +57,8 @@ class WeightSteps : public MatMulSteps {
   /// Gives one vector of the weights at some place along the depth.
   using Weights = std::function<Reg(int vector)>;
 
-  int depth_of_word() const { return std::min(depth(), kNibblesInWord); }
+  const PackingTraits& traits() const { return traits_of(packing_); }
+  int depth_of_word() const { return traits().codes_in_word(); }
 
   /// Emits `body` for the vectors of each word of a step, and the place of its first weight.
   void for_each_word(const Strip& strip, const Sym& step, int vectors,
@@ -81,19 +81,23 @@ class WeightSteps : public MatMulSteps {
 
   /// The shifter is the limit, so a part stays where it is in its word if it can.
   Reg weight(const Strip& strip, const Sym& step, int vector, Reg word, int part) const {
-    if (packing_ == Packing::None) return cast(word, DType::Float32);
-    if (packing_ == Packing::BFloat16s) return as_float(at_top(word, 16, part));
     const Reg x = code(word, part).value();
-    return packing_ == Packing::Bytes ? x : scaled(x, strip, step, vector);
+    return traits().has_groups() ? scaled(x, strip, step, vector) : x;
   }
 
   Enlarged code(Reg word, int part) const {
-    if (packing_ == Packing::Bytes) return byte(word, part);
-    return packing_ == Packing::Nibbles ? nibble(word, part) : float4(word, part);
+    switch (traits().code) {
+      case WeightCode::BFloat16: return {as_float(at_top(word, 16, part))};
+      case WeightCode::Int8: return byte(word, part);
+      case WeightCode::UInt4: return nibble(word, part);
+      case WeightCode::Float4: return float4(word, part);
+      case WeightCode::Element: break;
+    }
+    return {cast(word, DType::Float32)};
   }
 
   Reg scaled(Reg x, const Strip& strip, const Sym& group, int vector) const {
-    if (packing_ != Packing::Nibbles) return x * scale(strip, group, vector);
+    if (!traits().has_offsets()) return x * scale(strip, group, vector);
     return fma(x, scale(strip, group, vector), offset(strip, group, vector));
   }
 
@@ -103,7 +107,7 @@ class WeightSteps : public MatMulSteps {
   }
   Reg scale(const Strip& strip, const Sym& group, int vector) const {
     const Reg word = parameters(strip, group, vector);
-    return as_float(packing_ == Packing::Nibbles ? at_top(word, 16, 0) : word);
+    return as_float(traits().has_offsets() ? at_top(word, 16, 0) : word);
   }
   Reg offset(const Strip& strip, const Sym& group, int vector) const {
     return as_float(at_top(parameters(strip, group, vector), 16, 1));
@@ -113,8 +117,7 @@ class WeightSteps : public MatMulSteps {
   void add_group(const RegisterTile& tile, const Strip& strip, const Sym& group,
                  const RegisterTile& with_codes, const std::function<Reg(int row)>& sum_of) const {
     tile.for_each([&](int row, int v, const Local& sum) {
-      if (packing_ == Packing::Nibbles)
-        sum.set(fma(sum_of(row), offset(strip, group, v), sum.get()));
+      if (traits().has_offsets()) sum.set(fma(sum_of(row), offset(strip, group, v), sum.get()));
       sum.set(fma(b_.convert(with_codes.sum(row, v).get(), DType::Float32), scale(strip, group, v),
                   sum.get()));
     });
@@ -134,8 +137,9 @@ class InRegisters : public WeightSteps {
     const RegisterTile tile = new_tile(slab, DType::Float32);
     slab.for_each_strip([&](const Strip& strip) {
       for_each_step(strip, [&](const Sym& step) {
-        if (slab.rows == 1 && packing_ == Packing::Bytes) return add_lone_bytes(tile, strip, step);
-        if (slab.rows == 1 && right_rows() > 1) return add_lone_group(tile, slab, strip, step);
+        if (slab.rows == 1 && traits().has_groups()) return add_lone_group(tile, slab, strip, step);
+        if (slab.rows == 1 && traits().code == WeightCode::Int8)
+          return add_lone_bytes(tile, strip, step);
         for_each_place(strip, step, slab.vectors, [&](const Sym& place, const Weights& weights) {
           tile.add_product(
               place, [&](int row, const Sym&) { return strip.left(row, place, {}); },
@@ -168,7 +172,7 @@ class InRegisters : public WeightSteps {
     const RegisterTile with_codes = new_tile(slab, DType::Float32);
     const Local left_sum = b_.local(b_.constant(DType::Float32, 0), lanes_.width);
     for_each_word(strip, group, slab.vectors, [&](const Sym& first, const std::vector<Reg>& words) {
-      for (int part = 0; part < kNibblesInWord; ++part) {
+      for (int part = 0; part < depth_of_word(); ++part) {
         const Reg x = b_.splat(strip.left(0, first + part, {}), lanes_.width);
         left_sum.set(left_sum.get() + x);
         add_lone(with_codes, x, [&](int v) { return code(words[v], part); });
@@ -234,7 +238,7 @@ class InFixedPoint : public WeightSteps {
   StepNeeds needs() const override {
     return {.spare_registers = 2,
             .registers_per_vector = 1,
-            .registers_per_sum = packing_ == Packing::Nibbles ? 2 : 1};
+            .registers_per_sum = traits().has_groups() ? 2 : 1};
   }
   int64_t longest_slab(int64_t /*fitting*/) const override { return kDeepest / depth(); }
   bool stages_left() const override { return true; }
@@ -267,22 +271,22 @@ class InFixedPoint : public WeightSteps {
         b_.store(pairs_, pair_at(row, strip, place - lanes.number()) + half.number(),
                  in_pairs(shifted), half);
       };
-      if (packing_ == Packing::Bytes) return b_.vector_loop(strip.steps * depth(), kAtOnce, round);
+      if (!traits().has_groups()) return b_.vector_loop(strip.steps * depth(), kAtOnce, round);
       b_.loop(strip.steps, [&](const Sym& group) {
         const Lanes all = Lanes::all(kAtOnce);
         for (int i = 0; i < depth(); i += kAtOnce) round(group * depth() + i + all.number(), all);
         store_sum(strip.first + group);
       });
     });
-    if (packing_ == Packing::Bytes) store_sum(0);
+    if (!traits().has_groups()) store_sum(0);
   }
 
   RegisterTile multiply(const Slab& slab) const override {
     const RegisterTile tile = new_tile(slab, DType::Float32);
-    if (packing_ == Packing::Bytes) {
-      add_bytes(tile, slab);
-    } else {
+    if (traits().has_groups()) {
       add_nibbles(tile, slab);
+    } else {
+      add_bytes(tile, slab);
     }
     tile.for_each([&](int row, int, const Local& sum) {
       sum.set(sum.get() * b_.load(units_, slab.first_row + row));
@@ -297,7 +301,7 @@ class InFixedPoint : public WeightSteps {
   static constexpr int64_t kDeepest = 1 << (31 - (kBits + 1) - 7);
   static constexpr int kAtOnce = kNibblesInWord;
   static constexpr int64_t kPairsInRow = (kDeepest + kAtOnce) / 2;
-  static constexpr int64_t kGroupsInRow = kDeepest / kNibblesInGroup;
+  static constexpr int64_t kGroupsInRow = kDeepest / traits_of(prim::Packing::Nibbles).depth;
 
   Sym pair_at(const Sym& row, const Strip& strip, const Sym& place) const {
     return row * kPairsInRow + floor_div(strip.first * depth() + place, 2);
@@ -337,7 +341,7 @@ class InFixedPoint : public WeightSteps {
   /// Adds the products with the unsigned codes of a step's words, after `flip` is applied to them.
   void add_codes(const RegisterTile& tile, const Slab& slab, const Strip& strip, const Sym& step,
                  int flip) const {
-    const int bits = 32 / depth_of_word();
+    const int bits = traits().bits;
     for_each_word(strip, step, slab.vectors, [&](const Sym& first, const std::vector<Reg>& words) {
       for (int part = 0; part < depth_of_word() / 2; ++part) {
         tile.add_product(
