@@ -1,4 +1,4 @@
-"""Finds every public name of the build. As a program, it adds the new ones to the record.
+"""Finds the public names of the build. As a program, it records those that the manual shows.
 
 PYTHONPATH=build/dev/python .venv/bin/python -m tests.support.public_names
 """
@@ -27,6 +27,7 @@ NOT_CONSTRUCTED = {
     "SemiStructuredTensor",
     "SparseTensor",
 }
+CODE = r"```.*?```|`[^`]+`"
 # Every class has these.
 IMPLIED = {"__init_subclass__", "__reduce__", "__repr__"}
 
@@ -191,10 +192,33 @@ def public_names() -> list[Name]:
     return [name for names in kinds for name in names()]
 
 
+@functools.cache
+def words_in_the_manual() -> set[str]:
+    """Names and flags in its code, whether in blocks or within a line."""
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    code = " ".join(x for page in pages for x in re.findall(CODE, page.read_text(), re.S))
+    return {*re.findall(r"\w+", code), *re.findall(r"(?<![\w-])--?\w[\w-]*", code)}
+
+
+def is_shown(line: str) -> bool:
+    """Whether the manual has the last word of the name, or shows it in another way."""
+    kind, _, name = line.partition(" ")
+    word = re.split(r"[ .:]", name.partition("(")[0])[-1]
+    # It gives wootz.h as the reference for C, and the dtypes of integers as ranges.
+    if kind == "c" or name.startswith("wootz.DType."):
+        return True
+    # A special method is used through Python's syntax, and never by its name.
+    return word in words_in_the_manual() or (word.endswith("__") and name.endswith(")"))
+
+
+def shown() -> set[str]:
+    return {name.line for name in public_names() if is_shown(name.line)}
+
+
 def recorded() -> set[str]:
     return set(RECORD.read_text().splitlines())
 
 
 if __name__ == "__main__":
-    lines = recorded() | {name.line for name in public_names()}
+    lines = recorded() | shown()
     RECORD.write_text("".join(f"{line}\n" for line in sorted(lines)))

@@ -1,4 +1,4 @@
-"""Public names are kept for good, and each has a description and a type."""
+"""The names that the manual shows keep working. Every public name has a description and a type."""
 
 import ast
 import pickle
@@ -9,7 +9,7 @@ import torch
 
 import wootz
 from tests.support.harness import BUILD, ROOT, Function, run_program
-from tests.support.public_names import RECORD, definitions, is_public, public_names, recorded, stubs
+from tests.support.public_names import RECORD, definitions, is_public, public_names, recorded, shown, stubs
 from wootz._containers import Record
 
 NATIVE_CLASSES = [node for node in stubs().body if isinstance(node, ast.ClassDef)]
@@ -23,16 +23,24 @@ def assert_none(lines, problem):
 def test_no_name_has_gone():
     assert_none(
         recorded() - {name.line for name in public_names()},
-        "Programs rely on these, so bring them back. If one has only gained a parameter with a "
-        f"default, after the others, edit its line in {RECORD.relative_to(ROOT)}.",
+        "Programs that follow the manual rely on these. Bring them back, or give the upgrade step "
+        f"in CHANGELOG.md and edit {RECORD.relative_to(ROOT)}. A new last parameter with a default "
+        "needs only the edit.",
     )
 
 
-def test_every_name_is_recorded():
+def test_what_the_manual_shows_is_recorded():
     assert_none(
-        {name.line for name in public_names()} - recorded(),
-        "These are new. Make private what is not meant to last, and record the rest with "
+        shown() - recorded(),
+        "The manual now shows these. Record them with "
         "`PYTHONPATH=build/dev/python .venv/bin/python -m tests.support.public_names`.",
+    )
+
+
+def test_only_what_the_manual_shows_is_recorded():
+    assert_none(
+        recorded() - shown(),
+        f"The manual does not show these. Show them, or take them out of {RECORD.relative_to(ROOT)}.",
     )
 
 
@@ -46,8 +54,8 @@ def test_every_name_has_a_type():
 
 
 def test_all_lists_what_the_package_shows():
-    shown = set(filter(is_public, vars(wootz))) - {"lightning", "multiprocessing"}
-    assert shown == set(filter(is_public, wootz.__all__))
+    visible = set(filter(is_public, vars(wootz))) - {"lightning", "multiprocessing"}
+    assert visible == set(filter(is_public, wootz.__all__))
 
 
 def test_stubs_have_the_names_of_the_extension():
