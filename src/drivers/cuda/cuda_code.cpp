@@ -226,7 +226,6 @@ std::unique_ptr<DeviceCode> compile_code(const Context& context, const std::stri
       if (error.kind() != ErrorKind::Value) throw;
     }
   }
-  take_names_from_source(declarations, source);
   return make_code(context, std::move(compiled.image), std::move(declarations));
 }
 

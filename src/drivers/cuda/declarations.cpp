@@ -282,26 +282,6 @@ void take_types_from_probes(std::vector<Declaration>& declarations, std::string_
   }
 }
 
-void take_names_from_source(std::vector<Declaration>& declarations,
-                            std::string_view source_with_comments) {
-  const std::string text = without_comments(source_with_comments);
-  const std::string_view source = text;
-  for (size_t at = find_word(source, "__global__"); at != kNowhere;
-       at = find_word(source, "__global__", at + 1)) {
-    const std::string_view signature = source.substr(at, source.find_first_of("{;", at) - at);
-    const auto [head, parameters] = split_signature(trimmed(signature));
-    for (Declaration& kernel : declarations) {
-      const std::string_view name = kernel.name;
-      if (last_word(name.substr(0, name.find('<'))) != last_word(head)) continue;
-      if (parameters.size() != count_declared(kernel)) continue;
-      for (size_t i = 0; i < parameters.size(); ++i) {
-        const std::string_view word = last_word(parameters[i].substr(0, parameters[i].find('=')));
-        if (!word.empty() && word != parameters[i]) kernel.parameters[i].name = word;
-      }
-    }
-  }
-}
-
 // A line for each kernel: its symbol and name, and each parameter's type and name, between tabs.
 
 std::string to_text(const std::vector<Declaration>& declarations) {

@@ -1,5 +1,5 @@
 // What kernels take. The driver knows only the sizes of parameters, so their types come from C++'s
-// mangled names and their names from the source.
+// mangled names. Parameters are named by their numbers.
 #pragma once
 
 #include <cstdint>
@@ -27,8 +27,6 @@ std::vector<Declaration> declarations_in_ptx(std::string_view ptx);
 /// mangled name holds that one's types. Empty if there is nothing to learn.
 std::string type_probes(const std::vector<Declaration>& declarations);
 void take_types_from_probes(std::vector<Declaration>& declarations, std::string_view probe_ptx);
-/// Leaves the parameters of a kernel that is not plainly written there with their numbers.
-void take_names_from_source(std::vector<Declaration>& declarations, std::string_view source);
 
 std::string to_text(const std::vector<Declaration>& declarations);
 std::vector<Declaration> parse_declarations(std::string_view text);
