@@ -47,10 +47,6 @@ void draw_seed(const Device& device, std::span<const Buffer> results) {
 
 }  // namespace
 
-void register_host_function(const std::string& name, HostFunction function) {
-  replace_entry(name, {std::move(function)});
-}
-
 void register_operator(const OperatorSchema& schema, HostFunction function,
                        std::optional<Device> device) {
   replace_entry(schema.name, {std::move(function), schema, device});

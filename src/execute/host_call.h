@@ -32,11 +32,9 @@ struct HostCallee {
   std::optional<Device> device;
 };
 
-/// Replaces any function of that name; an empty one removes it. Programs look a name up each time
-/// that they call it, so they may be loaded first.
-void register_host_function(const std::string& name, HostFunction function);
-
-/// The same for a user's operator, which the importer then turns into a call of `function`.
+/// The importer turns a user's operator into a call of `function`. It replaces any of that name; an
+/// empty one removes it. Programs look a name up each time that they call it, so they may be loaded
+/// first.
 void register_operator(const OperatorSchema& schema, HostFunction function,
                        std::optional<Device> device = {});
 /// The text of the schema that is registered under a name such as "mylib.scale.default".

@@ -275,14 +275,15 @@ TEST_F(GpuExecutable, LoopsOnAValueThatItReadsAndWritesToAnInput) {
 }
 
 TEST_F(GpuExecutable, CallsTheHostWithCopies) {
-  register_host_function("negate", [](std::span<const Buffer> in, std::span<const Buffer> out) {
-    EXPECT_TRUE(in[0].in_host_memory() && out[0].in_host_memory());
-    return [from = in[0], to = out[0]] {
-      Integers values = integers_of(from);
-      for (int64_t& value : values) value = -value;
-      to.inplace_copy_from(integer_buffer(values));
-    };
-  });
+  register_operator({.name = "negate"},
+                    [](std::span<const Buffer> in, std::span<const Buffer> out) {
+                      EXPECT_TRUE(in[0].in_host_memory() && out[0].in_host_memory());
+                      return [from = in[0], to = out[0]] {
+                        Integers values = integers_of(from);
+                        for (int64_t& value : values) value = -value;
+                        to.inplace_copy_from(integer_buffer(values));
+                      };
+                    });
   const Address x = at(Input, 0), between = at(Arena, 0), out = at(Output, 0);
   const Executable negating(
       program_of({spec("x", {kCount})},

@@ -176,7 +176,7 @@ TEST(Executable, WaitsForHostCallsEvenAfterAnError) {
   EXPECT_TRUE(
       raises(ErrorKind::NotImplemented, "'test::copy'", [&] { call(program, {counting({2})}); }));
   int waits = 0;
-  register_host_function("test::copy", [&](auto arguments, auto results) -> HostCallWait {
+  register_operator({.name = "test::copy"}, [&](auto arguments, auto results) -> HostCallWait {
     return [&waits, from = arguments[0], to = results[0]] {
       to.inplace_copy_from(from);
       ++waits;
@@ -185,7 +185,7 @@ TEST(Executable, WaitsForHostCallsEvenAfterAnError) {
   EXPECT_EQ(integers_of(call(program, {counting({2})})), (Integers{0, 1}));
   EXPECT_TRUE(raises(ErrorKind::Value, "too long", [&] { call(program, {counting({3})}); }));
   EXPECT_EQ(waits, 2);
-  register_host_function("test::copy", nullptr);
+  register_operator({.name = "test::copy"}, nullptr);
 }
 
 double apply_math(MathFunction function, double a, double b) {
