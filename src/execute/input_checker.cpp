@@ -108,9 +108,15 @@ void InputChecker::refuse_size(std::span<const TensorView> inputs, Axis where,
 std::string InputChecker::describe_symbols(const Sym& expression,
                                            std::span<const int64_t> symbols) const {
   std::set<int> ids;
-  expression.for_each_leaf([&](const AtomPtr& leaf) { ids.insert(leaf->id); });
+  const auto source_of = [&](int id) {
+    return std::ranges::find(equations_, id, &Equation::symbol);
+  };
+  expression.for_each_leaf([&](const AtomPtr& leaf) {
+    const bool is_flag = leaf->range.min == 0 && leaf->range.max == 1;
+    if (!is_flag || source_of(leaf->id) != equations_.end()) ids.insert(leaf->id);
+  });
   return join(ids, ", ", [&](int id) {
-    const auto source = std::ranges::find(equations_, id, &Equation::symbol);
+    const auto source = source_of(id);
     if (source == equations_.end()) return format("s{} = {}", id, symbols[id]);
     return format("s{} = {} from axis {} of input '{}'", id, symbols[id], source->where.axis,
                   specs_[source->where.input].name);

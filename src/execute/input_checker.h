@@ -19,7 +19,8 @@ class InputChecker {
   void check(std::span<const TensorView> inputs, std::span<int64_t> symbols) const;
 
   /// The symbols in `expression` with their values and origins, such as
-  /// "s0 = 3 from axis 0 of input 'x'".
+  /// "s0 = 3 from axis 0 of input 'x'". It leaves out truth values that were read from data, which
+  /// would tell a user nothing.
   std::string describe_symbols(const Sym& expression, std::span<const int64_t> symbols) const;
 
  private:

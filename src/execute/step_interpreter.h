@@ -33,9 +33,9 @@ class StepInterpreter {
 
   void operator()(const step::Check& check) {
     if (value(check.condition) != 0) return;
-    if (check.condition.is_constant()) throw Error(ErrorKind::Value, check.message);
-    fail(ErrorKind::Value, "{} ({})", check.message,
-         checker_.describe_symbols(check.condition, state_.symbols));
+    const std::string sizes = checker_.describe_symbols(check.condition, state_.symbols);
+    if (sizes.empty()) throw Error(ErrorKind::Value, check.message);
+    fail(ErrorKind::Value, "{} ({})", check.message, sizes);
   }
 
   void operator()(const step::If& branch) {
