@@ -15,7 +15,8 @@ void bind_registry(nb::module_& module) {
       .def_ro("schema", &OperatorInfo::schema)
       .def_ro("family", &OperatorInfo::family)
       .def_ro("derived_forms", &OperatorInfo::derived_forms)
-      .def_ro("samples", &OperatorInfo::samples);
+      .def_ro("samples", &OperatorInfo::samples)
+      .def_ro("is_random", &OperatorInfo::is_random);
   module.def("list_operators", &ops::list_operators);
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <unordered_map>
 
 #include "tensor/addressing.h"
 #include "tensor/complex.h"
@@ -59,10 +58,8 @@ using Form = Tensors (*)(Call);
 Tensor real_part(Tensor x) { return x.real(); }
 Tensor imaginary_part(Tensor x) { return x.imag(); }
 
-/// The lowering is written in Tensor's own arithmetic, which holds for complex numbers.
 Tensors as_written(Call call) { return call.lower_directly(call.arguments); }
 
-/// f(a + bi) = f(a) + f(b)i, for an operator that moves elements or adds them up.
 Tensors by_parts(Call call) {
   support_only(call.find("reduce") == nullptr, "it does not reduce complex numbers");
   if (const auto dtype = call.asked_dtype(); dtype && !is_complex(*dtype))
@@ -77,14 +74,12 @@ Tensors by_parts(Call call) {
   return results;
 }
 
-/// For an operator that makes real numbers, whatever dtype they are given.
 Tensors real_valued(Call call) {
   const auto dtype = call.asked_dtype();
   const Tensor result = call.with_data(real_part).lower_real().at(0);
   return {result.to(dtype ? *dtype : call.tensor(0).dtype())};
 }
 
-/// For a product that is linear in each tensor, plus a bias: a real one for each choice of parts.
 Tensors multilinear(Call call) {
   constexpr int kMostFactors = 6;
   MaybeTensor bias;
@@ -115,7 +110,6 @@ Tensors multilinear(Call call) {
   return {from_parts(sums[0].value_or(0), sums[1].value_or(0))};
 }
 
-/// For `beta * self + alpha * product`.
 Tensors added_product(Call call) {
   const Tensor addend = call.tensor(0);
   call.arguments[0] = {addend.real()};
@@ -202,66 +196,25 @@ Tensors sigmoid_gradient(Call call) {
   return {call.tensor(0) * conjugate((1 - call.tensor(1)) * call.tensor(1))};
 }
 
-struct Entry {
-  Form form;
-  std::string_view operators;  // each with all of its overloads
-};
-
-constexpr std::array kForms = {
-    Entry{as_written,
-          "add sub subtract rsub mul multiply div divide true_divide pow neg negative abs absolute "
-          "sgn square reciprocal lerp addcmul addcdiv sqrt rsqrt exp exp2 expm1 log log2 log10 "
-          "log1p sin cos tan asin arcsin acos arccos atan arctan sinh cosh tanh asinh arcsinh "
-          "acosh arccosh atanh arctanh sigmoid sinc eq ne not_equal isclose isnan isinf isfinite "
-          "logical_not logical_and logical_or logical_xor where masked_fill rand rand_like randn "
-          "randn_like sym_size sym_numel _assert_tensor_metadata"},
-    Entry{by_parts,
-          "sum mean cumsum trace diff nan_to_num cat concat concatenate stack hstack vstack dstack "
-          "column_stack block_diag pad constant_pad_nd reflection_pad1d reflection_pad2d "
-          "reflection_pad3d replication_pad1d replication_pad2d replication_pad3d repeat tile "
-          "repeat_interleave flip fliplr flipud roll rot90 tril triu diag diagflat diag_embed "
-          "pixel_shuffle pixel_unshuffle channel_shuffle im2col col2im zeros zeros_like new_zeros "
-          "empty empty_like new_empty empty_strided empty_permuted full full_like new_full "
-          "scalar_tensor fill zero linspace embedding index_select gather take take_along_dim "
-          "index _unsafe_index masked_select index_put _unsafe_index_put index_add index_copy "
-          "index_fill scatter scatter_add masked_scatter slice_scatter select_scatter "
-          "diagonal_scatter slice_backward select_backward diagonal_backward unfold_backward "
-          "embedding_dense_backward"},
-    Entry{real_valued, "ones ones_like new_ones eye"},
-    Entry{multilinear,
-          "linear matmul linalg_matmul mm bmm mv dot inner outer kron tensordot einsum "
-          "linalg_cross convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d "
-          "conv_transpose3d"},
-    Entry{added_product, "addmm addmv addbmm baddbmm addr"},
-    Entry{conjugated_product, "vdot linalg_vecdot"},
-    Entry{of_magnitudes, "norm linalg_vector_norm"},
-    Entry{of_truths, "any all count_nonzero nonzero argwhere"},
-    Entry{spread<false>, "var var_mean"},
-    Entry{spread<true>, "std std_mean"},
-    Entry{product, "prod"},
-    Entry{cumulative_product, "cumprod"},
-    Entry{tanh_gradient, "tanh_backward"},
-    Entry{sigmoid_gradient, "sigmoid_backward"},
-};
-
-Form form_of(const Operator& op) {
-  static const auto kByName = [] {
-    std::unordered_map<std::string, Form> forms;
-    for (auto [form, names] : kForms) {
-      while (!names.empty()) {
-        const std::string_view name = names.substr(0, names.find(' '));
-        forms.emplace(format("aten.{}", name), form);
-        names.remove_prefix(std::min(name.size() + 1, names.size()));
-      }
-    }
-    return forms;
-  }();
-  const auto found = kByName.find(op.schema.name);
-  if (found != kByName.end()) return found->second;
-  constexpr std::array<std::string_view, 5> kFamilies = {"views", "layouts", "conversions",
-                                                         "complex", "fourier"};
-  return op.schema.returns_alias || std::ranges::count(kFamilies, op.family) != 0 ? as_written
-                                                                                  : nullptr;
+Form form_of(Complex complex) {
+  switch (complex) {
+    case Complex::AsWritten: return as_written;
+    case Complex::ByParts: return by_parts;
+    case Complex::RealValued: return real_valued;
+    case Complex::Multilinear: return multilinear;
+    case Complex::AddedProduct: return added_product;
+    case Complex::ConjugatedProduct: return conjugated_product;
+    case Complex::OfMagnitudes: return of_magnitudes;
+    case Complex::OfTruths: return of_truths;
+    case Complex::Variance: return spread<false>;
+    case Complex::Deviation: return spread<true>;
+    case Complex::Product: return product;
+    case Complex::CumulativeProduct: return cumulative_product;
+    case Complex::TanhGradient: return tanh_gradient;
+    case Complex::SigmoidGradient: return sigmoid_gradient;
+    case Complex::Refused: break;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -276,7 +229,7 @@ bool has_complex(Arguments& arguments) {
 }
 
 Tensors lower_complex(const Operator& op, Arguments& arguments, const LowerDirectly& lower) {
-  const Form form = form_of(op);
+  const Form form = form_of(op.properties.complex);
   support_only(form != nullptr, "it does not take complex numbers");
   return form({op, arguments, lower});
 }

@@ -1,5 +1,4 @@
-// How each operator extends to complex numbers. Most lowerings never see one: they are run on the
-// parts. An operator that has no form here is refused.
+// Lowers an operator on complex numbers, in the way that its declaration names (`Complex`).
 #pragma once
 
 #include <functional>

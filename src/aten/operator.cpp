@@ -1,7 +1,6 @@
 #include "aten/operator.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 #include "aten/complex_forms.h"
@@ -50,6 +49,7 @@ bool has_type(const Argument& argument, Type type) {
     case Type::String: return argument.as<std::string>() != nullptr;
     case Type::DType: return argument.as<DType>() != nullptr;
     case Type::Placement: return true;
+    case Type::Other: break;
   }
   return false;
 }
@@ -74,12 +74,7 @@ const Argument* find(std::span<const NamedArgument> given, std::string_view name
 
 /// 8-bit floats can be converted, viewed and looked up, and no more.
 void refuse_float8_arithmetic(const Operator& op, Arguments& arguments) {
-  static constexpr std::array kMovers = {"aten.embedding", "aten.index_select",
-                                         "aten._assert_tensor_metadata"};
-  if (op.family == "conversions" || op.family == "views" ||
-      std::ranges::count(kMovers, op.schema.name) > 0) {
-    return;
-  }
+  if (op.has(Trait::TakesFloat8)) return;
   const auto refuse = [](DType dtype) {
     support_only(!is_float8(dtype), "Wootz does not compute in {}; convert it first", dtype);
   };
@@ -200,9 +195,12 @@ Operator& Family::declare(std::string_view schema, Compute compute, Erased lower
                                                   .declaration = std::string(schema),
                                                   .schema = Schema::parse(schema),
                                                   .compute = compute,
+                                                  .properties = shared_,
                                                   .samples = std::string(samples),
                                                   .lowering = std::move(lowering)});
-  if (op.schema.returns_alias) op.aliasing = Aliasing::Always;
+  WOOTZ_ASSERT(std::ranges::count(op.schema.parameters, Type::Other, &Schema::Parameter::type) ==
+               0);
+  if (op.schema.returns_alias) op.aliases(Aliasing::Always).with(Complex::AsWritten);
   return op;
 }
 

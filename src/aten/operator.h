@@ -9,34 +9,19 @@
 #include <utility>
 
 #include "aten/argument.h"
-#include "aten/schema.h"
+#include "aten/properties.h"
+#include "base/schema.h"
 
 namespace wootz::ops {
 
-/// What is done to the dtypes around a lowering.
-enum class Compute : uint8_t {
-  AsGiven,
-  /// The tensors take the result type of all tensors and Scalars; a half type computes in float32.
-  Promoted,
-  /// As `Promoted`, but integers and bools give the default dtype.
-  Floating,
-  /// Each half tensor computes in float32, and float results take the dtype of the first float.
-  Widened,
-  /// As `Widened`, and autocast lowers the precision of its operands.
-  Contraction,
-};
+/// Those that an operator can share with the rest of its family.
+struct Properties {
+  Complex complex = Complex::Refused;
+  uint32_t traits = 0;
 
-/// Whether the results share memory with the first argument in eager PyTorch.
-enum class Aliasing : uint8_t {
-  Never,
-  Always,
-  /// As `reshape`, `contiguous` and `to`: unless strides, dtype or `copy=True` demand a copy.
-  UnlessCopied,
-  /// As `dropout`: if the lowering gives its first argument back as it is. Or, as
-  /// `broadcast_tensors`, where it gives a view of each of its `tensors`.
-  IfUnchanged,
-  /// As `as_strided`: the lowering gets the whole storage, flat, in place of its first argument.
-  Storage,
+  static constexpr uint32_t bit(Trait trait) { return 1U << static_cast<int>(trait); }
+  void add(Complex form) { complex = form; }
+  void add(Trait trait) { traits |= bit(trait); }
 };
 
 struct NamedArgument {
@@ -45,11 +30,13 @@ struct NamedArgument {
 };
 
 struct Operator {
+  /// Only for lists of operators. Nothing about it follows from this.
   std::string family;
   std::string declaration;
   Schema schema;
   Compute compute = Compute::AsGiven;
   Aliasing aliasing = Aliasing::Never;
+  Properties properties;
   /// Calls to test it with, separated by ";". See docs/operators.md.
   std::string samples;
   std::function<Tensors(GraphBuilder&, Arguments&)> lowering;
@@ -66,6 +53,16 @@ struct Operator {
     aliasing = rule;
     return *this;
   }
+  /// Takes Traits, and a form for complex numbers.
+  Operator& with(auto... added) {
+    (properties.add(added), ...);
+    return *this;
+  }
+  Operator& without(Trait trait) {
+    properties.traits &= ~Properties::bit(trait);
+    return *this;
+  }
+  bool has(Trait trait) const { return (properties.traits & Properties::bit(trait)) != 0; }
 };
 
 /// A lowering is a function, or a lambda without captures, that returns a Tensor, Tensors or
@@ -75,6 +72,9 @@ class Family {
  public:
   Family(std::string_view name, std::deque<Operator>& operators)
       : name_(name), operators_(operators) {}
+
+  /// As `Operator::with`, for all that are declared from here on.
+  void all_with(auto... added) { (shared_.add(added), ...); }
 
   template <class Lowering>
   Operator& add(std::string_view schema, Compute compute, Lowering lowering,
@@ -123,6 +123,7 @@ class Family {
 
   std::string_view name_;
   std::deque<Operator>& operators_;
+  Properties shared_;
 };
 
 }  // namespace wootz::ops

@@ -107,8 +107,8 @@ std::optional<std::string> functional_name(std::string name) {
 std::vector<OperatorInfo> list_operators() {
   std::vector<OperatorInfo> list;
   for (const Operator& op : registry().operators) {
-    OperatorInfo& info = list.emplace_back(
-        OperatorInfo{op.schema.full_name(), op.declaration, op.family, {}, op.samples});
+    OperatorInfo& info = list.emplace_back(OperatorInfo{
+        op.schema.full_name(), op.declaration, op.family, {}, op.samples, op.has(Trait::Random)});
     if (has_in_place_form(op)) info.derived_forms.emplace_back("in-place");
     if (has_out_form(op)) info.derived_forms.emplace_back("out");
   }

@@ -20,6 +20,7 @@ struct OperatorInfo {
   std::vector<std::string> derived_forms;
   /// Calls to test it with, separated by ";". See docs/operators.md.
   std::string samples;
+  bool is_random = false;
 };
 
 /// By family, in the order of declaration.

@@ -10,7 +10,7 @@ namespace wootz {
 struct OperatorSchema {
   /// Such as "mylib.scale.default".
   std::string name;
-  /// The schema, spaced as ATen's are.
+  /// As it was given, for Schema::parse.
   std::string text;
   /// The type of each parameter, such as "int[]" or "Tensor?".
   std::vector<std::string> parameter_types;

@@ -1,6 +1,8 @@
 #include "tensor/window.h"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
 
 #include "tensor/addressing.h"
 
@@ -47,6 +49,31 @@ Tensor Window::slide(Tensor x, Scalar fill) const {
   }
   position.resize(x.rank());
   return pad_last(x, Shape(padding.begin(), padding.end()), after, fill).view(shape, position);
+}
+
+std::vector<Phases> phases_of(int64_t size, int64_t stride, int64_t dilation) {
+  constexpr int64_t kMostPhases = 1 << 16;
+  const int64_t common = std::gcd(stride, dilation);
+  const int64_t tap_step = stride / common;
+  support_only(std::min(size, tap_step) <= kMostPhases, "the kernel and the stride both exceed {}",
+               kMostPhases);
+  std::map<int64_t, int64_t> first_taps;  // by phase
+  for (int64_t tap = 0; tap < std::min(size, tap_step); ++tap)
+    first_taps[tap * dilation % stride] = tap;
+  std::vector<Phases> runs;
+  int64_t next = 0;
+  for (const auto& [phase, tap] : first_taps) {
+    if (phase > next) runs.push_back({.count = phase - next});
+    next = phase + 1;
+    const int64_t taps = (size - tap + tap_step - 1) / tap_step;
+    if (dilation == 1 && !runs.empty() && runs.back().taps == taps) {
+      ++runs.back().count;
+    } else {
+      runs.push_back({1, taps, tap, tap_step, tap * dilation / stride, dilation / common});
+    }
+  }
+  if (stride > next) runs.push_back({.count = stride - next});
+  return runs;
 }
 
 }  // namespace wootz::ops

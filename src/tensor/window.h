@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "tensor/tensor.h"
 
@@ -27,5 +28,20 @@ struct Window {
   Ints dilation;
   bool ceil_mode;
 };
+
+/// Neighbouring phases of one axis of a transposed convolution that have as many taps. Output `q *
+/// stride + phase` of the first gets tap `first_tap + j * tap_step` from input `q - delay - j *
+/// dilation`; the next phase has the next taps.
+struct Phases {
+  int64_t count = 1;
+  int64_t taps = 0;
+  int64_t first_tap = 0;
+  int64_t tap_step = 1;
+  int64_t delay = 0;
+  int64_t dilation = 1;
+};
+
+/// Covers the phases of the stride, in order.
+std::vector<Phases> phases_of(int64_t size, int64_t stride, int64_t dilation);
 
 }  // namespace wootz::ops

@@ -94,4 +94,4 @@ def _result(node: fx.Node) -> Any:
 
 @cache
 def _random_operators() -> frozenset[str]:
-    return frozenset(x.name for x in _core.list_operators() if x.family == "random")
+    return frozenset(x.name for x in _core.list_operators() if x.is_random)

@@ -43,6 +43,7 @@ Tensor glu(Tensor x, int64_t dim) {
 
 void declare_activations(Family& ops) {
   using enum Compute;
+  ops.all_with(Trait::Elementwise);
   ops.add("relu(Tensor self) -> Tensor", [](Tensor x) { return maximum(x, 0); });
   ops.add("relu6(Tensor self) -> Tensor", [](Tensor x) { return clamp(x, 0, 6); });
   ops.add("hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor", hardtanh,
@@ -54,7 +55,8 @@ void declare_activations(Family& ops) {
   ops.add("leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor", Floating,
           [](Tensor x, Tensor slope) { return where(x > 0, x, x * slope); });
   ops.add("prelu(Tensor self, Tensor weight) -> Tensor", Floating, prelu,
-          "t(2, 3, 5), t(3); t(7), t(1)");
+          "t(2, 3, 5), t(3); t(7), t(1)")
+      .without(Trait::Elementwise);
   ops.add("gelu(Tensor self, *, str approximate='none') -> Tensor", Floating, gelu,
           "t(3, 19); t(3, 19), approximate='tanh'");
   ops.add("silu(Tensor self) -> Tensor", Floating, [](Tensor x) { return x / (1 + exp(-x)); });
@@ -77,7 +79,8 @@ void declare_activations(Family& ops) {
           [](Tensor x, Tensor limit) { return where(abs(x) <= limit, 0, x); });
   ops.add("softshrink(Tensor self, Scalar lambd=0.5) -> Tensor", Floating,
           [](Tensor x, double limit) { return x - clamp(x, -limit, limit); });
-  ops.add("glu(Tensor self, int dim=-1) -> Tensor", Floating, glu, "t(3, 38); t(4, 5), 0");
+  ops.add("glu(Tensor self, int dim=-1) -> Tensor", Floating, glu, "t(3, 38); t(4, 5), 0")
+      .without(Trait::Elementwise);
 }
 
 }  // namespace wootz::ops

@@ -63,31 +63,46 @@ Tensor nan_to_num(Tensor x, MaybeTensor nan, MaybeTensor positive, MaybeTensor n
 
 void declare_arithmetic(Family& ops) {
   using enum Compute;
+  ops.all_with(Trait::Elementwise, Trait::ShowsDefaultDType);
   ops.add("add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", add,
-          "; alpha=3; t(4, 1, 5), t(3, 1); other=2; other=0.25; other=t()");
+          "; alpha=3; t(4, 1, 5), t(3, 1); other=2; other=0.25; other=t()")
+      .with(Complex::AsWritten);
   ops.add("add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", add,
-          "; other=-1.5, alpha=2");
-  ops.add("sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", sub, "; alpha=3");
-  ops.add("sub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", sub);
-  ops.add("subtract.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", sub);
-  ops.add("rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", rsub, "; alpha=3");
-  ops.add("rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", rsub, "; other=0.5");
+          "; other=-1.5, alpha=2")
+      .with(Complex::AsWritten);
+  ops.add("sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", sub, "; alpha=3")
+      .with(Complex::AsWritten);
+  ops.add("sub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", sub)
+      .with(Complex::AsWritten);
+  ops.add("subtract.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", sub)
+      .with(Complex::AsWritten);
+  ops.add("rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", rsub, "; alpha=3")
+      .with(Complex::AsWritten);
+  ops.add("rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor", rsub, "; other=0.5")
+      .with(Complex::AsWritten);
   ops.add("mul.Tensor(Tensor self, Tensor other) -> Tensor", mul,
-          "; other=0.1; other=index(100, 19); other=mask(3, 19)");
-  ops.add("mul.Scalar(Tensor self, Scalar other) -> Tensor", mul);
-  ops.add("multiply.Tensor(Tensor self, Tensor other) -> Tensor", mul);
-  ops.add("multiply.Scalar(Tensor self, Scalar other) -> Tensor", mul);
-  ops.add("div.Tensor(Tensor self, Tensor other) -> Tensor", true_divide, "; other=3");
-  ops.add("div.Scalar(Tensor self, Scalar other) -> Tensor", true_divide);
-  ops.add("divide.Tensor(Tensor self, Tensor other) -> Tensor", true_divide);
-  ops.add("true_divide.Tensor(Tensor self, Tensor other) -> Tensor", true_divide);
-  ops.add("true_divide.Scalar(Tensor self, Scalar other) -> Tensor", true_divide);
+          "; other=0.1; other=index(100, 19); other=mask(3, 19)")
+      .with(Complex::AsWritten);
+  ops.add("mul.Scalar(Tensor self, Scalar other) -> Tensor", mul).with(Complex::AsWritten);
+  ops.add("multiply.Tensor(Tensor self, Tensor other) -> Tensor", mul).with(Complex::AsWritten);
+  ops.add("multiply.Scalar(Tensor self, Scalar other) -> Tensor", mul).with(Complex::AsWritten);
+  ops.add("div.Tensor(Tensor self, Tensor other) -> Tensor", true_divide, "; other=3")
+      .with(Complex::AsWritten);
+  ops.add("div.Scalar(Tensor self, Scalar other) -> Tensor", true_divide).with(Complex::AsWritten);
+  ops.add("divide.Tensor(Tensor self, Tensor other) -> Tensor", true_divide)
+      .with(Complex::AsWritten);
+  ops.add("true_divide.Tensor(Tensor self, Tensor other) -> Tensor", true_divide)
+      .with(Complex::AsWritten);
+  ops.add("true_divide.Scalar(Tensor self, Scalar other) -> Tensor", true_divide)
+      .with(Complex::AsWritten);
   ops.add("div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor", Promoted,
           divide,
           "other=nonzero(19), rounding_mode='floor'; other=nonzero(19), rounding_mode='trunc'; "
-          "rounding_mode=None");
+          "rounding_mode=None")
+      .with(Complex::AsWritten);
   ops.add("div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode) -> Tensor", Promoted,
-          divide, "rounding_mode='floor'; rounding_mode='trunc'");
+          divide, "rounding_mode='floor'; rounding_mode='trunc'")
+      .with(Complex::AsWritten);
   ops.add("floor_divide(Tensor self, Tensor other) -> Tensor", Promoted, floor_divide,
           "other=nonzero(19); ; other=-3");
   ops.add("floor_divide.Scalar(Tensor self, Scalar other) -> Tensor", Promoted, floor_divide);
@@ -99,20 +114,25 @@ void declare_arithmetic(Family& ops) {
           "7, nonzero(19)");
   ops.add("fmod.Tensor(Tensor self, Tensor other) -> Tensor", fmod, "other=nonzero(19); ");
   ops.add("fmod.Scalar(Tensor self, Scalar other) -> Tensor", fmod);
-  ops.add("pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor", Promoted, power);
+  ops.add("pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor", Promoted, power)
+      .with(Complex::AsWritten);
   ops.add("pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", Promoted, power,
           "exponent=0; exponent=1; exponent=2; exponent=3; exponent=5; exponent=0.5; "
-          "exponent=-0.5; exponent=-1; exponent=-2; exponent=1.75");
-  ops.add("pow.Scalar(Scalar self, Tensor exponent) -> Tensor", Promoted, power, "; self=10000.0");
+          "exponent=-0.5; exponent=-1; exponent=-2; exponent=1.75")
+      .with(Complex::AsWritten);
+  ops.add("pow.Scalar(Scalar self, Tensor exponent) -> Tensor", Promoted, power, "; self=10000.0")
+      .with(Complex::AsWritten);
 
-  ops.add("neg(Tensor self) -> Tensor", [](Tensor x) { return -x; });
-  ops.add("negative(Tensor self) -> Tensor", [](Tensor x) { return -x; });
-  ops.add("abs(Tensor self) -> Tensor", abs);
-  ops.add("absolute(Tensor self) -> Tensor", abs);
+  ops.add("neg(Tensor self) -> Tensor", [](Tensor x) { return -x; }).with(Complex::AsWritten);
+  ops.add("negative(Tensor self) -> Tensor", [](Tensor x) { return -x; }).with(Complex::AsWritten);
+  ops.add("abs(Tensor self) -> Tensor", abs).with(Complex::AsWritten);
+  ops.add("absolute(Tensor self) -> Tensor", abs).with(Complex::AsWritten);
   ops.add("sign(Tensor self) -> Tensor", sign);
-  ops.add("sgn(Tensor self) -> Tensor", sign);
-  ops.add("square(Tensor self) -> Tensor", [](Tensor x) { return power(x, 2); });
-  ops.add("reciprocal(Tensor self) -> Tensor", Floating, [](Tensor x) { return 1 / x; });
+  ops.add("sgn(Tensor self) -> Tensor", sign).with(Complex::AsWritten);
+  ops.add("square(Tensor self) -> Tensor", [](Tensor x) { return power(x, 2); })
+      .with(Complex::AsWritten);
+  ops.add("reciprocal(Tensor self) -> Tensor", Floating, [](Tensor x) { return 1 / x; })
+      .with(Complex::AsWritten);
   ops.add("copysign.Tensor(Tensor self, Tensor other) -> Tensor", Floating, copy_sign);
   ops.add("copysign.Scalar(Tensor self, Scalar other) -> Tensor", Floating, copy_sign, "other=-1");
 
@@ -137,19 +157,27 @@ void declare_arithmetic(Family& ops) {
   ops.add("clamp_max(Tensor self, Scalar max) -> Tensor", minimum);
   ops.add("clamp_max.Tensor(Tensor self, Tensor max) -> Tensor", minimum);
   ops.add(
-      "nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
-      nan_to_num, "; nan=1.0, posinf=2.0, neginf=-3.0");
+         "nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> "
+         "Tensor",
+         nan_to_num, "; nan=1.0, posinf=2.0, neginf=-3.0")
+      .with(Complex::ByParts);
 
   ops.add("lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor", Promoted, lerp,
-          "weight=0.25; weight=0.75");
+          "weight=0.25; weight=0.75")
+      .with(Complex::AsWritten);
   ops.add("lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor", Promoted, lerp,
-          "t(3, 19), t(19), t(3, 1)");
+          "t(3, 19), t(19), t(3, 1)")
+      .with(Complex::AsWritten);
   ops.add(
-      "addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor", Promoted,
-      [](Tensor x, Tensor a, Tensor b, Tensor value) { return x + value * a * b; }, "value=2");
+         "addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+         Promoted, [](Tensor x, Tensor a, Tensor b, Tensor value) { return x + value * a * b; },
+         "value=2")
+      .with(Complex::AsWritten);
   ops.add(
-      "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor", Promoted,
-      [](Tensor x, Tensor a, Tensor b, Tensor value) { return x + value * a / b; }, "value=2");
+         "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+         Promoted, [](Tensor x, Tensor a, Tensor b, Tensor value) { return x + value * a / b; },
+         "value=2")
+      .with(Complex::AsWritten);
 }
 
 }  // namespace wootz::ops

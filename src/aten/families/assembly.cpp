@@ -238,64 +238,87 @@ Tensor channel_shuffle(Tensor x, int64_t groups) {
 
 void declare_assembly(Family& ops) {
   ops.add("cat(Tensor[] tensors, int dim=0) -> Tensor", cat,
-          "[t(2, 5), t(3, 5)]; [t(2, 19), t(0), t(2, 0), index(9, 2, 3)], -1");
-  ops.add("concat(Tensor[] tensors, int dim=0) -> Tensor", cat, "[t(2, 5), t(2, 3)], 1");
-  ops.add("concatenate(Tensor[] tensors, int dim=0) -> Tensor", cat, "[t(2), t(3)]");
+          "[t(2, 5), t(3, 5)]; [t(2, 19), t(0), t(2, 0), index(9, 2, 3)], -1")
+      .with(Complex::ByParts);
+  ops.add("concat(Tensor[] tensors, int dim=0) -> Tensor", cat, "[t(2, 5), t(2, 3)], 1")
+      .with(Complex::ByParts);
+  ops.add("concatenate(Tensor[] tensors, int dim=0) -> Tensor", cat, "[t(2), t(3)]")
+      .with(Complex::ByParts);
   ops.add("stack(Tensor[] tensors, int dim=0) -> Tensor", stack,
-          "[t(2, 5), t(2, 5)], -1; [t(), t()]");
-  ops.add("hstack(Tensor[] tensors) -> Tensor", hstack, "[t(2, 5), t(2, 3)]; [t(), t(3)]");
+          "[t(2, 5), t(2, 5)], -1; [t(), t()]")
+      .with(Complex::ByParts);
+  ops.add("hstack(Tensor[] tensors) -> Tensor", hstack, "[t(2, 5), t(2, 3)]; [t(), t(3)]")
+      .with(Complex::ByParts);
   ops.add(
-      "vstack(Tensor[] tensors) -> Tensor",
-      [](const Tensors& parts) { return cat(with_least_rank(parts, 2), 0); }, "[t(5), t(2, 5)]");
+         "vstack(Tensor[] tensors) -> Tensor",
+         [](const Tensors& parts) { return cat(with_least_rank(parts, 2), 0); }, "[t(5), t(2, 5)]")
+      .with(Complex::ByParts);
   ops.add(
-      "dstack(Tensor[] tensors) -> Tensor",
-      [](const Tensors& parts) { return cat(each_at_least<3>(parts), 2); }, "[t(5), t(1, 5, 2)]");
-  ops.add("column_stack(Tensor[] tensors) -> Tensor", column_stack, "[t(5), t(5, 2)]");
+         "dstack(Tensor[] tensors) -> Tensor",
+         [](const Tensors& parts) { return cat(each_at_least<3>(parts), 2); }, "[t(5), t(1, 5, 2)]")
+      .with(Complex::ByParts);
+  ops.add("column_stack(Tensor[] tensors) -> Tensor", column_stack, "[t(5), t(5, 2)]")
+      .with(Complex::ByParts);
   declare_at_least<1>(ops);
   declare_at_least<2>(ops);
   declare_at_least<3>(ops);
 
   ops.add("repeat(Tensor self, SymInt[] repeats) -> Tensor", repeat,
-          "repeats=[2, 1, 3]; repeats=[0, 1]");
-  ops.add("tile(Tensor self, SymInt[] dims) -> Tensor", tile, "dims=[2]");
+          "repeats=[2, 1, 3]; repeats=[0, 1]")
+      .with(Complex::ByParts);
+  ops.add("tile(Tensor self, SymInt[] dims) -> Tensor", tile, "dims=[2]").with(Complex::ByParts);
   ops.add(
-      "repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, *, SymInt? "
-      "output_size=None) -> Tensor",
-      repeat_each, "repeats=2; repeats=3, dim=0");
+         "repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, *, SymInt? "
+         "output_size=None) -> Tensor",
+         repeat_each, "repeats=2; repeats=3, dim=0")
+      .with(Complex::ByParts);
   ops.add(
-      "repeat_interleave.self_Tensor(Tensor self, Tensor repeats, int? dim=None, *, SymInt? "
-      "output_size=None) -> Tensor",
-      repeat_each_by, "repeats=index(3, 19), dim=1");
+         "repeat_interleave.self_Tensor(Tensor self, Tensor repeats, int? dim=None, *, SymInt? "
+         "output_size=None) -> Tensor",
+         repeat_each_by, "repeats=index(3, 19), dim=1")
+      .with(Complex::ByParts);
   ops.add("repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor",
-          repeated_positions, "index(4, 9); torch.tensor([2, 0, 3]), output_size=5");
-  ops.add("flip(Tensor self, int[] dims) -> Tensor", flip, "dims=[1]; dims=[0, 1]");
-  ops.add("fliplr(Tensor self) -> Tensor", [](Tensor x) { return flip(x, {1}); });
-  ops.add("flipud(Tensor self) -> Tensor", [](Tensor x) { return flip(x, {0}); });
+          repeated_positions, "index(4, 9); torch.tensor([2, 0, 3]), output_size=5")
+      .with(Complex::ByParts);
+  ops.add("flip(Tensor self, int[] dims) -> Tensor", flip, "dims=[1]; dims=[0, 1]")
+      .with(Complex::ByParts);
+  ops.add("fliplr(Tensor self) -> Tensor", [](Tensor x) { return flip(x, {1}); })
+      .with(Complex::ByParts);
+  ops.add("flipud(Tensor self) -> Tensor", [](Tensor x) { return flip(x, {0}); })
+      .with(Complex::ByParts);
   ops.add("roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor", roll,
-          "shifts=[4]; shifts=[-1, 22], dims=[0, 1]");
-  ops.add("rot90(Tensor self, int k=1, int[] dims=[0,1]) -> Tensor", rot90, "; k=-1; k=2");
+          "shifts=[4]; shifts=[-1, 22], dims=[0, 1]")
+      .with(Complex::ByParts);
+  ops.add("rot90(Tensor self, int k=1, int[] dims=[0,1]) -> Tensor", rot90, "; k=-1; k=2")
+      .with(Complex::ByParts);
 
   ops.add(
-      "tril(Tensor self, SymInt diagonal=0) -> Tensor",
-      [](Tensor x, Tensor offset) { return where(diagonal_number(x) <= offset, x, false); },
-      "; t(2, 5, 4), -1");
+         "tril(Tensor self, SymInt diagonal=0) -> Tensor",
+         [](Tensor x, Tensor offset) { return where(diagonal_number(x) <= offset, x, false); },
+         "; t(2, 5, 4), -1")
+      .with(Complex::ByParts);
   ops.add(
-      "triu(Tensor self, SymInt diagonal=0) -> Tensor",
-      [](Tensor x, Tensor offset) { return where(diagonal_number(x) >= offset, x, false); },
-      "; diagonal=2");
+         "triu(Tensor self, SymInt diagonal=0) -> Tensor",
+         [](Tensor x, Tensor offset) { return where(diagonal_number(x) >= offset, x, false); },
+         "; diagonal=2")
+      .with(Complex::ByParts);
   ops.add("diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", diag_embed,
-          "t(2, 3); t(2, 3), -1, 2, 0");
+          "t(2, 3); t(2, 3), -1, 2, 0")
+      .with(Complex::ByParts);
   ops.add(
-      "diag(Tensor self, int diagonal=0) -> Tensor",
-      [](Tensor x, int64_t offset) {
-        return x.rank() == 1 ? diag_embed(x, offset, 0, 1) : diagonal(x, offset, 0, 1);
-      },
-      "; t(4), 1");
+         "diag(Tensor self, int diagonal=0) -> Tensor",
+         [](Tensor x, int64_t offset) {
+           return x.rank() == 1 ? diag_embed(x, offset, 0, 1) : diagonal(x, offset, 0, 1);
+         },
+         "; t(4), 1")
+      .with(Complex::ByParts);
   ops.add(
-      "diagflat(Tensor self, int offset=0) -> Tensor",
-      [](Tensor x, int64_t offset) { return diag_embed(x.flatten(), offset, 0, 1); },
-      "t(2, 2), -1");
-  ops.add("block_diag(Tensor[] tensors) -> Tensor", block_diag, "[t(2, 3), t(), t(4)]");
+         "diagflat(Tensor self, int offset=0) -> Tensor",
+         [](Tensor x, int64_t offset) { return diag_embed(x.flatten(), offset, 0, 1); },
+         "t(2, 2), -1")
+      .with(Complex::ByParts);
+  ops.add("block_diag(Tensor[] tensors) -> Tensor", block_diag, "[t(2, 3), t(), t(4)]")
+      .with(Complex::ByParts);
   ops.add("cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_product, "[t(2), t(3), t(2)]")
       .aliases(Aliasing::IfUnchanged);
   ops.add("combinations(Tensor self, int r=2, bool with_replacement=False) -> Tensor", combinations,
@@ -303,11 +326,14 @@ void declare_assembly(Family& ops) {
   ops.add("_chunk_cat(Tensor[] tensors, int dim, int num_chunks) -> Tensor", chunk_cat,
           "[t(2, 5), t(2, 3, 2)], 1, 2");
   ops.add("pixel_shuffle(Tensor self, int upscale_factor) -> Tensor", pixel_shuffle,
-          "t(2, 8, 3, 5), 2");
+          "t(2, 8, 3, 5), 2")
+      .with(Complex::ByParts);
   ops.add("pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor", pixel_unshuffle,
-          "t(2, 2, 6, 9), 3");
+          "t(2, 2, 6, 9), 3")
+      .with(Complex::ByParts);
   ops.add("channel_shuffle(Tensor self, SymInt groups) -> Tensor", channel_shuffle,
-          "t(2, 6, 3, 2), 2");
+          "t(2, 6, 3, 2), 2")
+      .with(Complex::ByParts);
 }
 
 }  // namespace wootz::ops

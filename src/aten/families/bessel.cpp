@@ -119,6 +119,7 @@ Tensor spherical_bessel_j0(Tensor x) {
 }  // namespace
 
 void declare_bessel(Family& ops) {
+  ops.all_with(Trait::Elementwise);
   const auto function = [&](std::string_view name, std::string_view parameter,
                             Tensor (*lowering)(Tensor)) {
     ops.add(format("{}(Tensor {}) -> Tensor", name, parameter), Compute::Floating, lowering,

@@ -87,9 +87,12 @@ Tensors gradient(GraphBuilder& /*graph*/, Arguments& arguments) {
 
 void declare_calculus(Family& ops) {
   using enum Compute;
+  ops.all_with(Trait::Reduction, Trait::AlongDims);
   ops.add(
-      "diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor",
-      diff, "; n=2, prepend=t(3, 1)");
+         "diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> "
+         "Tensor",
+         diff, "; n=2, prepend=t(3, 1)")
+      .with(Complex::ByParts);
   const auto integral = [&](std::string_view name, std::string_view step_type,
                             Tensor (*lowering)(Tensor, Tensor, int64_t)) {
     ops.add(format("{}.x(Tensor y, Tensor x, *, int dim=-1) -> Tensor", name), Promoted, lowering,

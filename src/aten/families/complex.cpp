@@ -24,6 +24,7 @@ Tensor adjoint(Tensor x) { return conjugate(x.rank() == 0 ? x : x.transpose(-2, 
 }  // namespace
 
 void declare_complex(Family& ops) {
+  ops.all_with(Complex::AsWritten);
   constexpr auto kComplex = "t(3, 19) + 1j * t(3, 19)";
   const std::string either = format("; {}", kComplex);
   ops.add("complex(Tensor real, Tensor imag) -> Tensor", from_parts, "; imag=t(19)");

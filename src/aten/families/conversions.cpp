@@ -61,6 +61,7 @@ Tensor reinterpret(Tensor x, DType dtype) {
 
 void declare_conversions(Family& ops) {
   using enum Aliasing;
+  ops.all_with(Trait::Elementwise, Trait::TakesFloat8, Complex::AsWritten);
   ops.add("clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor", same);
   ops.add("lift_fresh_copy(Tensor self) -> Tensor", same);
   ops.add("copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", full_like,

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
-#include <numeric>
 
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
@@ -99,45 +97,7 @@ Tensor conv_named_padding(Tensor x, Tensor weight, MaybeTensor bias, const Ints&
                  [&](Tensor batch) { return convolve(batch, weight, attributes); });
 }
 
-/// Neighbouring phases of one axis that have as many taps. Output `q * stride + phase` of the first
-/// gets tap `first_tap + j * tap_step` from input `q - delay - j * dilation`; the next phase has
-/// the next taps.
-struct Phases {
-  int64_t count = 1;
-  int64_t taps = 0;
-  int64_t first_tap = 0;
-  int64_t tap_step = 1;
-  int64_t delay = 0;
-  int64_t dilation = 1;
-};
-
-constexpr int64_t kMostPhases = 1 << 16;
 constexpr size_t kMostConvolutions = 4096;
-
-/// Covers the phases of the stride, in order.
-std::vector<Phases> phases_of(int64_t size, int64_t stride, int64_t dilation) {
-  const int64_t common = std::gcd(stride, dilation);
-  const int64_t tap_step = stride / common;
-  support_only(std::min(size, tap_step) <= kMostPhases, "the kernel and the stride both exceed {}",
-               kMostPhases);
-  std::map<int64_t, int64_t> first_taps;  // by phase
-  for (int64_t tap = 0; tap < std::min(size, tap_step); ++tap)
-    first_taps[tap * dilation % stride] = tap;
-  std::vector<Phases> runs;
-  int64_t next = 0;
-  for (const auto& [phase, tap] : first_taps) {
-    if (phase > next) runs.push_back({.count = phase - next});
-    next = phase + 1;
-    const int64_t taps = (size - tap + tap_step - 1) / tap_step;
-    if (dilation == 1 && !runs.empty() && runs.back().taps == taps) {
-      ++runs.back().count;
-    } else {
-      runs.push_back({1, taps, tap, tap_step, tap * dilation / stride, dilation / common});
-    }
-  }
-  if (stride > next) runs.push_back({.count = stride - next});
-  return runs;
-}
 
 /// The outputs of one run of phases for each axis, as [batch, channels, phases..., places...]. They
 /// are one ordinary convolution with more channels. Each axis gains `growth` places.
@@ -274,65 +234,86 @@ Tensor col2im(Tensor x, const Shape& image, const Ints& size, const Ints& dilati
 void declare_convolution(Family& ops) {
   using enum Compute;
   ops.add(
-      "conv1d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[1] stride=1, SymInt[1] "
-      "padding=0, SymInt[1] dilation=1, SymInt groups=1) -> Tensor",
-      Contraction, conv,
-      "t(2, 3, 19), t(4, 3, 3), t(4), [2], [1]; t(4, 9), t(4, 1, 2), None, [1], [0], [3], 4");
+         "conv1d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[1] stride=1, SymInt[1] "
+         "padding=0, SymInt[1] dilation=1, SymInt groups=1) -> Tensor",
+         Contraction, conv,
+         "t(2, 3, 19), t(4, 3, 3), t(4), [2], [1]; t(4, 9), t(4, 1, 2), None, [1], [0], [3], 4")
+      .with(Complex::Multilinear);
   ops.add(
-      "conv2d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[2] stride=1, SymInt[2] "
-      "padding=0, SymInt[2] dilation=1, SymInt groups=1) -> Tensor",
-      Contraction, conv,
-      "t(2, 3, 7, 9), t(5, 3, 3, 3), t(5), padding=[1]; t(1, 4, 8, 7), t(6, 2, 3, 2), None, [2, "
-      "1], [0, 2], [1, 2], 2; t(1, 5, 4, 4), t(19, 5, 1, 1)");
+         "conv2d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[2] stride=1, SymInt[2] "
+         "padding=0, SymInt[2] dilation=1, SymInt groups=1) -> Tensor",
+         Contraction, conv,
+         "t(2, 3, 7, 9), t(5, 3, 3, 3), t(5), padding=[1]; t(1, 4, 8, 7), t(6, 2, 3, 2), None, [2, "
+         "1], [0, 2], [1, 2], 2; t(1, 5, 4, 4), t(19, 5, 1, 1)")
+      .with(Complex::Multilinear);
   ops.add(
-      "conv3d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[3] stride=1, SymInt[3] "
-      "padding=0, SymInt[3] dilation=1, SymInt groups=1) -> Tensor",
-      Contraction, conv, "t(1, 2, 4, 5, 6), t(3, 2, 2, 3, 3), t(3), [1, 2, 1], [1, 0, 1]");
+         "conv3d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[3] stride=1, SymInt[3] "
+         "padding=0, SymInt[3] dilation=1, SymInt groups=1) -> Tensor",
+         Contraction, conv, "t(1, 2, 4, 5, 6), t(3, 2, 2, 3, 3), t(3), [1, 2, 1], [1, 0, 1]")
+      .with(Complex::Multilinear);
   ops.add(
-      "conv1d.padding(Tensor input, Tensor weight, Tensor? bias=None, SymInt[1] stride=1, str "
-      "padding='valid', SymInt[1] dilation=1, SymInt groups=1) -> Tensor",
-      Contraction, conv_named_padding, "t(2, 3, 9), t(4, 3, 4), padding='same'");
+         "conv1d.padding(Tensor input, Tensor weight, Tensor? bias=None, SymInt[1] stride=1, str "
+         "padding='valid', SymInt[1] dilation=1, SymInt groups=1) -> Tensor",
+         Contraction, conv_named_padding, "t(2, 3, 9), t(4, 3, 4), padding='same'")
+      .with(Complex::Multilinear);
   ops.add(
-      "conv2d.padding(Tensor input, Tensor weight, Tensor? bias=None, SymInt[2] stride=1, str "
-      "padding='valid', SymInt[2] dilation=1, SymInt groups=1) -> Tensor",
-      Contraction, conv_named_padding,
-      "t(1, 2, 6, 7), t(3, 2, 2, 3), t(3), padding='same', dilation=[1, 2]");
+         "conv2d.padding(Tensor input, Tensor weight, Tensor? bias=None, SymInt[2] stride=1, str "
+         "padding='valid', SymInt[2] dilation=1, SymInt groups=1) -> Tensor",
+         Contraction, conv_named_padding,
+         "t(1, 2, 6, 7), t(3, 2, 2, 3), t(3), padding='same', dilation=[1, 2]")
+      .with(Complex::Multilinear);
   ops.add(
-      "conv3d.padding(Tensor input, Tensor weight, Tensor? bias=None, SymInt[3] stride=1, str "
-      "padding='valid', SymInt[3] dilation=1, SymInt groups=1) -> Tensor",
-      Contraction, conv_named_padding, "t(1, 2, 3, 4, 4), t(2, 2, 2, 2, 2), padding='valid'");
+         "conv3d.padding(Tensor input, Tensor weight, Tensor? bias=None, SymInt[3] stride=1, str "
+         "padding='valid', SymInt[3] dilation=1, SymInt groups=1) -> Tensor",
+         Contraction, conv_named_padding, "t(1, 2, 3, 4, 4), t(2, 2, 2, 2, 2), padding='valid'")
+      .with(Complex::Multilinear);
   ops.add(
-      "conv_transpose1d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[1] stride=1, "
-      "SymInt[1] padding=0, SymInt[1] output_padding=0, SymInt groups=1, SymInt[1] dilation=1) -> "
-      "Tensor",
-      Contraction, conv_transpose,
-      "t(2, 3, 7), t(3, 4, 8), t(4), [4], [2]; t(3, 5), t(3, 2, 2), None, [3], [0], [2]");
+         "conv_transpose1d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[1] stride=1, "
+         "SymInt[1] padding=0, SymInt[1] output_padding=0, SymInt groups=1, SymInt[1] dilation=1) "
+         "-> "
+         "Tensor",
+         Contraction, conv_transpose,
+         "t(2, 3, 7), t(3, 4, 8), t(4), [4], [2]; t(3, 5), t(3, 2, 2), None, [3], [0], [2]")
+      .with(Complex::Multilinear);
   ops.add(
-      "conv_transpose2d.input(Tensor input, Tensor weight, Tensor? bias=None, SymInt[2] stride=1, "
-      "SymInt[2] padding=0, SymInt[2] output_padding=0, SymInt groups=1, SymInt[2] dilation=1) -> "
-      "Tensor",
-      Contraction, conv_transpose,
-      "t(1, 4, 4, 5), t(4, 3, 3, 2), t(6), [2, 1], [1, 0], [1, 0], 2, [1, 2]; t(2, 3, 3, 3), t(3, "
-      "2, 2, 2), stride=[2, 2]");
+         "conv_transpose2d.input(Tensor input, Tensor weight, Tensor? bias=None, SymInt[2] "
+         "stride=1, "
+         "SymInt[2] padding=0, SymInt[2] output_padding=0, SymInt groups=1, SymInt[2] dilation=1) "
+         "-> "
+         "Tensor",
+         Contraction, conv_transpose,
+         "t(1, 4, 4, 5), t(4, 3, 3, 2), t(6), [2, 1], [1, 0], [1, 0], 2, [1, 2]; t(2, 3, 3, 3), "
+         "t(3, "
+         "2, 2, 2), stride=[2, 2]")
+      .with(Complex::Multilinear);
   ops.add(
-      "conv_transpose3d.input(Tensor input, Tensor weight, Tensor? bias=None, SymInt[3] stride=1, "
-      "SymInt[3] padding=0, SymInt[3] output_padding=0, SymInt groups=1, SymInt[3] dilation=1) -> "
-      "Tensor",
-      Contraction, conv_transpose, "t(1, 2, 2, 3, 3), t(2, 2, 2, 3, 2), stride=[2, 2, 1]");
+         "conv_transpose3d.input(Tensor input, Tensor weight, Tensor? bias=None, SymInt[3] "
+         "stride=1, "
+         "SymInt[3] padding=0, SymInt[3] output_padding=0, SymInt groups=1, SymInt[3] dilation=1) "
+         "-> "
+         "Tensor",
+         Contraction, conv_transpose, "t(1, 2, 2, 3, 3), t(2, 2, 2, 3, 2), stride=[2, 2, 1]")
+      .with(Complex::Multilinear);
   ops.add(
-      "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
-      "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> Tensor",
-      Contraction, convolution,
-      "t(1, 2, 6, 5), t(4, 1, 3, 3), t(4), [1, 1], [1, 1], [1, 1], False, [0, 0], 2; t(1, 2, 6), "
-      "t(2, 3, 3), t(3), [2], [1], [1], True, [1], 1");
+         "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] "
+         "padding, "
+         "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> Tensor",
+         Contraction, convolution,
+         "t(1, 2, 6, 5), t(4, 1, 3, 3), t(4), [1, 1], [1, 1], [1, 1], False, [0, 0], 2; t(1, 2, "
+         "6), "
+         "t(2, 3, 3), t(3), [2], [1], [1], True, [1], 1")
+      .with(Complex::Multilinear);
   ops.add(
-      "im2col(Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> "
-      "Tensor",
-      im2col, "t(2, 3, 6, 7), [2, 3], [1, 2], [1, 0], [2, 1]");
+         "im2col(Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) "
+         "-> "
+         "Tensor",
+         im2col, "t(2, 3, 6, 7), [2, 3], [1, 2], [1, 0], [2, 1]")
+      .with(Complex::ByParts);
   ops.add(
-      "col2im(Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, int[2] "
-      "padding, int[2] stride) -> Tensor",
-      col2im, "t(2, 18, 12), [6, 7], [2, 3], [1, 2], [1, 0], [2, 1]");
+         "col2im(Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, int[2] "
+         "padding, int[2] stride) -> Tensor",
+         col2im, "t(2, 18, 12), [6, 7], [2, 3], [1, 2], [1, 0], [2, 1]")
+      .with(Complex::ByParts);
 }
 
 }  // namespace wootz::ops

@@ -1,6 +1,5 @@
 // The backward form of convolution: convolutions for the input, a matrix product for the weight.
 #include <algorithm>
-#include <numeric>
 
 #include "aten/call.h"
 #include "aten/families/families.h"
@@ -39,29 +38,22 @@ Tensor convolve(Tensor x, Tensor weight, const Geometry& geometry, bool transpos
 
 Tensor crop(Tensor x, const Shape& shape) { return x.view(shape, coordinates(shape)); }
 
-/// Along one axis, the taps that reach the pixels `phase`, `phase + stride` and so on, last tap
-/// first. Pixel number `q` of these gets tap `j` from feature `q + first_feature + j * dilation`.
-struct Taps {
-  Taps(const Window& window, int d, int64_t phase) {
-    const int64_t stride = window.stride[d];
-    const int64_t common = std::gcd(stride, window.dilation[d]);
-    step = stride / common;
-    dilation = window.dilation[d] / common;
-    for (int64_t tap = 0; tap < window.size[d]; ++tap) {
-      const int64_t distance = phase + window.padding[d] - tap * window.dilation[d];
-      if (distance % stride != 0) continue;
-      ++count;
-      last = tap;
-      first_feature = distance / stride;
+/// Along one axis, that of the pixels `phase`, `phase + stride` and so on, which lie after the
+/// padding.
+Phases phase_of_pixels(const Window& window, int d, int64_t phase) {
+  const int64_t stride = window.stride[d];
+  int64_t later = (phase + window.padding[d]) % stride;
+  for (Phases run : phases_of(window.size[d], stride, window.dilation[d])) {
+    if (later < run.count) {
+      run.count = 1;
+      run.first_tap += later;
+      run.delay -= (phase + window.padding[d]) / stride;
+      return run;
     }
+    later -= run.count;
   }
-
-  int64_t count = 0;
-  int64_t last = 0;
-  int64_t step = 1;
-  int64_t first_feature = 0;
-  int64_t dilation = 1;
-};
+  return {};
+}
 
 /// The gradient of one phase of the pixels, which has `shape`.
 Tensor phase_gradient(Tensor gradient, Tensor weight, const Geometry& geometry, const Index& phase,
@@ -70,27 +62,30 @@ Tensor phase_gradient(Tensor gradient, Tensor weight, const Geometry& geometry, 
   const Sym features = floor_div(weight.size(0), geometry.groups);
   Shape kernel_shape{shape[1], features};
   prim::Convolution attributes{.stride = Ints(window.rank(), 1), .groups = geometry.groups};
-  std::vector<Taps> taps;
+  std::vector<Phases> axes;
   Index kept = coordinates(shape);
   for (int d = 0; d < window.rank(); ++d) {
-    const Taps& own = taps.emplace_back(window, d, phase[d].offset());
-    if (own.count == 0) return full(weight.graph(), weight.dtype(), shape, 0);
-    kernel_shape.emplace_back(own.count);
+    const Phases& own = axes.emplace_back(phase_of_pixels(window, d, phase[d].offset()));
+    if (own.taps == 0) return full(weight.graph(), weight.dtype(), shape, 0);
+    kernel_shape.emplace_back(own.taps);
     // By how many the pixels of a phase outnumber the features, or a bound on that.
     const int64_t reach = (window.size[d] - 1) * window.dilation[d];
     const int64_t surplus =
         (shape[d + 2] - gradient.size(d + 2))
             .as_constant()
             .value_or(ceil_div(reach - 2 * window.padding[d], window.stride[d]).offset());
-    const int64_t last_feature = own.first_feature + (own.count - 1) * own.dilation;
+    const int64_t last_feature = -own.delay;
+    const int64_t first_feature = last_feature - (own.taps - 1) * own.dilation;
     attributes.dilation.push_back(own.dilation);
-    attributes.pad_before.push_back(std::max<int64_t>(-own.first_feature, 0));
+    attributes.pad_before.push_back(std::max<int64_t>(-first_feature, 0));
     attributes.pad_after.push_back(std::max<int64_t>(surplus + last_feature, 0));
-    kept[d + 2] = kept[d + 2] + std::max<int64_t>(own.first_feature, 0);
+    kept[d + 2] = kept[d + 2] + std::max<int64_t>(first_feature, 0);
   }
   const Index at = coordinates(kernel_shape);
   Index source{floor_div(at[0], weight.size(1)) * features + at[1], mod(at[0], weight.size(1))};
-  for (int d = 0; d < window.rank(); ++d) source.push_back(taps[d].last - at[d + 2] * taps[d].step);
+  for (int d = 0; d < window.rank(); ++d) {
+    source.push_back(axes[d].first_tap + (axes[d].taps - 1 - at[d + 2]) * axes[d].tap_step);
+  }
   const Tensor kernel = weight.view(kernel_shape, source);
   return gradient.wrap(gradient.graph().convolution(gradient.value(), kernel.value(), attributes))
       .view(shape, kept);

@@ -28,23 +28,28 @@ template <int Fill>
 void declare_constant(Family& ops, std::string_view name, std::string_view overload) {
   constexpr auto kOptions =
       "*, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None";
+  constexpr Complex kForm = Fill == 0 ? Complex::ByParts : Complex::RealValued;
   constexpr auto kFormat = ", MemoryFormat? memory_format=None";
   ops.add(
-      format("{}{}(SymInt[] size, {}{}) -> Tensor", name, overload, kOptions,
-             overload.empty() ? "" : kFormat),
-      [](GraphBuilder& graph, const Shape& sizes, MaybeDType dtype) {
-        return filled(graph, sizes, double{Fill}, dtype);
-      },
-      "[2, 3]; [], dtype=int32");
+         format("{}{}(SymInt[] size, {}{}) -> Tensor", name, overload, kOptions,
+                overload.empty() ? "" : kFormat),
+         [](GraphBuilder& graph, const Shape& sizes, MaybeDType dtype) {
+           return filled(graph, sizes, double{Fill}, dtype);
+         },
+         "[2, 3]; [], dtype=int32")
+      .with(kForm);
   ops.add(
-      format("{}_like(Tensor self, {}{}) -> Tensor", name, kOptions, kFormat),
-      [](Tensor x, MaybeDType dtype) { return filled_like(x, Fill, dtype); }, "; dtype=torch.bool");
+         format("{}_like(Tensor self, {}{}) -> Tensor", name, kOptions, kFormat),
+         [](Tensor x, MaybeDType dtype) { return filled_like(x, Fill, dtype); },
+         "; dtype=torch.bool")
+      .with(kForm);
   ops.add(
-      format("new_{}(Tensor self, SymInt[] size, {}) -> Tensor", name, kOptions),
-      [](Tensor x, const Shape& sizes, MaybeDType dtype) {
-        return new_filled(x, sizes, Fill, dtype);
-      },
-      "size=[4]");
+         format("new_{}(Tensor self, SymInt[] size, {}) -> Tensor", name, kOptions),
+         [](Tensor x, const Shape& sizes, MaybeDType dtype) {
+           return new_filled(x, sizes, Fill, dtype);
+         },
+         "size=[4]")
+      .with(kForm);
 }
 
 /// The number of steps from `start` to `end`.
@@ -110,7 +115,7 @@ void declare_spaces(Family& ops, std::string_view overload, std::string_view sta
         "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
         name, overload, start, end, more);
   };
-  ops.add(schema("linspace", ""), linspace, samples);
+  ops.add(schema("linspace", ""), linspace, samples).with(Complex::ByParts);
   ops.add(schema("logspace", "float base=10.0, "), logspace, samples);
 }
 
@@ -138,6 +143,7 @@ Tensor triangle_indices(GraphBuilder& graph, int64_t rows, int64_t columns, int6
 }  // namespace
 
 void declare_factories(Family& ops) {
+  ops.all_with(Trait::ShowsDefaultDType);
   declare_constant<0>(ops, "zeros", "");
   declare_constant<1>(ops, "ones", "");
   // Zeros, so that the same inputs always give the same results.
@@ -145,13 +151,15 @@ void declare_factories(Family& ops) {
   const auto empty_with_layout = [](GraphBuilder& graph, const Shape& sizes, Ignored,
                                     MaybeDType dtype) { return filled(graph, sizes, 0.0, dtype); };
   ops.add(
-      "empty_strided(SymInt[] size, SymInt[] stride, *, ScalarType? dtype=None, Layout? "
-      "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-      empty_with_layout, "[2, 3], [1, 2]");
+         "empty_strided(SymInt[] size, SymInt[] stride, *, ScalarType? dtype=None, Layout? "
+         "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+         empty_with_layout, "[2, 3], [1, 2]")
+      .with(Complex::ByParts);
   ops.add(
-      "empty_permuted(SymInt[] size, int[] physical_layout, *, ScalarType? dtype=None, Layout? "
-      "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-      empty_with_layout, "[2, 3], [1, 0]");
+         "empty_permuted(SymInt[] size, int[] physical_layout, *, ScalarType? dtype=None, Layout? "
+         "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+         empty_with_layout, "[2, 3], [1, 0]")
+      .with(Complex::ByParts);
   ops.add(
       "new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride, *, ScalarType? dtype=None, "
       "Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
@@ -160,27 +168,35 @@ void declare_factories(Family& ops) {
       },
       "size=[2, 3], stride=[1, 2]");
   ops.add(
-      "full(SymInt[] size, Scalar fill_value, *, ScalarType? dtype=None, Layout? layout=None, "
-      "Device? device=None, bool? pin_memory=None) -> Tensor",
-      filled, "[2, 3], 1.5; [2], 7; [2], True; [2], 7, dtype=float16");
+         "full(SymInt[] size, Scalar fill_value, *, ScalarType? dtype=None, Layout? layout=None, "
+         "Device? device=None, bool? pin_memory=None) -> Tensor",
+         filled, "[2, 3], 1.5; [2], 7; [2], True; [2], 7, dtype=float16")
+      .with(Complex::ByParts);
   ops.add(
-      "full_like(Tensor self, Scalar fill_value, *, ScalarType? dtype=None, Layout? layout=None, "
-      "Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor",
-      filled_like, "; fill_value=1.5, dtype=float64");
+         "full_like(Tensor self, Scalar fill_value, *, ScalarType? dtype=None, Layout? "
+         "layout=None, "
+         "Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor",
+         filled_like, "; fill_value=1.5, dtype=float64")
+      .with(Complex::ByParts);
   ops.add(
-      "new_full(Tensor self, SymInt[] size, Scalar fill_value, *, ScalarType? dtype=None, Layout? "
-      "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-      new_filled, "size=[4]");
+         "new_full(Tensor self, SymInt[] size, Scalar fill_value, *, ScalarType? dtype=None, "
+         "Layout? "
+         "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+         new_filled, "size=[4]")
+      .with(Complex::ByParts);
   ops.add(
-      "scalar_tensor(Scalar s, *, ScalarType? dtype=None, Layout? layout=None, Device? "
-      "device=None, bool? pin_memory=None) -> Tensor",
-      [](GraphBuilder& graph, Tensor value, MaybeDType dtype) {
-        return full(graph, dtype.value_or(default_dtype()), {}, value);
-      },
-      "; dtype=int64");
-  ops.add("fill.Scalar(Tensor self, Scalar value) -> Tensor", full_like);
-  ops.add("fill.Tensor(Tensor self, Tensor value) -> Tensor", full_like, "value=t()");
-  ops.add("zero(Tensor self) -> Tensor", [](Tensor x) { return full_like(x, 0); });
+         "scalar_tensor(Scalar s, *, ScalarType? dtype=None, Layout? layout=None, Device? "
+         "device=None, bool? pin_memory=None) -> Tensor",
+         [](GraphBuilder& graph, Tensor value, MaybeDType dtype) {
+           return full(graph, dtype.value_or(default_dtype()), {}, value);
+         },
+         "; dtype=int64")
+      .with(Complex::ByParts);
+  ops.add("fill.Scalar(Tensor self, Scalar value) -> Tensor", full_like).with(Complex::ByParts);
+  ops.add("fill.Tensor(Tensor self, Tensor value) -> Tensor", full_like, "value=t()")
+      .with(Complex::ByParts);
+  ops.add("zero(Tensor self) -> Tensor", [](Tensor x) { return full_like(x, 0); })
+      .with(Complex::ByParts);
 
   ops.add(
       "arange(Scalar end, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
@@ -201,14 +217,18 @@ void declare_factories(Family& ops) {
   declare_spaces(ops, ".Tensor_Scalar", "Tensor", "Scalar", "t(), 2, 7");
   declare_spaces(ops, ".Scalar_Tensor", "Scalar", "Tensor", "2, t(), 7");
   ops.add(
-      "eye(SymInt n, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? "
-      "pin_memory=None) -> Tensor",
-      [](GraphBuilder& graph, const Sym& n, MaybeDType dtype) { return eye(graph, n, n, dtype); },
-      "3");
+         "eye(SymInt n, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? "
+         "pin_memory=None) -> Tensor",
+         [](GraphBuilder& graph, const Sym& n, MaybeDType dtype) {
+           return eye(graph, n, n, dtype);
+         },
+         "3")
+      .with(Complex::RealValued);
   ops.add(
-      "eye.m(SymInt n, SymInt m, *, ScalarType? dtype=None, Layout? layout=None, Device? "
-      "device=None, bool? pin_memory=None) -> Tensor",
-      eye, "3, 5, dtype=torch.bool");
+         "eye.m(SymInt n, SymInt m, *, ScalarType? dtype=None, Layout? layout=None, Device? "
+         "device=None, bool? pin_memory=None) -> Tensor",
+         eye, "3, 5, dtype=torch.bool")
+      .with(Complex::RealValued);
   ops.add(
       "tril_indices(int row, int col, int offset=0, *, ScalarType? dtype=long, Layout? "
       "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",

@@ -281,6 +281,7 @@ Tensor istft(Tensor spectra, int64_t n_fft, MaybeInt hop, MaybeInt win_length, M
 }  // namespace
 
 void declare_fourier(Family& ops) {
+  ops.all_with(Complex::AsWritten);
   declare_transforms<Real::Neither, Forward>(ops, "fft");
   declare_transforms<Real::Neither, Backward>(ops, "ifft");
   declare_transforms<Real::Input, Forward>(ops, "rfft");

@@ -83,9 +83,11 @@ void declare_gradients(Family& ops) {
           Floating, gelu_backward, "; approximate='tanh'");
   ops.add("silu_backward(Tensor grad_output, Tensor self) -> Tensor", Floating, silu_backward);
   ops.add("sigmoid_backward(Tensor grad_output, Tensor output) -> Tensor", Floating,
-          [](Tensor gradient, Tensor output) { return gradient * (1 - output) * output; });
+          [](Tensor gradient, Tensor output) { return gradient * (1 - output) * output; })
+      .with(Complex::SigmoidGradient);
   ops.add("tanh_backward(Tensor grad_output, Tensor output) -> Tensor", Floating,
-          [](Tensor gradient, Tensor output) { return gradient * (1 - output * output); });
+          [](Tensor gradient, Tensor output) { return gradient * (1 - output * output); })
+      .with(Complex::TanhGradient);
   ops.add(
       "native_dropout_backward(Tensor grad_output, Tensor mask, float scale) -> Tensor",
       [](Tensor gradient, Tensor mask, Tensor scale) { return gradient * mask * scale; },
@@ -99,17 +101,22 @@ void declare_gradients(Family& ops) {
       "input_dtype) -> Tensor",
       log_softmax_backward, "t(3, 19), t(3, 19).log_softmax(0), 0, t().dtype");
   ops.add(
-      "select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt index) -> Tensor",
-      select_backward, "t(3, 19), [3, 4, 19], 1, -1; t(), [5], 0, 2");
+         "select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt index) -> "
+         "Tensor",
+         select_backward, "t(3, 19), [3, 4, 19], 1, -1; t(), [5], 0, 2")
+      .with(Complex::ByParts);
   ops.add(
-      "slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt start, SymInt end, "
-      "SymInt step) -> Tensor",
-      slice_backward, "t(3, 19), [3, 25], 1, 2, -4, 1; t(3, 19), [9, 19], 0, 1, 2**63 - 1, 3");
+         "slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt start, SymInt "
+         "end, "
+         "SymInt step) -> Tensor",
+         slice_backward, "t(3, 19), [3, 25], 1, 2, -4, 1; t(3, 19), [9, 19], 0, 1, 2**63 - 1, 3")
+      .with(Complex::ByParts);
   ops.add(
-      "embedding_dense_backward(Tensor grad_output, Tensor indices, SymInt num_weights, SymInt "
-      "padding_idx, bool scale_grad_by_freq) -> Tensor",
-      Widened, embedding_backward,
-      "t(2, 6, 19), index(5, 2, 6), 5, -1, False; t(12, 3), index(4, 12), 6, 1, True");
+         "embedding_dense_backward(Tensor grad_output, Tensor indices, SymInt num_weights, SymInt "
+         "padding_idx, bool scale_grad_by_freq) -> Tensor",
+         Widened, embedding_backward,
+         "t(2, 6, 19), index(5, 2, 6), 5, -1, False; t(12, 3), index(4, 12), 6, 1, True")
+      .with(Complex::ByParts);
 }
 
 }  // namespace wootz::ops

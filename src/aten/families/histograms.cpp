@@ -140,6 +140,7 @@ Tensor segment_reduce(Tensor x, std::string_view how, MaybeTensor lengths, Maybe
 
 void declare_histograms(Family& ops) {
   using enum Compute;
+  ops.all_with(Trait::Compares);
   ops.add("histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor", Widened, histc,
           "bins=4; bins=4, min=-2, max=2; t(0), 3");
   ops.add("bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor", bincount,

@@ -102,34 +102,44 @@ Tensor masked_accumulate(Tensor x, Tensor mask, const std::vector<MaybeTensor>& 
 
 void declare_indexing(Family& ops) {
   ops.add(
-      "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool "
-      "scale_grad_by_freq=False, bool sparse=False) -> Tensor",
-      [](Tensor table, Tensor indices) { return take_slices(table, 0, indices); },
-      "t(7, 19), index(7, 2, 3); t(7, 4), index(7).int()");
+         "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool "
+         "scale_grad_by_freq=False, bool sparse=False) -> Tensor",
+         [](Tensor table, Tensor indices) { return take_slices(table, 0, indices); },
+         "t(7, 19), index(7, 2, 3); t(7, 4), index(7).int()")
+      .with(Complex::ByParts, Trait::TakesFloat8);
   ops.add("index_select(Tensor self, int dim, Tensor index) -> Tensor", index_select,
-          "index=index(19, 5); dim=0, index=index(3)");
+          "index=index(19, 5); dim=0, index=index(3)")
+      .with(Complex::ByParts, Trait::TakesFloat8);
   ops.add("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", gather,
           "index=index(19, 2, 7); dim=0, index=index(3, 5, 19); t(4), 0, index(4); t(4), 0, "
-          "index(4, 2, 0)");
+          "index(4, 2, 0)")
+      .with(Complex::ByParts);
   ops.add("take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", take_along_dim,
-          "indices=index(57, 4); indices=index(19, 1, 4), dim=1");
+          "indices=index(57, 4); indices=index(19, 1, 4), dim=1")
+      .with(Complex::ByParts);
   ops.add(
-      "take(Tensor self, Tensor index) -> Tensor",
-      [](Tensor x, Tensor where_from) { return index(x.flatten(), {where_from}); },
-      "index=index(57, 2, 4) - 9");
+         "take(Tensor self, Tensor index) -> Tensor",
+         [](Tensor x, Tensor where_from) { return index(x.flatten(), {where_from}); },
+         "index=index(57, 2, 4) - 9")
+      .with(Complex::ByParts);
   ops.add("index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", index,
           "indices=[index(3, 4) - 3]; indices=[index(3, 4, 1), index(19, 5)]; indices=[None, "
           "mask(19)]; indices=[mask(3, 19)]; "
           "t(2, 3, 4, 5), [None, index(3, 6), None, index(5, 6)]; t(2, 3, 4, 5), [None, index(3, "
-          "6), index(4, 6)]");
+          "6), index(4, 6)]")
+      .with(Complex::ByParts);
   ops.add("_unsafe_index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", index,
-          "indices=[None, index(19, 4)]");
+          "indices=[None, index(19, 4)]")
+      .with(Complex::ByParts);
   ops.add("one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot, "index(5, 2, 3), 6");
-  ops.add("masked_select(Tensor self, Tensor mask) -> Tensor", masked_select, "mask=mask(19)");
-  ops.add("nonzero(Tensor self) -> Tensor", nonzero, "edges(3, 19); mask(2, 3, 4); t(4) * 0; t()");
-  ops.add("argwhere(Tensor self) -> Tensor", nonzero, "mask(3, 19)");
+  ops.add("masked_select(Tensor self, Tensor mask) -> Tensor", masked_select, "mask=mask(19)")
+      .with(Complex::ByParts);
+  ops.add("nonzero(Tensor self) -> Tensor", nonzero, "edges(3, 19); mask(2, 3, 4); t(4) * 0; t()")
+      .with(Complex::OfTruths);
+  ops.add("argwhere(Tensor self) -> Tensor", nonzero, "mask(3, 19)").with(Complex::OfTruths);
   ops.add("nonzero_numpy(Tensor self) -> Tensor[]", nonzero_columns, "mask(3, 19)");
-  ops.add("where(Tensor condition) -> Tensor[]", nonzero_columns, "mask(19)");
+  ops.add("where(Tensor condition) -> Tensor[]", nonzero_columns, "mask(19)")
+      .with(Complex::AsWritten);
   ops.add("nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor",
           nonzero_static, "mask(3, 19), size=4; mask(5), size=7");
   ops.add(

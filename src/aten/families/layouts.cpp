@@ -153,6 +153,7 @@ Operator& add(Family& ops, const std::string& schema, Lowering lowering, std::st
 
 void declare_layouts(Family& ops) {
   using enum Aliasing;
+  ops.all_with(Trait::TakesLayout, Complex::AsWritten);
   constexpr std::string_view kWindow =
       "SymInt[] size, SymInt[] stride, SymInt? storage_offset=None";
   add(ops, format("as_strided(Tensor(a) self, {}) -> Tensor(a)", kWindow), as_strided,
@@ -163,6 +164,7 @@ void declare_layouts(Family& ops) {
       .aliases(Storage);
   add(ops, format("as_strided_scatter(Tensor self, Tensor src, {}) -> Tensor", kWindow),
       as_strided_scatter, "t(3, 19), t(4, 2), [4, 2], [2, 9], 3")
+      .with(Trait::WritesToView)
       .aliases(Storage);
 
   constexpr std::string_view kFormat = "*, MemoryFormat? memory_format=None";

@@ -139,37 +139,49 @@ Tensor vandermonde(Tensor x, const std::optional<Sym>& columns) {
 void declare_linear_algebra(Family& ops) {
   using enum Compute;
   ops.add("linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", Contraction, linear,
-          "t(2, 3, 19), t(5, 19), t(5); t(19), t(5, 19); t(3, 19), t(19)");
+          "t(2, 3, 19), t(5, 19), t(5); t(19), t(5, 19); t(3, 19), t(19)")
+      .with(Complex::Multilinear);
   ops.add("matmul(Tensor self, Tensor other) -> Tensor", Contraction, matmul,
           "t(3, 5), t(5, 19); t(5), t(5); t(2, 3, 5), t(5); t(5), t(2, 5, 3); t(2, 1, 3, 5), t(4, "
-          "5, 2); t(3, 5), t(2, 5, 4); t(3, 0), t(0, 2)");
+          "5, 2); t(3, 5), t(2, 5, 4); t(3, 0), t(0, 2)")
+      .with(Complex::Multilinear);
   ops.add("linalg_matmul(Tensor self, Tensor other) -> Tensor", Contraction, matmul,
-          "t(3, 5), t(5, 4)");
-  ops.add("mm(Tensor self, Tensor mat2) -> Tensor", Contraction, matmul, "t(3, 5), t(19, 5).T");
-  ops.add("bmm(Tensor self, Tensor mat2) -> Tensor", Contraction, matmul,
-          "t(2, 3, 5), t(2, 5, 19)");
-  ops.add("mv(Tensor self, Tensor vec) -> Tensor", Contraction, matmul, "vec=t(19)");
-  ops.add("dot(Tensor self, Tensor tensor) -> Tensor", Widened, matmul, "t(19), t(19)");
+          "t(3, 5), t(5, 4)")
+      .with(Complex::Multilinear);
+  ops.add("mm(Tensor self, Tensor mat2) -> Tensor", Contraction, matmul, "t(3, 5), t(19, 5).T")
+      .with(Complex::Multilinear);
+  ops.add("bmm(Tensor self, Tensor mat2) -> Tensor", Contraction, matmul, "t(2, 3, 5), t(2, 5, 19)")
+      .with(Complex::Multilinear);
+  ops.add("mv(Tensor self, Tensor vec) -> Tensor", Contraction, matmul, "vec=t(19)")
+      .with(Complex::Multilinear);
+  ops.add("dot(Tensor self, Tensor tensor) -> Tensor", Widened, matmul, "t(19), t(19)")
+      .with(Complex::Multilinear);
   ops.add(
-      "addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-      Contraction, add_product,
-      "t(19), t(3, 5), t(5, 19); t(3, 1), t(3, 5), t(5, 4), beta=2, alpha=3; edges(19), t(3, 5), "
-      "t(5, 19), beta=0");
+         "addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+         Contraction, add_product,
+         "t(19), t(3, 5), t(5, 19); t(3, 1), t(3, 5), t(5, 4), beta=2, alpha=3; edges(19), t(3, "
+         "5), "
+         "t(5, 19), beta=0")
+      .with(Complex::AddedProduct);
   ops.add("addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-          Contraction, add_product, "t(3), t(3, 5), t(5)");
+          Contraction, add_product, "t(3), t(3, 5), t(5)")
+      .with(Complex::AddedProduct);
   ops.add(
-      "baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> "
-      "Tensor",
-      Contraction, add_product, "t(2, 1, 4), t(2, 3, 5), t(2, 5, 4), alpha=2");
+         "baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> "
+         "Tensor",
+         Contraction, add_product, "t(2, 1, 4), t(2, 3, 5), t(2, 5, 4), alpha=2")
+      .with(Complex::AddedProduct);
   ops.add(
-      "addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> "
-      "Tensor",
-      Contraction,
-      [](Tensor x, Tensor a, Tensor b, Tensor beta, Tensor alpha) {
-        return scale_and_add(x, einsum("bik,bkj->ij", {a, b}), beta, alpha);
-      },
-      "t(4), t(2, 3, 5), t(2, 5, 4)");
-  ops.add("outer(Tensor self, Tensor vec2) -> Tensor", outer, "t(3), t(19)");
+         "addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> "
+         "Tensor",
+         Contraction,
+         [](Tensor x, Tensor a, Tensor b, Tensor beta, Tensor alpha) {
+           return scale_and_add(x, einsum("bik,bkj->ij", {a, b}), beta, alpha);
+         },
+         "t(4), t(2, 3, 5), t(2, 5, 4)")
+      .with(Complex::AddedProduct);
+  ops.add("outer(Tensor self, Tensor vec2) -> Tensor", outer, "t(3), t(19)")
+      .with(Complex::Multilinear);
   ops.add("bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
           Contraction, bilinear, "t(2, 3), t(2, 4), t(5, 3, 4), t(5)");
   ops.add(
@@ -178,7 +190,8 @@ void declare_linear_algebra(Family& ops) {
       Widened, trilinear, "t(2, 3), t(5, 3, 4), t(2, 4), [1, 3], [0], [1, 2], [2, 3]");
   ops.add("tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
           Contraction, tensordot,
-          "t(2, 3, 4), t(4, 5, 2), [2, 0], [0, 2]; t(1, 3), t(3, 4), [0, 1], [1, 0]");
+          "t(2, 3, 4), t(4, 5, 2), [2, 0], [0, 2]; t(1, 3), t(3, 4), [0, 1], [1, 0]")
+      .with(Complex::Multilinear);
   ops.add("einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", Contraction,
           einsum,
           "'bhqd,bhkd->bhqk', [t(2, 2, 3, 5), t(2, 2, 4, 5)]; 'ii', [t(4, 4)]; 'i,j->ji', [t(3), "
@@ -186,6 +199,7 @@ void declare_linear_algebra(Family& ops) {
           "'...ij, ...jk', [t(2, 1, 3, 4), t(5, 4, 2)]; 'ab,bc,cd->da', [t(2, 3), t(3, 4), t(4, "
           "5)]; "
           "'aab,cb->ac', [t(3, 3, 4), t(2, 1)]; 'abc,bd->a', [t(2, 3, 4), t(3, 2)]")
+      .with(Complex::Multilinear)
       .aliases(Aliasing::IfUnchanged);
   ops.add(
       "_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? "
@@ -198,12 +212,16 @@ void declare_linear_algebra(Family& ops) {
       Widened,
       [](Tensor a, Tensor b, Tensor ends) { return grouped_matmul(a, b, ends, std::nullopt); },
       "t(9, 5), t(3, 5, 19), torch.tensor([4, 4, 8]).int()");
-  ops.add("trace(Tensor self) -> Tensor", [](Tensor x) {
-    const Tensor elements = diagonal(is_floating(x.dtype()) ? x : x.to(DType::Int64), 0, 0, 1);
-    return elements.sum({0}).reshape({});
-  });
+  ops.add("trace(Tensor self) -> Tensor",
+          [](Tensor x) {
+            const Tensor elements =
+                diagonal(is_floating(x.dtype()) ? x : x.to(DType::Int64), 0, 0, 1);
+            return elements.sum({0}).reshape({});
+          })
+      .with(Complex::ByParts);
   ops.add("linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor", Promoted, cross,
-          "t(5, 3), t(1, 3)");
+          "t(5, 3), t(1, 3)")
+      .with(Complex::Multilinear);
   ops.add(
       "cross(Tensor self, Tensor other, int? dim=None) -> Tensor", Promoted,
       [](Tensor a, Tensor b, std::optional<int64_t> dim) {
@@ -211,23 +229,27 @@ void declare_linear_algebra(Family& ops) {
       },
       "t(3, 5), t(3, 5)");
   ops.add(
-      "addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-      Widened,
-      [](Tensor x, Tensor a, Tensor b, Tensor beta, Tensor alpha) {
-        return scale_and_add(x, outer(a, b).to(result_type({x, a, b})), beta, alpha);
-      },
-      "t(19), t(3), t(19); t(3, 19), t(3), t(19), beta=2, alpha=3");
+         "addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+         Widened,
+         [](Tensor x, Tensor a, Tensor b, Tensor beta, Tensor alpha) {
+           return scale_and_add(x, outer(a, b).to(result_type({x, a, b})), beta, alpha);
+         },
+         "t(19), t(3), t(19); t(3, 19), t(3), t(19), beta=2, alpha=3")
+      .with(Complex::AddedProduct);
   ops.add(
-      "inner(Tensor self, Tensor other) -> Tensor", Widened,
-      [](Tensor a, Tensor b) {
-        return a.rank() == 0 || b.rank() == 0 ? a * b : tensordot(a, b, {-1}, {-1});
-      },
-      "t(2, 3, 5), t(4, 5); other=t()");
+         "inner(Tensor self, Tensor other) -> Tensor", Widened,
+         [](Tensor a, Tensor b) {
+           return a.rank() == 0 || b.rank() == 0 ? a * b : tensordot(a, b, {-1}, {-1});
+         },
+         "t(2, 3, 5), t(4, 5); other=t()")
+      .with(Complex::Multilinear);
   ops.add(
-      "linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", Promoted,
-      [](Tensor a, Tensor b, int64_t dim) { return sum_last((a * b).move_axis(dim, -1)); },
-      "; y=t(19), dim=0");
-  ops.add("kron(Tensor self, Tensor other) -> Tensor", kronecker, "t(2, 3), t(2, 4, 2)");
+         "linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", Promoted,
+         [](Tensor a, Tensor b, int64_t dim) { return sum_last((a * b).move_axis(dim, -1)); },
+         "; y=t(19), dim=0")
+      .with(Complex::ConjugatedProduct);
+  ops.add("kron(Tensor self, Tensor other) -> Tensor", kronecker, "t(2, 3), t(2, 4, 2)")
+      .with(Complex::Multilinear);
   ops.add("linalg_multi_dot(Tensor[] tensors) -> Tensor", Widened, multi_dot,
           "[t(3), t(3, 4), t(4, 2), t(2, 5)]");
   ops.add("linalg_vander(Tensor x, *, SymInt? N=None) -> Tensor", vandermonde,

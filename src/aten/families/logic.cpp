@@ -45,39 +45,48 @@ Tensor masked_fill(Tensor x, Tensor mask, Tensor value) {
 
 void declare_logic(Family& ops) {
   using enum ScalarOp;
+  ops.all_with(Trait::Elementwise, Trait::Compares);
   const auto with_tensor_and_scalar = [&](std::initializer_list<std::string_view> names,
-                                          Tensor (*lowering)(Tensor, Tensor)) {
+                                          Tensor (*lowering)(Tensor, Tensor),
+                                          Complex form = Complex::Refused) {
     for (const std::string_view name : names) {
-      ops.add(format("{}.Tensor(Tensor self, Tensor other) -> Tensor", name), lowering);
-      ops.add(format("{}.Scalar(Tensor self, Scalar other) -> Tensor", name), lowering);
+      ops.add(format("{}.Tensor(Tensor self, Tensor other) -> Tensor", name), lowering).with(form);
+      ops.add(format("{}.Scalar(Tensor self, Scalar other) -> Tensor", name), lowering).with(form);
     }
   };
-  with_tensor_and_scalar({"eq"}, binary<Equal>);
-  with_tensor_and_scalar({"ne", "not_equal"}, [](Tensor a, Tensor b) { return a != b; });
+  with_tensor_and_scalar({"eq"}, binary<Equal>, Complex::AsWritten);
+  with_tensor_and_scalar(
+      {"ne", "not_equal"}, [](Tensor a, Tensor b) { return a != b; }, Complex::AsWritten);
   with_tensor_and_scalar({"lt", "less"}, binary<Less>);
   with_tensor_and_scalar({"le", "less_equal"}, binary<LessEqual>);
   with_tensor_and_scalar({"gt", "greater"}, [](Tensor a, Tensor b) { return a > b; });
   with_tensor_and_scalar({"ge", "greater_equal"}, [](Tensor a, Tensor b) { return a >= b; });
   ops.add(
-      "isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool "
-      "equal_nan=False) -> Tensor",
-      is_close, "; rtol=0.5, equal_nan=True");
+         "isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool "
+         "equal_nan=False) -> Tensor",
+         is_close, "; rtol=0.5, equal_nan=True")
+      .with(Complex::AsWritten);
   ops.add(
-      "isin.Tensor_Tensor(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool "
-      "invert=False) -> Tensor",
-      is_in, "; test_elements=t(3), invert=True");
-  ops.add("isnan(Tensor self) -> Tensor", is_nan);
-  ops.add("isinf(Tensor self) -> Tensor", is_infinite);
+         "isin.Tensor_Tensor(Tensor elements, Tensor test_elements, *, bool assume_unique=False, "
+         "bool "
+         "invert=False) -> Tensor",
+         is_in, "; test_elements=t(3), invert=True")
+      .without(Trait::Elementwise);
+  ops.add("isnan(Tensor self) -> Tensor", is_nan).with(Complex::AsWritten);
+  ops.add("isinf(Tensor self) -> Tensor", is_infinite).with(Complex::AsWritten);
   ops.add("isposinf(Tensor self) -> Tensor", [](Tensor x) { return is_infinite(x) & (x > 0); });
   ops.add("isneginf(Tensor self) -> Tensor", [](Tensor x) { return is_infinite(x) & (x < 0); });
-  ops.add("isfinite(Tensor self) -> Tensor",
-          [](Tensor x) { return ~(is_nan(x) | is_infinite(x)); });
+  ops.add("isfinite(Tensor self) -> Tensor", [](Tensor x) { return ~(is_nan(x) | is_infinite(x)); })
+      .with(Complex::AsWritten);
   ops.add("signbit(Tensor self) -> Tensor", sign_bit);
 
-  ops.add("logical_not(Tensor self) -> Tensor", [](Tensor x) { return ~truth(x); });
-  ops.add("logical_and(Tensor self, Tensor other) -> Tensor", logical<And>);
-  ops.add("logical_or(Tensor self, Tensor other) -> Tensor", logical<Or>);
-  ops.add("logical_xor(Tensor self, Tensor other) -> Tensor", logical<Xor>);
+  ops.add("logical_not(Tensor self) -> Tensor", [](Tensor x) { return ~truth(x); })
+      .with(Complex::AsWritten);
+  ops.add("logical_and(Tensor self, Tensor other) -> Tensor", logical<And>)
+      .with(Complex::AsWritten);
+  ops.add("logical_or(Tensor self, Tensor other) -> Tensor", logical<Or>).with(Complex::AsWritten);
+  ops.add("logical_xor(Tensor self, Tensor other) -> Tensor", logical<Xor>)
+      .with(Complex::AsWritten);
   ops.add("bitwise_not(Tensor self) -> Tensor", [](Tensor x) { return ~x; });
   with_tensor_and_scalar({"bitwise_and", "__and__"}, binary<And>);
   with_tensor_and_scalar({"bitwise_or", "__or__"}, binary<Or>);
@@ -92,17 +101,23 @@ void declare_logic(Family& ops) {
           binary<ShiftRight>);
 
   ops.add("where.self(Tensor condition, Tensor self, Tensor other) -> Tensor", where,
-          "mask(3, 19); mask(3, 1), t(19), t()");
+          "mask(3, 19); mask(3, 1), t(19), t()")
+      .with(Complex::AsWritten);
   ops.add("where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor", where,
-          "mask(3, 19)");
+          "mask(3, 19)")
+      .with(Complex::AsWritten);
   ops.add("where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor", where,
-          "mask(3, 19), other=0.5");
+          "mask(3, 19), other=0.5")
+      .with(Complex::AsWritten);
   ops.add("where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor", where,
-          "mask(3, 19), 1, 0; mask(3, 19), 1, 0.5");
+          "mask(3, 19), 1, 0; mask(3, 19), 1, 0.5")
+      .with(Complex::AsWritten);
   ops.add("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor", masked_fill,
-          "mask=mask(19); mask=mask(3, 1), value=-inf");
+          "mask=mask(19); mask=mask(3, 1), value=-inf")
+      .with(Complex::AsWritten);
   ops.add("masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor", masked_fill,
-          "mask=mask(3, 19), value=t()");
+          "mask=mask(3, 19), value=t()")
+      .with(Complex::AsWritten);
 }
 
 }  // namespace wootz::ops

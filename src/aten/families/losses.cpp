@@ -103,27 +103,35 @@ Tensor cross_entropy(Tensor x, Tensor target, MaybeTensor weight, int64_t reduct
 void declare_losses(Family& ops) {
   using enum Compute;
   ops.add("mse_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor", Floating, mse,
-          "; reduction=0; reduction=2");
+          "; reduction=0; reduction=2")
+      .with(Trait::Elementwise);
   ops.add(
-      "l1_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor", Promoted,
-      [](Tensor x, Tensor target, int64_t reduction) {
-        return reduce_loss(abs(x - target), reduction);
-      },
-      "reduction=0; reduction=1");
+         "l1_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor", Promoted,
+         [](Tensor x, Tensor target, int64_t reduction) {
+           return reduce_loss(abs(x - target), reduction);
+         },
+         "reduction=0; reduction=1")
+      .with(Trait::Elementwise);
   ops.add(
-      "smooth_l1_loss(Tensor self, Tensor target, int reduction=Mean, float beta=1.0) -> Tensor",
-      Floating, smooth_l1, "; reduction=0, beta=2.0");
+         "smooth_l1_loss(Tensor self, Tensor target, int reduction=Mean, float beta=1.0) -> Tensor",
+         Floating, smooth_l1, "; reduction=0, beta=2.0")
+      .with(Trait::Elementwise);
   ops.add("huber_loss(Tensor self, Tensor target, int reduction=Mean, float delta=1.0) -> Tensor",
-          Floating, huber, "; reduction=0, delta=2.0");
+          Floating, huber, "; reduction=0, delta=2.0")
+      .with(Trait::Elementwise);
   ops.add(
-      "binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean) "
-      "-> Tensor",
-      Floating, binary_cross_entropy, "t(3, 19, low=0, high=1), t(3, 19, low=0, high=1)");
+         "binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, int "
+         "reduction=Mean) "
+         "-> Tensor",
+         Floating, binary_cross_entropy, "t(3, 19, low=0, high=1), t(3, 19, low=0, high=1)")
+      .with(Trait::Elementwise);
   ops.add(
-      "binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, Tensor? "
-      "pos_weight=None, int reduction=Mean) -> Tensor",
-      Widened, binary_cross_entropy_with_logits,
-      "target=t(3, 19, low=0, high=1), weight=t(19, low=0), pos_weight=t(19, low=0)");
+         "binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, "
+         "Tensor? "
+         "pos_weight=None, int reduction=Mean) -> Tensor",
+         Widened, binary_cross_entropy_with_logits,
+         "target=t(3, 19, low=0, high=1), weight=t(19, low=0), pos_weight=t(19, low=0)")
+      .with(Trait::Elementwise);
   ops.add(
       "kl_div(Tensor self, Tensor target, int reduction=Mean, *, bool log_target=False) -> Tensor",
       Floating, kl_divergence, "target=t(3, 19, low=0).round(), reduction=0; log_target=True");

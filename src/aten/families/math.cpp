@@ -52,10 +52,11 @@ Tensor sinc(Tensor x) {
 void declare_math(Family& ops) {
   using enum Compute;
   using enum ScalarOp;
+  ops.all_with(Trait::Elementwise, Trait::ShowsDefaultDType);
   const auto function = [&](std::initializer_list<std::string_view> names, Compute compute,
-                            Tensor (*lowering)(Tensor)) {
+                            Tensor (*lowering)(Tensor), Complex form = Complex::Refused) {
     for (const std::string_view name : names) {
-      ops.add(format("{}(Tensor self) -> Tensor", name), compute, lowering);
+      ops.add(format("{}(Tensor self) -> Tensor", name), compute, lowering).with(form);
     }
   };
   function({"floor"}, AsGiven, rounded<Floor>);
@@ -66,32 +67,32 @@ void declare_math(Family& ops) {
   ops.add("round.decimals(Tensor self, *, int decimals) -> Tensor", Promoted, round_to_decimals,
           "decimals=1; decimals=-1");
 
-  function({"sqrt"}, Floating, sqrt);
-  function({"rsqrt"}, Floating, rsqrt);
-  function({"exp"}, Floating, exp);
-  function({"exp2", "special_exp2"}, Floating, unary<Exp2>);
-  function({"expm1", "special_expm1"}, Floating, unary<Expm1>);
-  function({"log"}, Floating, log);
-  function({"log2"}, Floating, unary<Log2>);
-  function({"log10"}, Floating, unary<Log10>);
-  function({"log1p", "special_log1p"}, Floating, log1p);
-  function({"sin"}, Floating, unary<Sin>);
-  function({"cos"}, Floating, unary<Cos>);
-  function({"tan"}, Floating, unary<Tan>);
-  function({"asin", "arcsin"}, Floating, unary<Asin>);
-  function({"acos", "arccos"}, Floating, unary<Acos>);
-  function({"atan", "arctan"}, Floating, unary<Atan>);
-  function({"sinh"}, Floating, unary<Sinh>);
-  function({"cosh"}, Floating, unary<Cosh>);
-  function({"tanh"}, Floating, tanh);
-  function({"asinh", "arcsinh"}, Floating, unary<Asinh>);
-  function({"acosh", "arccosh"}, Floating, unary<Acosh>);
-  function({"atanh", "arctanh"}, Floating, unary<Atanh>);
+  function({"sqrt"}, Floating, sqrt, Complex::AsWritten);
+  function({"rsqrt"}, Floating, rsqrt, Complex::AsWritten);
+  function({"exp"}, Floating, exp, Complex::AsWritten);
+  function({"exp2", "special_exp2"}, Floating, unary<Exp2>, Complex::AsWritten);
+  function({"expm1", "special_expm1"}, Floating, unary<Expm1>, Complex::AsWritten);
+  function({"log"}, Floating, log, Complex::AsWritten);
+  function({"log2"}, Floating, unary<Log2>, Complex::AsWritten);
+  function({"log10"}, Floating, unary<Log10>, Complex::AsWritten);
+  function({"log1p", "special_log1p"}, Floating, log1p, Complex::AsWritten);
+  function({"sin"}, Floating, unary<Sin>, Complex::AsWritten);
+  function({"cos"}, Floating, unary<Cos>, Complex::AsWritten);
+  function({"tan"}, Floating, unary<Tan>, Complex::AsWritten);
+  function({"asin", "arcsin"}, Floating, unary<Asin>, Complex::AsWritten);
+  function({"acos", "arccos"}, Floating, unary<Acos>, Complex::AsWritten);
+  function({"atan", "arctan"}, Floating, unary<Atan>, Complex::AsWritten);
+  function({"sinh"}, Floating, unary<Sinh>, Complex::AsWritten);
+  function({"cosh"}, Floating, unary<Cosh>, Complex::AsWritten);
+  function({"tanh"}, Floating, tanh, Complex::AsWritten);
+  function({"asinh", "arcsinh"}, Floating, unary<Asinh>, Complex::AsWritten);
+  function({"acosh", "arccosh"}, Floating, unary<Acosh>, Complex::AsWritten);
+  function({"atanh", "arctanh"}, Floating, unary<Atanh>, Complex::AsWritten);
   function({"erf", "special_erf"}, Floating, unary<Erf>);
   function({"erfc", "special_erfc"}, Floating, unary<Erfc>);
   function({"lgamma", "special_gammaln"}, Floating, unary<Lgamma>);
-  function({"sigmoid", "special_expit"}, Floating, sigmoid);
-  function({"sinc", "special_sinc"}, Floating, sinc);
+  function({"sigmoid", "special_expit"}, Floating, sigmoid, Complex::AsWritten);
+  function({"sinc", "special_sinc"}, Floating, sinc, Complex::AsWritten);
   function({"deg2rad"}, Floating, [](Tensor x) { return x * (pi / 180); });
   function({"rad2deg"}, Floating, [](Tensor x) { return x * (180 / pi); });
 

@@ -158,6 +158,7 @@ Tensor cosine_similarity(Tensor a, Tensor b, int64_t dim, double eps) {
 
 void declare_normalization(Family& ops) {
   using enum Compute;
+  ops.all_with(Trait::AlongDims);
   ops.add("softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", along_dim<softmax>,
           "; dim=0; dtype=float64; t(), 0; t(3, 0).float()");
   ops.add("_softmax(Tensor self, int dim, bool half_to_float) -> Tensor",

@@ -106,9 +106,11 @@ Tensor pdist_backward(Tensor gradient, Tensor x, double order, Tensor lengths) {
 
 void declare_norms(Family& ops) {
   using enum Compute;
+  ops.all_with(Trait::Reduction, Trait::AlongDims);
   constexpr auto kRest = "bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
   ops.add(format("linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, {}", kRest), norm,
-          "; ord=1, dim=[1]; ord=inf, dim=[0]; ord=-inf; ord=0; ord=3, dim=[0], keepdim=True");
+          "; ord=1, dim=[1]; ord=inf, dim=[0]; ord=-inf; ord=0; ord=3, dim=[0], keepdim=True")
+      .with(Complex::OfMagnitudes);
   ops.add(format("linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None, {}", kRest),
           linalg_norm, "; ord=1, dim=[1]; ord=-1");
   ops.add(format("linalg_norm.ord_str(Tensor self, str ord, int[1]? dim=None, {}", kRest),
@@ -119,13 +121,15 @@ void declare_norms(Family& ops) {
       format("linalg_matrix_norm.str_ord(Tensor self, str ord='fro', int[] dim=[-2,-1], {}", kRest),
       named_norm);
   ops.add("norm.Scalar(Tensor self, Scalar p=2) -> Tensor",
-          [](Tensor x, double order) { return norm(x, order, {}, false, {}); });
+          [](Tensor x, double order) { return norm(x, order, {}, false, {}); })
+      .with(Complex::OfMagnitudes);
   ops.add(
-      "norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
-      [](Tensor x, MaybeOrder order, const Ints& dims, bool keepdim) {
-        return norm(x, order, dims, keepdim, std::nullopt);
-      },
-      "p=2, dim=[1]");
+         "norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
+         [](Tensor x, MaybeOrder order, const Ints& dims, bool keepdim) {
+           return norm(x, order, dims, keepdim, std::nullopt);
+         },
+         "p=2, dim=[1]")
+      .with(Complex::OfMagnitudes);
   ops.add("renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", Widened, renorm,
           "maxnorm=4");
 

@@ -108,11 +108,14 @@ void constrain(GraphBuilder& graph, const Sym& value, std::optional<int64_t> low
 
 void declare_numbers(Family& ops) {
   using enum ScalarOp;
+  ops.all_with(Trait::OnNumbers);
   ops.add("sym_size.int(Tensor self, int dim) -> SymInt",
-          [](Tensor x, int64_t dim) { return x.number(x.size(dim)); });
-  ops.add("sym_numel(Tensor self) -> SymInt", [](Tensor x) { return x.number(x.numel()); });
-  ops.add("item(Tensor self) -> Scalar", item, "t(1)");
-  ops.add("_local_scalar_dense(Tensor self) -> Scalar", item, "t()");
+          [](Tensor x, int64_t dim) { return x.number(x.size(dim)); })
+      .with(Complex::AsWritten);
+  ops.add("sym_numel(Tensor self) -> SymInt", [](Tensor x) { return x.number(x.numel()); })
+      .with(Complex::AsWritten, Trait::IgnoresRank);
+  ops.add("item(Tensor self) -> Scalar", item, "t(1)").with(Trait::IgnoresRank);
+  ops.add("_local_scalar_dense(Tensor self) -> Scalar", item, "t()").with(Trait::IgnoresRank);
 
   const auto unary = [&](std::string_view name, Tensor (*lowering)(Tensor)) {
     ops.add(format("{}(Scalar a) -> Scalar", name), lowering);
@@ -181,9 +184,11 @@ void declare_numbers(Family& ops) {
       "3");
   // What it asserts was settled at export, and the inputs are checked on each call.
   ops.add(
-      "_assert_tensor_metadata(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, ScalarType? "
-      "dtype=None, *, Device? device=None, Layout? layout=None) -> ()",
-      [](Tensor) {});
+         "_assert_tensor_metadata(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, "
+         "ScalarType? "
+         "dtype=None, *, Device? device=None, Layout? layout=None) -> ()",
+         [](Tensor) {})
+      .with(Complex::AsWritten, Trait::IgnoresRank, Trait::TakesFloat8);
 }
 
 }  // namespace wootz::ops

@@ -85,13 +85,17 @@ Tensor lcm(Tensor a, Tensor b) {
 
 void declare_numerics(Family& ops) {
   using enum Compute;
+  ops.all_with(Trait::Elementwise, Trait::ShowsDefaultDType);
   ops.add("nextafter(Tensor self, Tensor other) -> Tensor", next_after);
   ops.add("frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)", frexp);
   ops.add("ldexp.Tensor(Tensor self, Tensor other) -> Tensor", ldexp,
           "t(3, 19), t(19); other=index(600, 19) - 300");
-  ops.add("float_power.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor", float_power);
-  ops.add("float_power.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", float_power);
-  ops.add("float_power.Scalar(Scalar self, Tensor exponent) -> Tensor", float_power);
+  ops.add("float_power.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor", float_power)
+      .without(Trait::ShowsDefaultDType);
+  ops.add("float_power.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", float_power)
+      .without(Trait::ShowsDefaultDType);
+  ops.add("float_power.Scalar(Scalar self, Tensor exponent) -> Tensor", float_power)
+      .without(Trait::ShowsDefaultDType);
   ops.add("logaddexp2(Tensor self, Tensor other) -> Tensor", Floating, logaddexp2);
   ops.add("heaviside(Tensor self, Tensor values) -> Tensor",
           [](Tensor x, Tensor at_zero) { return where(x == 0, at_zero, x > 0); });

@@ -103,7 +103,8 @@ template <Border Mode>
 void declare_border(Family& ops, std::string_view name) {
   const auto with_rank = [&](int rank, std::string_view padded, std::string_view rest) {
     ops.add(format("{}_pad{}d(Tensor self, SymInt[{}] padding) -> Tensor", name, rank, 2 * rank),
-            pad_with_border<Mode>, rest);
+            pad_with_border<Mode>, rest)
+        .with(Complex::ByParts);
     ops.add(format("{}_pad{}d_backward(Tensor grad_output, Tensor self, SymInt[{}] padding) -> "
                    "Tensor",
                    name, rank, 2 * rank),
@@ -119,9 +120,11 @@ void declare_border(Family& ops, std::string_view name) {
 void declare_padding(Family& ops) {
   ops.add("pad(Tensor self, SymInt[] pad, str mode='constant', float? value=None) -> Tensor", pad,
           "pad=[1, 2]; pad=[0, 3, 1, 0], value=1.0; pad=[2, 3], mode='reflect'; pad=[2, -1], "
-          "mode='replicate'; t(1, 2, 4, 5), [1, 2, 3, -1], 'circular'");
+          "mode='replicate'; t(1, 2, 4, 5), [1, 2, 3, -1], 'circular'")
+      .with(Complex::ByParts);
   ops.add("constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor", constant_pad,
-          "pad=[-2, 3, 1, -1], value=1");
+          "pad=[-2, 3, 1, -1], value=1")
+      .with(Complex::ByParts);
   declare_border<Border::Reflect>(ops, "reflection");
   declare_border<Border::Replicate>(ops, "replication");
 }

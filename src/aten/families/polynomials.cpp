@@ -78,6 +78,7 @@ Tensor hermite(Tensor x, Tensor n) {
 
 void declare_polynomials(Family& ops) {
   using enum Chebyshev;
+  ops.all_with(Trait::Elementwise);
   const auto declare = [&](std::string_view name, Tensor (*lowering)(Tensor, Tensor)) {
     const auto overload = [&](std::string_view rest, std::string_view samples) {
       ops.add(format("special_{}{} -> Tensor", name, rest), Compute::Floating, lowering, samples);

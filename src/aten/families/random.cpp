@@ -157,9 +157,10 @@ Tensor randperm(GraphBuilder& graph, const Sym& count, MaybeDType dtype) {
 }  // namespace
 
 void declare_random(Family& ops) {
+  ops.all_with(Trait::Random);
   const auto add = [&](std::string_view head, std::string_view last, auto lowering,
-                       std::string_view samples) {
-    ops.add(format("{}{}) -> Tensor", head, last), lowering, samples);
+                       std::string_view samples) -> Operator& {
+    return ops.add(format("{}{}) -> Tensor", head, last), lowering, samples);
   };
   constexpr std::string_view kGenerator = ", *, Generator? generator=None";
   const std::string placement = ", Layout? layout=None, Device? device=None, bool? pin_memory=None";
@@ -167,10 +168,10 @@ void declare_random(Family& ops) {
   const std::string of_integers = ", *, ScalarType? dtype=long" + placement;
   const std::string alike = factory + ", MemoryFormat? memory_format=None";
 
-  add("rand(SymInt[] size", factory, of_shape<unit_uniform>, "[40, 50]");
-  add("randn(SymInt[] size", factory, of_shape<unit_normal>, "[40, 50]");
-  add("rand_like(Tensor self", alike, like<unit_uniform>, "t(40, 50)");
-  add("randn_like(Tensor self", alike, like<unit_normal>, "t(40, 50)");
+  add("rand(SymInt[] size", factory, of_shape<unit_uniform>, "[40, 50]").with(Complex::AsWritten);
+  add("randn(SymInt[] size", factory, of_shape<unit_normal>, "[40, 50]").with(Complex::AsWritten);
+  add("rand_like(Tensor self", alike, like<unit_uniform>, "t(40, 50)").with(Complex::AsWritten);
+  add("randn_like(Tensor self", alike, like<unit_normal>, "t(40, 50)").with(Complex::AsWritten);
   add("uniform(Tensor self, float from=0, float to=1", kGenerator, uniform, "t(40, 50), -2, 5");
   add("exponential(Tensor self, float lambd=1", kGenerator, exponential, "t(40, 50), 3");
 
@@ -205,16 +206,19 @@ void declare_random(Family& ops) {
   ops.add(format("bernoulli_.float(Tensor(a!) self, float p=0.5{}) -> Tensor(a!)", kGenerator),
           bernoulli, "t(40, 50); t(40, 50), 0.3");
 
-  const auto add_dropout = [&](std::string_view name, Tensor (*lowering)(Tensor, double, bool)) {
+  const auto add_dropout = [&](std::string_view name, Tensor (*lowering)(Tensor, double, bool),
+                               auto... traits) {
     ops.add(format("{}(Tensor input, float p, bool train) -> Tensor", name), lowering,
             "t(40, 50), 0.5, False; torch.ones(40, 50, 2), 0.25, True; t(40, 50), 1.0, True")
-        .aliases(Aliasing::IfUnchanged);
+        .aliases(Aliasing::IfUnchanged)
+        .with(traits...);
     // ATen names the first parameter of these differently, so they cannot be derived.
     ops.add(format("{}_(Tensor(a!) self, float p, bool train) -> Tensor(a!)", name), lowering,
             "torch.ones(40, 50, 2), 0.25, True")
-        .aliases(Aliasing::IfUnchanged);
+        .aliases(Aliasing::IfUnchanged)
+        .with(traits...);
   };
-  add_dropout("dropout", dropout<false, false>);
+  add_dropout("dropout", dropout<false, false>, Trait::Elementwise);
   add_dropout("feature_dropout", dropout<true, false>);
   add_dropout("alpha_dropout", dropout<false, true>);
   add_dropout("feature_alpha_dropout", dropout<true, true>);

@@ -110,7 +110,7 @@ Tensors std_mean(Tensor x, const Ints& dims, std::optional<double> correction, b
 
 /// The three overloads of `var` or `std`, and of their `_mean` forms.
 template <auto WithMean>
-void declare_spread(Family& ops, std::string_view name) {
+void declare_spread(Family& ops, std::string_view name, Complex form) {
   const auto schema = [&](std::string_view overload, std::string_view parameters, bool with_mean) {
     return format("{}{}{}(Tensor self, {}) -> {}", name, with_mean ? "_mean" : "", overload,
                   parameters, with_mean ? "(Tensor, Tensor)" : "Tensor");
@@ -122,16 +122,21 @@ void declare_spread(Family& ops, std::string_view name) {
                         bool keepdim) { return WithMean(x, dims, correction, keepdim)[0]; };
   using enum Compute;
   ops.add(
-      schema("", kWhole, false), Widened,
-      [](Tensor x, double unbiased) { return WithMean(x, {}, unbiased, false)[0]; },
-      "; unbiased=False");
+         schema("", kWhole, false), Widened,
+         [](Tensor x, double unbiased) { return WithMean(x, {}, unbiased, false)[0]; },
+         "; unbiased=False")
+      .with(form);
   ops.add(schema(".dim", kDim, false), Widened, first,
-          "dim=[1]; dim=[0], unbiased=False, keepdim=True");
-  ops.add(schema(".correction", kCorrection, false), Widened, first, "; dim=[1], correction=2");
+          "dim=[1]; dim=[0], unbiased=False, keepdim=True")
+      .with(form);
+  ops.add(schema(".correction", kCorrection, false), Widened, first, "; dim=[1], correction=2")
+      .with(form);
   ops.add(schema("", kWhole, true), Widened,
-          [](Tensor x, double unbiased) { return WithMean(x, {}, unbiased, false); });
-  ops.add(schema(".dim", kDim, true), Widened, WithMean, "dim=[1]");
-  ops.add(schema(".correction", kCorrection, true), Widened, WithMean, "dim=[1], correction=0");
+          [](Tensor x, double unbiased) { return WithMean(x, {}, unbiased, false); })
+      .with(form);
+  ops.add(schema(".dim", kDim, true), Widened, WithMean, "dim=[1]").with(form);
+  ops.add(schema(".correction", kCorrection, true), Widened, WithMean, "dim=[1], correction=0")
+      .with(form);
 }
 
 /// Doubles the span of each element at every step, so that nothing overflows or underflows.
@@ -169,14 +174,18 @@ Tensors running_extremum(Tensor x, int64_t dim) {
 void declare_reductions(Family& ops) {
   using enum Compute;
   using enum ReduceOp;
+  ops.all_with(Trait::Reduction, Trait::AlongDims);
   ops.add(
-      "sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
-      [](Tensor x, MaybeDType dtype) { return total<Sum>(x, {}, false, dtype); },
-      "; dtype=float64; t(); t(0, 3)");
+         "sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+         [](Tensor x, MaybeDType dtype) { return total<Sum>(x, {}, false, dtype); },
+         "; dtype=float64; t(); t(0, 3)")
+      .with(Complex::ByParts);
   ops.add(
-      "sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> "
-      "Tensor",
-      total<Sum>, "dim=[1]; dim=[0], keepdim=True; t(2, 3, 5), [0, -1]; dim=None");
+         "sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) "
+         "-> "
+         "Tensor",
+         total<Sum>, "dim=[1]; dim=[0], keepdim=True; t(2, 3, 5), [0, -1]; dim=None")
+      .with(Complex::ByParts);
   ops.add(
       "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> "
       "Tensor",
@@ -188,23 +197,31 @@ void declare_reductions(Family& ops) {
   ops.add("sum_to_size(Tensor self, SymInt[] size) -> Tensor", sum_to_size, "t(2, 3, 5), [3, 1]")
       .aliases(Aliasing::IfUnchanged);
   ops.add(
-      "prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
-      [](Tensor x, MaybeDType dtype) { return total<Product>(x, {}, false, dtype); }, "t(2, 2)");
+         "prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+         [](Tensor x, MaybeDType dtype) { return total<Product>(x, {}, false, dtype); }, "t(2, 2)")
+      .with(Complex::Product);
   ops.add(
-      "prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-      [](Tensor x, int64_t dim, bool keepdim, MaybeDType dtype) {
-        return total<Product>(x, {dim}, keepdim, dtype);
-      },
-      "dim=0");
+         "prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> "
+         "Tensor",
+         [](Tensor x, int64_t dim, bool keepdim, MaybeDType dtype) {
+           return total<Product>(x, {dim}, keepdim, dtype);
+         },
+         "dim=0")
+      .with(Complex::Product);
   ops.add("mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
-          [](Tensor x, MaybeDType dtype) { return mean(x, {}, false, dtype); });
+          [](Tensor x, MaybeDType dtype) { return mean(x, {}, false, dtype); })
+      .with(Complex::ByParts);
   ops.add(
-      "mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-      mean, "dim=[-1], keepdim=True; t(2, 3, 5), [0, 1]; t(3, 0), [1]");
+         "mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> "
+         "Tensor",
+         mean, "dim=[-1], keepdim=True; t(2, 3, 5), [0, 1]; t(3, 0), [1]")
+      .with(Complex::ByParts);
   ops.add(
-      "count_nonzero(Tensor self, int? dim=None) -> Tensor",
-      [](Tensor x, MaybeDim dim) { return count_nonzero(x, listed(dim)); }, "; dim=1");
-  ops.add("count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor", count_nonzero, "dim=[0]");
+         "count_nonzero(Tensor self, int? dim=None) -> Tensor",
+         [](Tensor x, MaybeDim dim) { return count_nonzero(x, listed(dim)); }, "; dim=1")
+      .with(Complex::OfTruths);
+  ops.add("count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor", count_nonzero, "dim=[0]")
+      .with(Complex::OfTruths);
   ops.add(
       "logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", Floating,
       [](Tensor x, const Ints& dims, bool keepdim) {
@@ -230,31 +247,39 @@ void declare_reductions(Family& ops) {
           "; edges(3, 19), 0");
 
   ops.add(
-      "any(Tensor self) -> Tensor", [](Tensor x) { return quantify<Max>(x, std::nullopt, false); },
-      "; t(0)");
+         "any(Tensor self) -> Tensor",
+         [](Tensor x) { return quantify<Max>(x, std::nullopt, false); }, "; t(0)")
+      .with(Complex::OfTruths);
   ops.add(
-      "all(Tensor self) -> Tensor", [](Tensor x) { return quantify<Min>(x, std::nullopt, false); },
-      "; t(0)");
+         "all(Tensor self) -> Tensor",
+         [](Tensor x) { return quantify<Min>(x, std::nullopt, false); }, "; t(0)")
+      .with(Complex::OfTruths);
   ops.add(
-      "any.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
-      [](Tensor x, int64_t dim, bool keep) { return quantify<Max>(x, Ints{dim}, keep); },
-      "edges(3, 19), 0");
+         "any.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
+         [](Tensor x, int64_t dim, bool keep) { return quantify<Max>(x, Ints{dim}, keep); },
+         "edges(3, 19), 0")
+      .with(Complex::OfTruths);
   ops.add(
-      "all.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
-      [](Tensor x, int64_t dim, bool keep) { return quantify<Min>(x, Ints{dim}, keep); },
-      "edges(3, 19), 0");
+         "all.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
+         [](Tensor x, int64_t dim, bool keep) { return quantify<Min>(x, Ints{dim}, keep); },
+         "edges(3, 19), 0")
+      .with(Complex::OfTruths);
   ops.add("any.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", quantify<Max>,
-          "; dim=[0], keepdim=True; dim=[]");
+          "; dim=[0], keepdim=True; dim=[]")
+      .with(Complex::OfTruths);
   ops.add("all.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", quantify<Min>,
-          "; dim=[0, 1]");
+          "; dim=[0, 1]")
+      .with(Complex::OfTruths);
 
-  declare_spread<var_mean>(ops, "var");
-  declare_spread<std_mean>(ops, "std");
+  declare_spread<var_mean>(ops, "var", Complex::Variance);
+  declare_spread<std_mean>(ops, "std", Complex::Deviation);
 
   ops.add("cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", running<Sum>,
-          "; dim=0; t(), 0; dtype=float64");
+          "; dim=0; t(), 0; dtype=float64")
+      .with(Complex::ByParts);
   ops.add("cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", running<Product>,
-          "dim=0");
+          "dim=0")
+      .with(Complex::CumulativeProduct);
   ops.add("logcumsumexp(Tensor self, int dim) -> Tensor", Widened, logcumsumexp,
           "; edges(3, 19), 0; t(2, 33) * 99");
   ops.add("cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)", running_extremum<Max>,

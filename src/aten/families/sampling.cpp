@@ -146,6 +146,7 @@ Tensor multinomial(Tensor x, const Sym& count, bool replacement) {
 }  // namespace
 
 void declare_sampling(Family& ops) {
+  ops.all_with(Trait::Random);
   ops.add(
       "multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, Generator? "
       "generator=None) -> Tensor",

@@ -142,32 +142,42 @@ Tensor put(Tensor x, Tensor index, Tensor source, bool accumulate) {
 
 void declare_scatter(Family& ops) {
   ops.add(
-      "index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor",
-      index_put,
-      "indices=[None, places(19, 4)], values=t(3, 4); indices=[index(3, 9), index(19, 9) - 19], "
-      "values=t(9), accumulate=True; "
-      "indices=[mask(3)], values=t(); indices=[mask(3)], values=t(19); indices=[None, mask(19)], "
-      "values=t(), accumulate=True");
+         "index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> "
+         "Tensor",
+         index_put,
+         "indices=[None, places(19, 4)], values=t(3, 4); indices=[index(3, 9), index(19, 9) - 19], "
+         "values=t(9), accumulate=True; "
+         "indices=[mask(3)], values=t(); indices=[mask(3)], values=t(19); indices=[None, "
+         "mask(19)], "
+         "values=t(), accumulate=True")
+      .with(Complex::ByParts);
   ops.add(
-      "_unsafe_index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> "
-      "Tensor",
-      index_put, "indices=[places(3, 2)], values=t(19)");
+         "_unsafe_index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) "
+         "-> "
+         "Tensor",
+         index_put, "indices=[places(3, 2)], values=t(19)")
+      .with(Complex::ByParts);
   ops.add("scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor", scatter,
-          "index=places(19, 4).expand(2, 4)");
+          "index=places(19, 4).expand(2, 4)")
+      .with(Complex::ByParts);
   ops.add("scatter.value(Tensor self, int dim, Tensor index, Scalar value) -> Tensor", scatter,
-          "dim=0, index=index(3, 2, 19); t(), 0, index(1)");
+          "dim=0, index=index(3, 2, 19); t(), 0, index(1)")
+      .with(Complex::ByParts);
   ops.add("scatter.reduce(Tensor self, int dim, Tensor index, Tensor src, *, str reduce) -> Tensor",
-          scatter_into, "index=index(19, 3, 4), reduce='multiply'");
+          scatter_into, "index=index(19, 3, 4), reduce='multiply'")
+      .with(Complex::ByParts);
   ops.add(
-      "scatter.value_reduce(Tensor self, int dim, Tensor index, Scalar value, *, str reduce) -> "
-      "Tensor",
-      scatter_into, "index=index(19, 3, 4), reduce='add'");
+         "scatter.value_reduce(Tensor self, int dim, Tensor index, Scalar value, *, str reduce) -> "
+         "Tensor",
+         scatter_into, "index=index(19, 3, 4), reduce='add'")
+      .with(Complex::ByParts);
   ops.add(
-      "scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
-      [](Tensor x, int64_t dim, Tensor index, Tensor source) {
-        return scatter_into(x, dim, index, source, "sum");
-      },
-      "index=index(19, 3, 12)");
+         "scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
+         [](Tensor x, int64_t dim, Tensor index, Tensor source) {
+           return scatter_into(x, dim, index, source, "sum");
+         },
+         "index=index(19, 3, 12)")
+      .with(Complex::ByParts);
   ops.add(
       "scatter_reduce.two(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool "
       "include_self=True) -> Tensor",
@@ -176,14 +186,17 @@ void declare_scatter(Family& ops) {
              "{0}'amax'; {0}'amin', include_self=False",
              "index=index(19, 3, 8), reduce="));
   ops.add(
-      "index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor",
-      [](Tensor x, int64_t dim, Tensor index, Tensor source) {
-        return Selection::slices(x, dim, index.flatten()).write(x, source);
-      },
-      "index=places(19, 4), source=t(3, 4)");
+         "index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor",
+         [](Tensor x, int64_t dim, Tensor index, Tensor source) {
+           return Selection::slices(x, dim, index.flatten()).write(x, source);
+         },
+         "index=places(19, 4), source=t(3, 4)")
+      .with(Complex::ByParts);
   ops.add(
-      "index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> Tensor",
-      index_add, "index=index(19, 8), source=t(3, 8); dim=0, index=index(3, 3), alpha=2");
+         "index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> "
+         "Tensor",
+         index_add, "index=index(19, 8), source=t(3, 8); dim=0, index=index(3, 3), alpha=2")
+      .with(Complex::ByParts);
   ops.add(
       "index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, bool "
       "include_self=True) -> Tensor",
@@ -193,22 +206,29 @@ void declare_scatter(Family& ops) {
       },
       "index=index(19, 8), source=t(3, 8), reduce='amax'");
   ops.add("index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
-          index_fill, "index=index(19, 4) - 5; t(), 0, index(1, 1)");
+          index_fill, "index=index(19, 4) - 5; t(), 0, index(1, 1)")
+      .with(Complex::ByParts);
   ops.add("index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor",
-          index_fill, "index=index(19, 4), value=t()");
+          index_fill, "index=index(19, 4), value=t()")
+      .with(Complex::ByParts);
   ops.add("masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor", masked_scatter,
-          "mask=mask(19)");
+          "mask=mask(19)")
+      .with(Complex::ByParts);
   ops.add("masked_scatter_backward(Tensor grad_output, Tensor mask, SymInt[] sizes) -> Tensor",
           masked_scatter_backward, "mask=mask(19), sizes=[6, 10]");
   ops.add(
-      "slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, "
-      "SymInt step=1) -> Tensor",
-      slice_scatter, "src=t(3, 5), dim=1, start=2, end=-3, step=3; ");
+         "slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, "
+         "SymInt step=1) -> Tensor",
+         slice_scatter, "src=t(3, 5), dim=1, start=2, end=-3, step=3; ")
+      .with(Complex::ByParts, Trait::WritesToView);
   ops.add("select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor",
-          select_scatter, "src=t(3), index=-2");
+          select_scatter, "src=t(3), index=-2")
+      .with(Complex::ByParts, Trait::WritesToView);
   ops.add(
-      "diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor",
-      diagonal_scatter, "src=t(3), offset=2");
+         "diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> "
+         "Tensor",
+         diagonal_scatter, "src=t(3), offset=2")
+      .with(Complex::ByParts, Trait::WritesToView);
   ops.add(
       "put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor", put,
       "index=places(57, 4) - 9, source=t(2, 2); index=index(5, 9), source=t(9), accumulate=True");

@@ -123,6 +123,7 @@ Tensor quantile(Tensor x, Tensor q, std::optional<int64_t> dim, bool keepdim,
 }  // namespace
 
 void declare_sorting(Family& ops) {
+  ops.all_with(Trait::Compares);
   ops.add("sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)",
           sort, "distinct(3, 19); distinct(3, 19), 0, True; t()");
   ops.add(

@@ -151,6 +151,7 @@ Tensor xlog1py(Tensor x, Tensor y) { return where((x == 0) & ~is_nan(y), 0, x * 
 
 void declare_special(Family& ops) {
   using enum Compute;
+  ops.all_with(Trait::Elementwise);
   const auto function = [&](std::initializer_list<std::string_view> names,
                             Tensor (*lowering)(Tensor), std::string_view samples) {
     for (const std::string_view name : names) {

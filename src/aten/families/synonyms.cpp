@@ -9,9 +9,9 @@ namespace wootz::ops {
 namespace {
 
 /// Passes on the arguments in their order.
-void declare_synonym(Family& ops, std::string_view schema, std::string_view original,
-                     std::string_view samples = "") {
-  ops.declare(
+Operator& declare_synonym(Family& ops, std::string_view schema, std::string_view original,
+                          std::string_view samples = "") {
+  return ops.declare(
       schema, Compute::AsGiven,
       [name = format("aten.{}", original)](GraphBuilder& graph, Arguments& arguments) {
         return call(graph, name, arguments);
@@ -61,15 +61,19 @@ void declare_synonyms(Family& ops) {
   constexpr auto kMembership = "*, bool assume_unique=False, bool invert=False) -> Tensor";
   declare_synonym(
       ops, format("isin.Tensor_Scalar(Tensor elements, Scalar test_element, {}", kMembership),
-      "isin.Tensor_Tensor");
+      "isin.Tensor_Tensor")
+      .with(Trait::Compares);
   declare_synonym(
       ops, format("isin.Scalar_Tensor(Scalar element, Tensor test_elements, {}", kMembership),
-      "isin.Tensor_Tensor");
+      "isin.Tensor_Tensor")
+      .with(Trait::Compares);
   declare_synonym(ops,
                   "divide.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
-                  "div.Tensor_mode", "other=nonzero(19), rounding_mode='floor'");
+                  "div.Tensor_mode", "other=nonzero(19), rounding_mode='floor'")
+      .with(Complex::AsWritten);
   declare_synonym(ops, "ger(Tensor self, Tensor vec2) -> Tensor", "outer.default", "t(3), t(19)");
-  declare_synonym(ops, "vdot(Tensor self, Tensor other) -> Tensor", "dot.default", "t(19), t(19)");
+  declare_synonym(ops, "vdot(Tensor self, Tensor other) -> Tensor", "dot.default", "t(19), t(19)")
+      .with(Complex::ConjugatedProduct);
   declare_synonym(ops, "row_stack(Tensor[] tensors) -> Tensor", "vstack.default",
                   "[t(5), t(2, 5)]");
   declare_synonym(

@@ -73,6 +73,7 @@ Tensors mode(Tensor x, int64_t dim, bool keepdim) {
 }  // namespace
 
 void declare_unique(Family& ops) {
+  ops.all_with(Trait::Compares);
   ops.add(
       "_unique2(Tensor self, bool sorted=True, bool return_inverse=False, bool "
       "return_counts=False) -> (Tensor, Tensor, Tensor)",

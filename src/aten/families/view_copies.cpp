@@ -26,7 +26,8 @@ void declare_view_copies(Family& ops, const std::deque<Operator>& declared) {
       if (view.schema.name != format("aten.{}", name) || view.schema.overload == "sizes") continue;
       std::string schema = without_aliases(view.declaration);
       ops.declare(schema.insert(std::string_view(name).size(), "_copy"), view.compute,
-                  view.lowering, view.samples);
+                  view.lowering, view.samples)
+          .properties = view.properties;
     }
   }
 }

@@ -187,8 +187,9 @@ Tensors meshgrid(const Tensors& vectors, std::string_view indexing) {
 
 void declare_views(Family& ops) {
   using enum Aliasing;
-  ops.add("alias(Tensor(a) self) -> Tensor(a)", same);
-  ops.add("detach(Tensor(a) self) -> Tensor(a)", same);
+  ops.all_with(Trait::Rearranges, Trait::AlongDims, Trait::TakesFloat8, Complex::AsWritten);
+  ops.add("alias(Tensor(a) self) -> Tensor(a)", same).with(Trait::Elementwise);
+  ops.add("detach(Tensor(a) self) -> Tensor(a)", same).with(Trait::Elementwise);
   ops.add("lift_fresh(Tensor(a) self) -> Tensor(a)", same);
   ops.add("resolve_conj(Tensor(a) self) -> Tensor(a)", same);
   ops.add("resolve_neg(Tensor(a) self) -> Tensor(a)", same);
@@ -196,18 +197,25 @@ void declare_views(Family& ops) {
   ops.add(
          "contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)",
          same, "; t(19, 3).T")
+      .with(Trait::Elementwise)
       .aliases(UnlessCopied);
   ops.add("view(Tensor(a) self, SymInt[] size) -> Tensor(a)", reshape,
-          "size=[19, 3]; t(2, 3, 4), [-1, 2, 2]; t(1), []; t(0, 3), [3, 0]");
+          "size=[19, 3]; t(2, 3, 4), [-1, 2, 2]; t(1), []; t(0, 3), [3, 0]")
+      .with(Trait::IgnoresRank);
   ops.add("_unsafe_view(Tensor self, SymInt[] size) -> Tensor", reshape, "size=[57]")
+      .with(Trait::IgnoresRank)
       .aliases(Always);
   ops.add("reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)", reshape,
           "t(4, 6).T, [3, -1]; t(4, 6), [2, 2, 3, 2]")
+      .with(Trait::IgnoresRank)
       .aliases(UnlessCopied);
-  ops.add("view_as(Tensor(a) self, Tensor other) -> Tensor(a)", reshape_as, "other=t(57)");
+  ops.add("view_as(Tensor(a) self, Tensor other) -> Tensor(a)", reshape_as, "other=t(57)")
+      .with(Trait::IgnoresRank);
   ops.add("reshape_as(Tensor(a) self, Tensor other) -> Tensor(a)", reshape_as, "other=t(19, 3)")
+      .with(Trait::IgnoresRank)
       .aliases(UnlessCopied);
   ops.add("ravel(Tensor(a) self) -> Tensor(a)", [](Tensor x) { return x.flatten(); })
+      .with(Trait::IgnoresRank)
       .aliases(UnlessCopied);
   ops.add(
          "flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1) -> Tensor(a)",
@@ -241,6 +249,7 @@ void declare_views(Family& ops) {
       "expand_as(Tensor(a) self, Tensor other) -> Tensor(a)",
       [](Tensor x, Tensor other) { return x.broadcast_to(other.shape()); }, "t(19)");
   ops.add("broadcast_tensors(Tensor[] tensors) -> Tensor[]", broadcast_tensors, "[t(3, 1), t(4)]")
+      .with(Trait::Elementwise)
       .aliases(IfUnchanged);
   ops.add(
          "meshgrid(Tensor[] tensors) -> Tensor[]",

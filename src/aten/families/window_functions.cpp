@@ -64,6 +64,7 @@ void declare_window(Family& ops, std::string_view name, std::string_view paramet
 }  // namespace
 
 void declare_window_functions(Family& ops) {
+  ops.all_with(Complex::AsWritten);
   const auto declare = [&](std::string_view name, Taper taper) {
     declare_window(ops, format("{}_window", name), "", taper, "12; 1; 0");
     declare_window(ops, format("{}_window.periodic", name), ", bool periodic", taper,

@@ -63,7 +63,7 @@ Sym can_be_viewed_as(const Form& x, const Shape& shape) {
 /// What an operator that may copy does, unless it need not.
 enum class Copying : uint8_t { Reshapes, Ravels, Restrides, Converts };
 
-Copying copying_of(const ops::Schema& schema) {
+Copying copying_of(const Schema& schema) {
   if (schema.name == "aten.contiguous") return Copying::Restrides;
   if (schema.name == "aten.ravel") return Copying::Ravels;
   return schema.name == "aten.to" || schema.name == "aten.type_as" ? Copying::Converts
@@ -241,8 +241,9 @@ void Scope::rely_on_views_written_back(const Argument& value, const Variable& ta
     const auto* given = node->outputs.empty() ? nullptr : node->outputs[0].as<Reference>();
     if (given == nullptr || given->name != wanted->name) continue;
     const ops::Operator* op = ops::find_operator(node->target);
-    if (op == nullptr || (op->family != "views" && !op->schema.name.ends_with("_scatter"))) return;
-    next = &node->passed(op->family == "views" ? "self" : "src");
+    if (op == nullptr || !(op->has(ops::Trait::Rearranges) || op->has(ops::Trait::WritesToView)))
+      return;
+    next = &node->passed(op->has(ops::Trait::Rearranges) ? "self" : "src");
     if (node->target != "aten.view.default" ||
         !merges_axes(variable(node->outputs[0]).read().shape(), variable(*next).read().shape())) {
       continue;

@@ -56,10 +56,9 @@ class GuardParser {
  private:
   Tensor call(std::string_view function, const ops::Tensors& operands) {
     const ops::Operator* op = ops::find_operator(function);
-    if (op == nullptr || op->family != "numbers") scanner_.reject();
+    if (op == nullptr || !op->has(ops::Trait::OnNumbers)) scanner_.reject();
     const auto& parameters = op->schema.parameters;
-    const auto required =
-        std::ranges::count(parameters, false, &ops::Schema::Parameter::is_optional);
+    const auto required = std::ranges::count(parameters, false, &Schema::Parameter::is_optional);
     if (required != std::ssize(operands)) scanner_.reject();
     ops::Arguments arguments(parameters.size());
     for (size_t i = 0; i < operands.size(); ++i) arguments[i] = {operands[i].in(graph_)};

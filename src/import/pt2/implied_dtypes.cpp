@@ -34,10 +34,8 @@ std::optional<DType> float_dtype(const Graph& graph, const Reference& value) {
 std::optional<DType> default_dtype_of(const Node& node, const Graph& graph) {
   const ops::Operator* op = ops::find_operator(node.target);
   const auto* result = node.outputs.empty() ? nullptr : node.outputs[0].as<Reference>();
-  if (op == nullptr || result == nullptr || op->schema.name == "aten.float_power" ||
-      (op->family != "arithmetic" && op->family != "math" && op->family != "factories")) {
+  if (op == nullptr || result == nullptr || !op->has(ops::Trait::ShowsDefaultDType))
     return std::nullopt;
-  }
   bool is_named = false;
   for (const NamedArgument& input : node.inputs) {
     is_named |= input.argument.as<DType>() != nullptr;
@@ -54,8 +52,7 @@ DType default_dtype_for(const Node& node, const ops::Operator& op, DType dtype) 
   const bool writes = node.target != op.schema.full_name();
   if (!writes && ops::is_inexact(dtype) && ops::is_computed(dtype)) return ops::part_dtype(dtype);
   // Of the others only comparisons meet it. The rest may use floats in ways of their own.
-  const bool compares = op.family == "logic" || op.family == "sorting" || op.family == "synonyms";
-  return writes || compares ? ops::default_dtype() : DType::Float32;
+  return writes || op.has(ops::Trait::Compares) ? ops::default_dtype() : DType::Float32;
 }
 
 }  // namespace

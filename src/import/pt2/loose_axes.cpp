@@ -7,23 +7,14 @@
 namespace wootz::pt2 {
 namespace {
 
+using ops::Trait;
+
 bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::ranges::count(names, name) > 0;
 }
 
 bool has_parameter(const ops::Operator& op, std::string_view name) {
-  return std::ranges::count(op.schema.parameters, name, &ops::Schema::Parameter::name) > 0;
-}
-
-/// Whether it takes its operands element by element, after broadcasting them.
-bool is_elementwise(const ops::Operator& op) {
-  if (is_among(op.family, {"arithmetic", "math", "special", "logic", "activations", "conversions"}))
-    return !has_parameter(op, "dim") && !is_among(op.schema.name, {"aten.prelu", "aten.isin"});
-  return is_among(
-      op.schema.name,
-      {"aten.dropout", "aten.dropout_", "aten.detach", "aten.alias", "aten.contiguous",
-       "aten.broadcast_tensors", "aten.mse_loss", "aten.l1_loss", "aten.smooth_l1_loss",
-       "aten.huber_loss", "aten.binary_cross_entropy", "aten.binary_cross_entropy_with_logits"});
+  return std::ranges::count(op.schema.parameters, name, &Schema::Parameter::name) > 0;
 }
 
 /// Its arguments that are values of the graph, with those in a list one by one.
@@ -93,21 +84,16 @@ bool LooseAxes::ignores_rank(const Node& node, const ops::Operator& op,
     return is_among(name, {"aten.index_select", "aten.index_fill"}) && rank(operand.argument) == 1;
   }
   if (operand.name != op.schema.parameters[0].name) return false;
-  if (is_among(name, {"aten.reshape", "aten.reshape_as", "aten.view_as", "aten._unsafe_view",
-                      "aten.ravel", "aten.item", "aten._local_scalar_dense", "aten.sym_numel",
-                      "aten._assert_tensor_metadata"}) ||
-      op.schema.full_name() == "aten.view.default") {
-    return true;
-  }
+  if (op.has(Trait::IgnoresRank)) return true;
   if (node.outputs.empty()) return false;
   if (name == "aten.flatten") return rank(node.outputs[0]) == 1;
-  return op.family == "reductions" && dims_of(node).empty() && rank(node.outputs[0]) == 0;
+  return op.has(Trait::Reduction) && dims_of(node).empty() && rank(node.outputs[0]) == 0;
 }
 
 bool LooseAxes::passes_first_axis(const Node& node, const ops::Operator& op,
                                   const NamedArgument& operand) const {
   const int own = rank(operand.argument);
-  if (is_elementwise(op)) {
+  if (op.has(Trait::Elementwise)) {
     // A tensor that is left with no axis gives way in type promotion.
     return own > 1 || std::ranges::all_of(operands_of(node), [&](const NamedArgument& other) {
              const TensorMeta* recorded = meta(other.argument);
@@ -122,17 +108,18 @@ bool LooseAxes::passes_first_axis(const Node& node, const ops::Operator& op,
   if (name == "aten.matmul") return own > 1 && rank(node.passed("other")) <= 2;
   const ops::Ints dims = dims_of(node);
   if (name == "aten.unsqueeze" && dims == ops::Ints{own}) return true;
-  const bool works_along_dims = is_among(op.family, {"reductions", "normalization", "views"}) &&
-                                std::ranges::count_if(node.inputs, [&](const NamedArgument& x) {
-                                  return meta(x.argument) != nullptr;
-                                }) == 1;
+  const bool works_along_dims =
+      op.has(Trait::AlongDims) && std::ranges::count_if(node.inputs, [&](const NamedArgument& x) {
+                                    return meta(x.argument) != nullptr;
+                                  }) == 1;
   return works_along_dims && !dims.empty() &&
          std::ranges::all_of(dims, [&](int64_t dim) { return dim < 0 && dim > -own; });
 }
 
 bool LooseAxes::is_supplied_by_another(const Node& node, const ops::Operator& op,
                                        int own_rank) const {
-  if (!is_elementwise(op) || is_among(op.schema.name, {"aten.to", "aten.type_as"})) return false;
+  if (!op.has(Trait::Elementwise) || is_among(op.schema.name, {"aten.to", "aten.type_as"}))
+    return false;
   return std::ranges::any_of(operands_of(node), [&](const NamedArgument& other) {
     const int other_rank = rank(other.argument);
     return other_rank > own_rank || (other_rank == own_rank && find(other.argument) == nullptr);

@@ -199,7 +199,7 @@ void Scope::lower_operator(const Node& node) {
   ops::Arguments arguments =
       op.bind(builder_, std::span(given).first(given.size() - call->out_count));
   loose_axes_.follow(node, op, arguments);
-  if (op.family == "layouts") {
+  if (op.has(ops::Trait::TakesLayout)) {
     const Argument& tensor = node.passed(op.schema.parameters[0].name);
     arguments.push_back(layout_of(tensor));
     rely_on_layout(node, variable(tensor));

@@ -11,7 +11,7 @@ namespace {
 
 using ops::support_only;
 using ops::Tensor;
-using Parameter = ops::Schema::Parameter;
+using Parameter = Schema::Parameter;
 
 Tensor text_tensor(GraphBuilder& graph, const std::string& text) {
   const Buffer bytes(DType::UInt8, {std::ssize(text)});
@@ -29,8 +29,7 @@ void append_operands(GraphBuilder& graph, const Parameter& parameter, ops::Argum
     operands.push_back(text_tensor(graph, *text).value());
   } else if (!is_list) {
     operands.push_back(typed(unpack(argument, ops::As<Tensor>())).value());
-  } else if (parameter.type == ops::Schema::Type::Tensor ||
-             parameter.type == ops::Schema::Type::String) {
+  } else if (parameter.type == Schema::Type::Tensor || parameter.type == Schema::Type::String) {
     for (ops::Argument& item : items_of(argument))
       append_operands(graph, parameter, item, operands);
   } else {
@@ -53,7 +52,7 @@ void Scope::lower_user_operator(const Node& node, std::span<const ops::NamedArgu
     fail(ErrorKind::NotImplemented, "{}",
          is_builtin ? "" : "supply it with register_op before loading");
   }
-  const ops::Operator op{.declaration = *declaration, .schema = ops::Schema::parse(*declaration)};
+  const ops::Operator op{.declaration = *declaration, .schema = Schema::parse(*declaration)};
   ops::Arguments arguments = op.bind(builder_, given);
   Values operands;
   for (size_t i = 0; i < arguments.size(); ++i)
