@@ -1,5 +1,5 @@
 // Complex numbers made from their parts, and taken apart. For the other operators that take them,
-// see aten/complex_forms.h.
+// see `Complex` in aten/properties.h.
 #include "tensor/complex.h"
 
 #include <numbers>

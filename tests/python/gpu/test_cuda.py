@@ -91,7 +91,7 @@ def test_several_gpus_of_which_one_is_newer_than_nvrtc():
         "[store(f'cuda:{i}') for i in range(3)]",
         f"[b'.entry' in {saved.format(0)}, b'.entry' in {saved.format(2)}]",
         "Buffer.from_numpy(numpy.arange(3)).to('cuda:1')[::-1].to('cuda:2').to_numpy()",
-        f"wootz.Device('cuda:1').load_library({saved.format(0)}.partition(b'x\\tlong\\tat\\0')[2])",
+        f"wootz.Device('cuda:1').load_library({saved.format(0)}.partition(b'\\tlong\\tp1\\0')[2])",
         "wootz.Device('cuda:3')",
         "Buffer(DType.uint8, 1 << 40, 'cuda:1')",
         STAND_IN_GPUS="80,90,990",

@@ -9,7 +9,15 @@ import torch
 
 import wootz
 from tests.support.harness import BUILD, ROOT, Function, run_program
-from tests.support.public_names import RECORD, definitions, is_public, public_names, recorded, shown, stubs
+from tests.support.public_names import (
+    RECORD,
+    definitions,
+    is_public,
+    public_names,
+    recorded,
+    shown,
+    stubs,
+)
 from wootz._containers import Record
 
 NATIVE_CLASSES = [node for node in stubs().body if isinstance(node, ast.ClassDef)]
@@ -40,7 +48,7 @@ def test_what_the_manual_shows_is_recorded():
 def test_only_what_the_manual_shows_is_recorded():
     assert_none(
         recorded() - shown(),
-        f"The manual does not show these. Show them, or take them out of {RECORD.relative_to(ROOT)}.",
+        f"The manual does not show these. Show them, or drop them from {RECORD.relative_to(ROOT)}.",
     )
 
 
