@@ -109,7 +109,6 @@ def compare_matmuls(device: Device) -> None:
 
     calls: dict[str, Callable[[], None]] = {"CLBlast": peer.multiply}
     inputs = [Buffer.from_dlpack(x).to(device) for x in (left, right)]
-    # The portable target has a real GPU's tiles, whatever the device is.
     for name, target in [("Wootz", None), ('Wootz, target="opencl"', "opencl")]:
         model = wootz.compile(MatMul(), (left, right), device=device, target=target)
         check(name, torch.from_numpy(model(*inputs).to_numpy()), expected)

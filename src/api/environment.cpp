@@ -22,12 +22,12 @@ Target default_target(const Device& device) {
   if (const std::string name = variable("WOOTZ_TARGET"); !name.empty()) {
     try {
       const Target target = Target::parse(name);
-      if ((target.gpu ? target.gpu->device_kind() : "cpu") == device.kind()) return target;
+      if (target.device_kind() == device.kind()) return target;
     } catch (const Error& error) {
       fail(error.kind(), "WOOTZ_TARGET: {}", error.what());
     }
   }
-  return device.is_host() ? Target::host() : Target{.gpu = gpu_target_of(device)};
+  return device.is_host() ? Target::host() : Target(*gpu_target_of(device));
 }
 
 std::vector<std::string> split_names(const std::string& list) {
@@ -57,7 +57,8 @@ CompileOptions resolve_options(const Options& options) {
 }
 
 Device resolve_device(const Options& options, const Target& target) {
-  const Device device = options.device_is_automatic && !target.gpu ? Device::cpu() : options.device;
+  const Device device =
+      options.device_is_automatic && !target.is_gpu() ? Device::cpu() : options.device;
   require_support(target, device);
   return device;
 }

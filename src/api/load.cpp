@@ -25,26 +25,10 @@ struct ImportedMethod {
   ImportedModel model;
 };
 
-/// x86-64-v2 is left out: it gains too little over the baseline to earn its place in every file.
-/// An extension is there only for a model that uses it.
-std::vector<Target> portable_targets(bool vnni, bool bf16) {
-  if (Target::host().instruction_set == InstructionSet::AArch64) return {Target::parse("aarch64")};
-  std::vector<Target> targets;
-  for (const char* name : {"x86-64-v4+vnni+bf16", "x86-64-v4+vnni", "x86-64-v4", "x86-64-v3+vnni",
-                           "x86-64-v3", "x86-64"}) {
-    Target& target = targets.emplace_back(Target::parse(name));
-    target.vnni &= vnni;
-    target.bf16 &= bf16;
-  }
-  return targets;
-}
-
-/// The one that runs on the most GPUs like `own`, and on that too. Nothing for a CPU.
-std::optional<Target> portable_gpu_target(const Target& own) {
-  if (!own.gpu) return std::nullopt;
-  const Target portable =
-      Target::parse(own.gpu->language == GpuLanguage::OpenCL ? "opencl" : "sm_80");
-  return why_unfit(*portable.gpu, *own.gpu) || !own.gpu->float64 ? own : portable;
+/// Nothing for a CPU.
+std::optional<Target> portable_gpu(const Target& own) {
+  if (!own.is_gpu()) return std::nullopt;
+  return portable_gpu_target(own.gpu());
 }
 
 std::vector<Target> distinct_targets(std::span<const Target> targets) {
@@ -117,7 +101,7 @@ void require_unchanged(std::span<const MethodArchive> archives) {
 class PreparedMethods {
  public:
   PreparedMethods(std::vector<ImportedMethod> imported, const CompileOptions& options)
-      : portable_gpu_(portable_gpu_target(options.target)) {
+      : portable_gpu_(portable_gpu(options.target)) {
     const StreamScope synchronous(Device::cpu().default_stream());
     std::vector<StateSpec> state;
     for (auto& [name, model] : imported) {
@@ -141,9 +125,12 @@ class PreparedMethods {
       return std::ranges::any_of(
           methods_, [&](const Prepared& each) { return each.compilation.uses(packing); });
     };
-    std::vector<Target> portable =
-        portable_targets(uses(prim::Packing::Bytes) || uses(prim::Packing::SmallBytes),
-                         uses(prim::Packing::BFloat16s));
+    std::vector<DType> factors;
+    if (uses(prim::Packing::Bytes) || uses(prim::Packing::SmallBytes))
+      factors.push_back(DType::Int8);
+    if (uses(prim::Packing::BFloat16s)) factors.push_back(DType::BFloat16);
+    const std::vector<CpuTarget> cpus = portable_cpu_targets(factors);
+    std::vector<Target> portable(cpus.begin(), cpus.end());
     if (portable_gpu_) portable.push_back(*portable_gpu_);
     if (targets.empty()) targets = portable;
     std::vector<Method> methods;
@@ -182,15 +169,15 @@ std::vector<Method> compile_for_targets(std::span<const MethodArchive> archives,
                                         std::span<const Target> targets, const Options& options) {
   std::vector<Target> cpus;
   std::vector<Target> gpus;
-  for (const Target& target : targets) (target.gpu ? gpus : cpus).push_back(target);
+  for (const Target& target : targets) (target.is_gpu() ? gpus : cpus).push_back(target);
   CompileOptions resolved = resolve_options(options);
-  if (const auto gpu = portable_gpu_target(resolved.target); gpu && targets.empty()) gpus = {*gpu};
+  if (const auto gpu = portable_gpu(resolved.target); gpu && targets.empty()) gpus = {*gpu};
 
   // The passes differ between CPUs and GPUs, so each family gets a compilation of its own.
   std::vector<ImportedMethod> imported = check_and_import(archives, options);
   std::vector<Method> methods;
   if (targets.empty() || !cpus.empty()) {
-    if (resolved.target.gpu) resolved.target = resolve_options({}).target;
+    if (resolved.target.is_gpu()) resolved.target = resolve_options({}).target;
     methods = PreparedMethods(std::exchange(imported, {}), resolved).build(cpus);
   }
   if (gpus.empty()) return methods;

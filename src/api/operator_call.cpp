@@ -57,7 +57,7 @@ OperatorResults call_operator(const OperatorCall& call) {
   }
   const Stream stream = Stream::current(Device::cpu());
   // A GPU's Executable queues its own work.
-  if (stream.is_default() || program.target.gpu || !prepare_outputs(program, outputs)) {
+  if (stream.is_default() || program.target.is_gpu() || !prepare_outputs(program, outputs)) {
     compilation->executable.run(inputs, outputs,
                                 {.threads = compilation->threads, .results_on_host = false});
     return {std::move(outputs), compilation->is_list, compilation->executable.device(),

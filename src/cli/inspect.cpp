@@ -58,7 +58,7 @@ void require_method(const Request& request, const std::vector<std::string>& name
 Explanation explain_best(const Method& method, const std::optional<GpuTarget>& gpu) {
   const auto runs_here = [&](const Program& program) {
     if (!gpu) return program.target.runs_on_host();
-    return program.target.gpu && !why_unfit(*program.target.gpu, *gpu);
+    return program.target.is_gpu() && !why_unfit(program.target.gpu(), *gpu);
   };
   const auto best = std::ranges::find_if(method.programs, runs_here);
   return explain(best != method.programs.end() ? *best : method.programs[0], method.signature);
@@ -98,7 +98,7 @@ Explanation explain_export(const Request& request) {
   const MethodArchive archive = open_archive(kDefaultMethod, request.model);
   const Options& options = request.options;
   try {
-    if (!options.target || !options.target->gpu || !options.device.is_host()) {
+    if (!options.target || !options.target->is_gpu() || !options.device.is_host()) {
       return explain(compile_methods({&archive, 1}, options));
     }
     // Code for a GPU can be looked at without one.

@@ -76,7 +76,7 @@ class Trial {
   }
 
   Run load(const std::vector<KernelCode>& kernels) {
-    return target_.gpu ? load_on_gpu(kernels) : load_on_cpu(kernels.front());
+    return target_.is_gpu() ? load_on_gpu(kernels) : load_on_cpu(kernels.front());
   }
 
   /// In float64. What the kernels fail to write is zero.
@@ -99,7 +99,7 @@ class Trial {
 
   Run load_on_cpu(const KernelCode& code) {
     const auto loaded = std::make_shared<LoadedCode>(
-        std::vector<Kernel>{{"candidate", compile_kernel(code, target_)}});
+        std::vector<Kernel>{{"candidate", compile_kernel(code, target_.cpu())}});
     std::vector<void*> pointers(buffers_.size());
     for (size_t i = 0; i < buffers_.size(); ++i) pointers[i] = buffers_[i].data() + byte_offset(i);
     std::vector<int64_t> scalars;
@@ -138,7 +138,7 @@ class Trial {
       for (const Sym& symbol : code.symbols) own.scalars.emplace_back(symbol.hint());
       own.tasks = code.tasks.hint();
       program.steps.push_back({own});
-      const std::string source = print_kernel(code, *target_.gpu);
+      const std::string source = print_kernel(code, target_.gpu());
       const std::span<const std::byte> bytes = std::as_bytes(std::span(source));
       program.kernels.push_back(
           {format("candidate_{}", own.kernel), {bytes.begin(), bytes.end()}, code.group_size});
@@ -182,20 +182,20 @@ double time_ratio(const Run& challenger, const Run& holder) {
 }  // namespace
 
 bool can_time(const Target& target, const Device& device) {
-  if (!target.gpu) return target.runs_on_host();
+  if (!target.is_gpu()) return target.runs_on_host();
   const std::optional<GpuTarget> own = gpu_target_of(device);
-  return own && !why_unfit(*target.gpu, *own);
+  return own && !why_unfit(target.gpu(), *own);
 }
 
 Search search_tunings(const BoundNest& bound, const Target& target, const Device& device,
                       int threads) {
-  Trial trial(bound, target, target.gpu ? device : Device::cpu(), threads);
+  Trial trial(bound, target, target.is_gpu() ? device : Device::cpu(), threads);
   std::set<std::string> tried;
   // Nothing if its code has been tried.
   const auto load = [&](const Tuning& tuning) -> Run {
     const std::vector<KernelCode> kernels =
-        target.gpu ? gpu_kernels(bound.nest, target, tuning)
-                   : std::vector{cpu_kernel(bound.nest, target, tuning)};
+        target.is_gpu() ? gpu_kernels(bound.nest, target.gpu(), tuning)
+                        : std::vector{cpu_kernel(bound.nest, target.cpu(), tuning)};
     return tried.insert(join(kernels)).second ? trial.load(kernels) : nullptr;
   };
   Search search;
@@ -222,10 +222,10 @@ Search search_tunings(const BoundNest& bound, const Target& target, const Device
 Tuning autotune(const BoundNest& bound, const Target& target, const Device& device, int threads,
                 const DiskCache& cache) {
   const std::string key =
-      target.gpu
-          ? format("tuning on {} for {}\n{}", device.name(), describe(*target.gpu), bound.nest)
+      target.is_gpu()
+          ? format("tuning on {} for {}\n{}", device.name(), describe(target.gpu()), bound.nest)
           : format("tuning on {} for {} with caches of {} and {}\n{}", cpu_model_name(), target,
-                   target.l1_bytes, target.l2_bytes, bound.nest);
+                   target.cpu().l1_bytes, target.cpu().l2_bytes, bound.nest);
   Tuning tuning;
   const auto is_setting = [](std::byte x) { return static_cast<int>(x) < kSettingsOfAKnob; };
   if (const auto known = cache.find(key);

@@ -46,19 +46,19 @@ Program build_program(std::string_view name, const Graph& graph, AssembleOptions
   const Pipeline pipeline(options.disabled);
   assembly.fusion = pipeline.fusion_options();
   assembly.join_launches = pipeline.enabled("join_launches");
-  if (target.gpu) {
+  if (target.is_gpu()) {
     constexpr int kMostSymbolsOfAKernel = 16;
     const int64_t taken =
         gpu_parameter_bytes(0, std::min(graph.symbol_count, kMostSymbolsOfAKernel));
-    assembly.fusion.max_buffers = (target.gpu->max_parameter_bytes - taken) /
+    assembly.fusion.max_buffers = (target.gpu().max_parameter_bytes - taken) /
                                   (gpu_parameter_bytes(1, 0) - gpu_parameter_bytes(0, 0));
   }
   KernelTable kernels(target, name == "main" ? "" : format("{}_", name), options);
   Program program = assemble(graph, assembly, kernels);
   program.target = target;
-  if (target.gpu) finish_gpu_launches(program.steps, kernels, *target.gpu);
+  if (target.is_gpu()) finish_gpu_launches(program.steps, kernels, target.gpu());
   program.kernels = kernels.compile(dump);
-  if (target.gpu) drop_unused_kernels(program);
+  if (target.is_gpu()) drop_unused_kernels(program);
   dump.stage(format("{}_steps", name), [&] { return to_string(program); });
   return program;
 }

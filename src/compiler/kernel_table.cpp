@@ -56,7 +56,7 @@ step::Launch KernelTable::add(const std::string& kind, const std::string& nest, 
   step::Launch launch{.kernel = static_cast<int>(entries_.size()),
                       .scalars = code.symbols,
                       .tasks = code.tasks,
-                      .grain = target_.gpu ? 1 : code.grain(),
+                      .grain = target_.is_gpu() ? 1 : code.grain(),
                       .scratch_bytes = code.scratch_bytes};
   entries_.push_back({format("{}{}_{}", prefix_, kind, launch.kernel), nest, std::move(code)});
   return launch;
@@ -66,19 +66,19 @@ std::vector<step::Launch> KernelTable::launches_for(const BoundNest& bound) {
   check_interrupt();
   const Nest& nest = bound.nest;
   const std::string text = to_string(nest);
-  const bool is_aligned = target_.gpu && has_aligned_buffers(bound);
+  const bool is_aligned = target_.is_gpu() && has_aligned_buffers(bound);
   std::vector<step::Launch>& launches = launches_[is_aligned ? text + "aligned" : text];
   if (!launches.empty()) return launches;
-  if (target_.gpu) {
+  if (target_.is_gpu()) {
     Sym scratch_bytes = 0;
-    for (KernelCode& code : gpu_kernels(nest, target_, tunings_[text])) {
+    for (KernelCode& code : gpu_kernels(nest, target_.gpu(), tunings_[text])) {
       scratch_bytes = max(scratch_bytes, code.scratch_bytes);
       code.has_aligned_buffers = is_aligned;
       launches.push_back(add(kind_of(nest), text, std::move(code)));
     }
     for (step::Launch& launch : launches) launch.scratch_bytes = scratch_bytes;
   } else {
-    launches.push_back(add(kind_of(nest), text, cpu_kernel(nest, target_, tunings_[text])));
+    launches.push_back(add(kind_of(nest), text, cpu_kernel(nest, target_.cpu(), tunings_[text])));
   }
   launches.front().flops = count_flops(nest);
   return launches;
@@ -110,7 +110,7 @@ step::Launch KernelTable::join(std::span<const step::Launch> launches) {
 }
 
 std::vector<Kernel> KernelTable::compile(const Dump& dump) const {
-  return target_.gpu ? print_sources(*target_.gpu, dump) : compile_objects(dump);
+  return target_.is_gpu() ? print_sources(target_.gpu(), dump) : compile_objects(dump);
 }
 
 std::vector<Kernel> KernelTable::print_sources(const GpuTarget& gpu, const Dump& dump) const {
@@ -145,13 +145,13 @@ std::vector<Kernel> KernelTable::compile_objects(const Dump& dump) const {
     const std::string key = format("{}\n{}", target_, text);
     std::optional<std::vector<std::byte>> object = cache.find(key);
     if (!object) {
-      object = compile_kernel(entry.code, target_);
+      object = compile_kernel(entry.code, target_.cpu());
       cache.store(key, *object);
       stored = true;
     }
     kernels[number] = {entry.name, *std::move(object)};
     dump.write(entry.name + ".txt", [&] { return entry.nest + '\n' + text; });
-    dump.write(entry.name + ".s", [&] { return kernel_assembly(entry.code, target_); });
+    dump.write(entry.name + ".s", [&] { return kernel_assembly(entry.code, target_.cpu()); });
   });
   if (stored) cache.trim();
   return kernels;

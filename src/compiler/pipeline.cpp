@@ -27,27 +27,21 @@
 #include "passes/tile_chains.h"
 #include "passes/unroll_matmuls.h"
 #include "passes/winograd.h"
+#include "target/product_instructions.h"
 
 namespace wootz {
 namespace {
 
 struct Goal {
   const Precision& precision;
-  const std::optional<GpuTarget>& gpu;
+  const Target& target;
 };
 
-bool for_cpu(const Goal& goal) { return !goal.gpu; }
-bool for_real_gpu(const Goal& goal) { return goal.gpu && goal.gpu->cpu_lanes == 0; }
-/// Also where a CPU emulates the device.
-bool for_cpu_caches(const Goal& goal) { return !for_real_gpu(goal); }
+bool for_gpu(const Goal& goal) { return goal.target.is_gpu(); }
+bool for_cpu(const Goal& goal) { return !for_gpu(goal); }
 /// Winograd's transforms would magnify the rounding of the weights, and multiply their size.
 bool for_cpu_unless_quantized(const Goal& goal) {
   return for_cpu(goal) && !goal.precision.quantizes_weights();
-}
-
-/// Sixteen lanes get the schedules of the newest AVX-512, so that other CPUs can test them.
-bool has_bfloat16_schedules(const Target& target) {
-  return target.bf16 || (target.lanes == 16 && target.instruction_set != InstructionSet::X86_64_V4);
 }
 
 struct Pass {
@@ -75,8 +69,8 @@ constexpr std::array kPasses = {
     Pass{"simplify", simplify},
     Pass{"sum_matmuls", sum_matmuls},
     Pass{"narrow_products", narrow_products},
-    Pass{"pack_operands", pack_operands, for_cpu_caches},
-    Pass{"pack_operands", pack_constants, for_real_gpu},
+    Pass{"pack_operands", pack_operands, for_cpu},
+    Pass{"pack_operands", pack_constants, for_gpu},
     Pass{"hoist_packing", hoist_packing},
     Pass{"simplify", simplify},
     Pass{"share_subexpressions", share_subexpressions},
@@ -107,7 +101,7 @@ SplitGraph Pipeline::optimize(Graph graph, const Precision& precision, const Tar
   verify(graph);
   dump.stage("import", [&] { return to_string(graph); });
   for (const Pass& pass : kPasses) {
-    if (!enabled(pass.name) || (pass.suits != nullptr && !pass.suits({precision, target.gpu})))
+    if (!enabled(pass.name) || (pass.suits != nullptr && !pass.suits({precision, target})))
       continue;
     graph = for_all_graphs(graph, [&](const Graph& each) {
       const auto* plain = std::get_if<0>(&pass.run);
@@ -120,11 +114,11 @@ SplitGraph Pipeline::optimize(Graph graph, const Precision& precision, const Tar
 
 std::optional<Graph> Pipeline::adapt(const Graph& graph, const Precision& precision,
                                      const Target& target) const {
-  if (target.gpu && enabled("keep_halves")) {
+  if (target.is_gpu() && enabled("keep_halves")) {
     return for_all_graphs(
-        graph, [&](const Graph& each) { return keep_halves(each, *target.gpu, precision); });
+        graph, [&](const Graph& each) { return keep_halves(each, target.gpu(), precision); });
   }
-  if (!has_bfloat16_schedules(target)) {
+  if (!has_instruction(target, kBFloat16Pairs)) {
     if (!takes_dot_products(graph, prim::Packing::BFloat16s)) return std::nullopt;
     return for_all_graphs(graph, widen_bfloat16);
   }

@@ -84,6 +84,8 @@ class Backend {
 
   /// What models are compiled for to run here. Nothing if the device takes no generated source.
   virtual std::optional<GpuTarget> gpu_target() const { return std::nullopt; }
+  /// Whether a CPU plays the part of this GPU, so that "auto" does better to choose the CPU.
+  virtual bool is_emulated() const { return false; }
 
   /// Nothing if memory is exhausted. Pinned memory has an address, aligned to 64.
   virtual std::optional<DeviceMemory> allocate(int64_t bytes, bool pinned) = 0;

@@ -96,8 +96,7 @@ std::optional<Device> first_gpu() {
     for (const Device& device : probe_devices(kind).devices) {
       // One that a forked child has lost cannot be asked, and is no choice.
       if (!device.is_usable()) continue;
-      const std::optional<GpuTarget> target = device.backend().gpu_target();
-      if (target && target->cpu_lanes == 0) return device;
+      if (device.backend().gpu_target() && !device.backend().is_emulated()) return device;
     }
   }
   return std::nullopt;

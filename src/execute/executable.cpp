@@ -45,13 +45,13 @@ std::optional<GpuTarget> gpu_target_of(const Device& device) {
 
 void require_support(const Target& target, const Device& device) {
   if (device.is_host()) {
-    if (!target.gpu) return require_host_support(target);
+    if (!target.is_gpu()) return require_host_support(target.cpu());
     fail(ErrorKind::Value, "code for {} does not run on the CPU; choose the device '{}'", target,
-         target.gpu->device_kind());
+         target.device_kind());
   }
   const GpuTarget own = *gpu_target_of(device);
   const std::optional<std::string> reason =
-      target.gpu ? why_unfit(*target.gpu, own) : format("the code is for a CPU, {}", target);
+      target.is_gpu() ? why_unfit(target.gpu(), own) : format("the code is for a CPU, {}", target);
   if (reason) fail(ErrorKind::Value, "{} ({}) cannot run this: {}", device, device.name(), *reason);
 }
 

@@ -272,17 +272,19 @@ class Decoder {
 
 Target decode_target(const stored::Program& program) {
   Target target = Target::parse(program.target()->str());
-  target.l1_bytes = program.l1_bytes();
-  target.l2_bytes = program.l2_bytes();
   const stored::GpuLimits* limits = program.gpu();
-  require(target.gpu.has_value() == (limits != nullptr), "a target does not match its limits");
-  if (!target.gpu) return target;
-  target.gpu->max_group_size = limits->max_group_size();
-  target.gpu->group_memory_bytes = limits->group_memory_bytes();
-  target.gpu->max_parameter_bytes = limits->max_parameter_bytes();
-  target.gpu->float64 = limits->float64();
-  target.gpu->compute_units = limits->compute_units();
-  target.gpu->cpu_lanes = limits->cpu_lanes();
+  require(target.is_gpu() == (limits != nullptr), "a target does not match its limits");
+  if (!target.is_gpu()) {
+    target.cpu().l1_bytes = program.l1_bytes();
+    target.cpu().l2_bytes = program.l2_bytes();
+    return target;
+  }
+  GpuTarget& gpu = target.gpu();
+  gpu.max_group_size = limits->max_group_size();
+  gpu.group_memory_bytes = limits->group_memory_bytes();
+  gpu.max_parameter_bytes = limits->max_parameter_bytes();
+  gpu.float64 = limits->float64();
+  gpu.compute_units = limits->compute_units();
   return target;
 }
 

@@ -192,11 +192,9 @@ class Encoder {
                                 kernel.group_size);
   }
 
-  Offset<stored::GpuLimits> put(const std::optional<GpuTarget>& gpu) {
-    if (!gpu) return {};
-    return stored::CreateGpuLimits(out_, gpu->max_group_size, gpu->group_memory_bytes,
-                                   gpu->max_parameter_bytes, gpu->float64, gpu->compute_units,
-                                   gpu->cpu_lanes);
+  Offset<stored::GpuLimits> put(const GpuTarget& gpu) {
+    return stored::CreateGpuLimits(out_, gpu.max_group_size, gpu.group_memory_bytes,
+                                   gpu.max_parameter_bytes, gpu.float64, gpu.compute_units);
   }
 
   Offset<stored::Program> put(const Program* program) {
@@ -204,18 +202,20 @@ class Encoder {
     size_numbers_.clear();
     const Target& target = program->target;
     const auto name = put(to_string(target));
-    const auto features = list(target.features());
+    const auto features = list(target.feature_names());
     const auto extensions = list(extensions_);
     const auto inputs = list(program->inputs);
     const auto outputs = list(program->outputs);
     const auto weights = list(program->weights);
     const auto kernels = list(program->kernels);
     const auto steps = list(program->steps);
-    const auto gpu = put(target.gpu);
-    return stored::CreateProgram(out_, name, features, extensions, kKernelAbiVersion,
-                                 target.l1_bytes, target.l2_bytes, program->symbol_count,
-                                 program->segment_count, out_.CreateVector(sizes_), inputs, outputs,
-                                 weights, kernels, steps, gpu);
+    const auto gpu = target.is_gpu() ? put(target.gpu()) : Offset<stored::GpuLimits>();
+    const int64_t l1_bytes = target.is_gpu() ? 0 : target.cpu().l1_bytes;
+    const int64_t l2_bytes = target.is_gpu() ? 0 : target.cpu().l2_bytes;
+    return stored::CreateProgram(out_, name, features, extensions, kKernelAbiVersion, l1_bytes,
+                                 l2_bytes, program->symbol_count, program->segment_count,
+                                 out_.CreateVector(sizes_), inputs, outputs, weights, kernels,
+                                 steps, gpu);
   }
 
   Offset<stored::Literal> put(const Literal& literal) {
@@ -265,8 +265,8 @@ class Encoder {
     for (const Program& program : method.programs) best_first.push_back(&program);
     std::ranges::stable_sort(best_first, std::greater(), [](const Program* program) {
       const Target& target = program->target;
-      return target.gpu ? std::pair(size_t{0}, target.gpu->compute_capability)
-                        : std::pair(target.features().size(), 0);
+      return target.is_gpu() ? std::pair(size_t{0}, target.gpu().compute_capability)
+                             : std::pair(target.feature_names().size(), 0);
     });
     const Signature& signature = method.signature;
     const auto name = put(method.name);

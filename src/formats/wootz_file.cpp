@@ -123,7 +123,8 @@ std::vector<std::string> unknown_extensions(const stored::Program& program) {
 /// Nothing for a CPU's Program, and for one that this version cannot make out.
 std::optional<GpuTarget> gpu_of(const stored::Program& program) {
   try {
-    return program.gpu() != nullptr ? decode_target(program).gpu : std::nullopt;
+    if (program.gpu() == nullptr) return std::nullopt;
+    return decode_target(program).gpu();
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -163,7 +164,7 @@ bool is_understood(const stored::Program* program) {
   };
   fail(ErrorKind::Runtime, "'{}' has no code that runs on this {}: {}. Compile it for {}", name,
        device ? "device" : "machine", join(*method.programs(), "; ", describe),
-       device ? to_string(*device) : to_string(Target::host().instruction_set));
+       device ? to_string(*device) : std::string(CpuTarget::host().level().name));
 }
 
 template <class Choose>

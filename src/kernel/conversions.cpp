@@ -78,8 +78,9 @@ Reg widen(Reg x) {
     return as_float((bits << 23) | select(is_end, bits.like(1 << 22), bits.like(0)));
   }
   const SmallFloat format = format_of(x.dtype);
-  return b.target().has_fma() && format.bias <= kFloat16.bias ? decode_as_float16(code, format)
-                                                              : decode(bits, format);
+  return b.target().converts_from_float16() && format.bias <= kFloat16.bias
+             ? decode_as_float16(code, format)
+             : decode(bits, format);
 }
 
 /// Drops the low `count` bits, rounding to nearest even.
@@ -120,9 +121,7 @@ Reg encode_power_of_two(Reg x) {
 
 Reg narrow(Reg x, DType dtype) {
   KernelBuilder& b = *x.builder;
-  const std::optional<GpuTarget>& gpu = b.target().gpu;
-  if (dtype == DType::Float16 && gpu && gpu->language == GpuLanguage::Cuda)
-    return b.convert(x, dtype);
+  if (dtype == DType::Float16 && b.target().converts_to_float16()) return b.convert(x, dtype);
   Reg code;
   if (dtype == DType::BFloat16) {
     const Reg bits = as_bits(x);

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/format.h"
+#include "target/product_instructions.h"
 
 namespace wootz {
 namespace {
@@ -29,9 +30,9 @@ std::string print_attributes(const Instruction& instruction) {
     case Opcode::Loop: return format(" i{} < {}", instruction.slot, instruction.index);
     case Opcode::Shuffle: return format(" [{}]", join(instruction.lanes));
     case Opcode::Dot:
+    case Opcode::WarpMatMul: return format(" {}", kProductInstructions.at(instruction.slot).name);
     case Opcode::CallMath:
     case Opcode::Exchange:
-    case Opcode::WarpMatMul:
     case Opcode::Fault: return format(" #{}", instruction.slot);
     default: return {};
   }

@@ -20,7 +20,7 @@ enum class Opcode : uint8_t {
   Index,       // the value of `index`: int64, or bool for a condition
   Apply,       // `op`, as the hardware has it: no transcendentals, float extrema or guarded limits
   Fma,         // a * b + c, rounded once where the target can
-  Dot,         // DotInstruction `slot`, on one register of 32-bit words for each operand
+  Dot,         // row `slot` of kProductInstructions, on one register of words for each operand
   Convert,     // between bool, integers, float32 and float64; and float16 where the target can
   Bitcast,     // which may regroup the bits into another number of lanes
   Splat,       //
@@ -29,7 +29,7 @@ enum class Opcode : uint8_t {
   AnyLane,     // whether any lane of a bool vector is set
   CallMath,    // MathFunction `slot` on two scalars: float64, or on a GPU float32 too
   Exchange,    // the 32-bit scalar of the thread in this warp whose number differs by `slot` (xor)
-  WarpMatMul,  // see KernelBuilder::warp_matmul; `slot` is the factors' DType
+  WarpMatMul,  // see KernelBuilder::warp_matmul; `slot` is as for Dot
   Load,        // from buffer `slot` at `index`: `active` lanes, or those of a mask operand
   Gather,      // as Load, with an `index` for each lane
   Store,       // operands: the value, then as Load
@@ -46,14 +46,6 @@ enum class Opcode : uint8_t {
   End,         //
   Barrier,     // waits for the group's threads, and shows each what the others have stored
   Fault,       // notes fault `slot`; operands: the bad value and its limit
-};
-
-/// x86's instructions that multiply the parts of two words, and add neighbouring products.
-enum class DotInstruction : uint8_t {
-  BytePairs,     // unsigned by signed bytes, into int16 with saturation
-  ShortPairs,    // int16, into int32
-  AddBytes,      // unsigned by signed bytes; the first of three operands is the int32 sum so far
-  AddBFloat16s,  // likewise, into float32
 };
 
 struct Instruction {

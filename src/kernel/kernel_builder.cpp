@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "target/product_instructions.h"
 
 namespace wootz {
 namespace {
@@ -32,7 +33,7 @@ void Local::set(Reg value) const {
 }
 
 int KernelBuilder::lanes_for(DType dtype) const {
-  return size_in_bytes(dtype) > 4 ? target_.lanes / 2 : target_.lanes;
+  return size_in_bytes(dtype) > 4 ? target_.lanes() / 2 : target_.lanes();
 }
 
 KernelCode KernelBuilder::finish() {
@@ -60,10 +61,10 @@ Reg KernelBuilder::add(Opcode opcode, DType dtype, int width, const std::vector<
 
 void KernelBuilder::for_each_task(const Sym& tasks, const Sym& cycles,
                                   const std::function<void(Sym)>& body) {
-  if (target_.gpu) {
+  if (target_.is_gpu()) {
     threads_own_scratch_ = true;
     constexpr int kFewThreads = 32;  // such tasks are long, and may be few
-    return in_groups(tasks, std::min(kFewThreads, target_.gpu->max_group_size), body);
+    return in_groups(tasks, std::min(kFewThreads, target_.gpu().max_group_size), body);
   }
   kernel_.tasks = tasks;
   kernel_.task_cycles = cycles;
@@ -76,7 +77,7 @@ void KernelBuilder::for_each_task(const Sym& tasks, const Sym& cycles,
 void KernelBuilder::for_each_run(const Sym& rows, const Sym& columns, const Sym& cycles,
                                  const std::function<void(Sym, Sym, Sym)>& body) {
   if (columns == 1) return for_each_task(rows, cycles, [&](const Sym& row) { body(row, 0, 1); });
-  if (target_.gpu) {
+  if (target_.is_gpu()) {
     return for_each_task(rows * columns, cycles, [&](const Sym& task) {
       const Index position = let_position(task, {rows, columns});
       body(position[0], position[1], 1);
@@ -250,18 +251,17 @@ Reg KernelBuilder::fma(Reg a, Reg b, Reg c) {
   return add(Opcode::Fma, a.dtype, width, {splat(a, width), splat(b, width), splat(c, width)});
 }
 
-Reg KernelBuilder::dot(DotInstruction instruction, const std::vector<Reg>& operands) {
+Reg KernelBuilder::dot(const ProductForm& form, const std::vector<Reg>& operands) {
+  const std::optional<int> instruction = native_instruction(target_, form);
+  WOOTZ_ASSERT(instruction && form.is_dot_product());
   const int width = operands[0].width;
-  const int in_register = target_.instruction_set == InstructionSet::X86_64_V4   ? 16
-                          : target_.instruction_set == InstructionSet::X86_64_V3 ? 8
-                                                                                 : 4;
-  if (width <= in_register) {
-    return add(Opcode::Dot, operands[0].dtype, width, operands, static_cast<int>(instruction));
+  if (width <= target_.cpu().level().lanes) {
+    return add(Opcode::Dot, operands[0].dtype, width, operands, *instruction);
   }
   const auto half = [&](int first) {
     std::vector<Reg> halves = operands;
     for (Reg& operand : halves) operand = extract(operand, first, width / 2);
-    return dot(instruction, halves);
+    return dot(form, halves);
   };
   std::vector<int> lanes(width);
   std::iota(lanes.begin(), lanes.end(), 0);
@@ -328,7 +328,7 @@ Reg KernelBuilder::any_lane(Reg mask) {
 
 Reg KernelBuilder::call_math(MathFunction function, Reg a, Reg b) {
   const int width = widest({a, b});
-  const DType dtype = target_.gpu ? a.dtype : DType::Float64;
+  const DType dtype = target_.is_gpu() ? a.dtype : DType::Float64;
   const Reg x = convert(a, dtype);
   const Reg y = convert(b, dtype);
   std::vector<Reg> results;

@@ -16,6 +16,7 @@
 namespace wootz {
 
 class KernelBuilder;
+struct ProductForm;
 
 /// A scalar or a vector that the kernel computes.
 struct Reg {
@@ -83,9 +84,9 @@ class KernelBuilder {
   void barrier();
   /// The value of the thread whose number differs by `mask` (xor), which is below the warp's size.
   Reg exchange(Reg x, int mask);
-  /// A warp adds the product of 16 x 16 and 16 x 8 matrices of the `half` type to 16 x 8 float32
-  /// sums. Each thread has 4 and 2 uint32 words of them and 4 sums, as PTX's mma.m16n8k16 lays out.
-  Reg warp_matmul(DType half, Reg left, Reg right, Reg sums);
+  /// A warp adds a product of matrices to its sums, with the target's instruction for `form`. Each
+  /// thread has its share of the sums, and of each factor as uint32 words.
+  Reg warp_matmul(const ProductForm& form, Reg left, Reg right, Reg sums);
 
   // Control flow. What a body computes is not visible after it, except through a Local.
   void loop(const Sym& count, const std::function<void(Sym)>& body);
@@ -121,8 +122,8 @@ class KernelBuilder {
   // Arithmetic. See Opcode for what these can do, and vector_math.h for the rest.
   Reg apply(ScalarOp op, std::vector<Reg> operands);
   Reg fma(Reg a, Reg b, Reg c);
-  /// The target must have the instruction. See dot_product.h for what every target can do.
-  Reg dot(DotInstruction instruction, const std::vector<Reg>& operands);
+  /// The target must have a native instruction. See dot_product.h for what every target can do.
+  Reg dot(const ProductForm& form, const std::vector<Reg>& operands);
   Reg convert(Reg x, DType dtype);
   /// Elements of another size give another number of lanes.
   Reg bitcast(Reg x, DType dtype);

@@ -4,12 +4,13 @@
 #include "base/error.h"
 #include "kernel/kernel_builder.h"
 #include "target/gpu_abi.h"
+#include "target/product_instructions.h"
 
 namespace wootz {
 
 void KernelBuilder::for_each_group(const Sym& groups, int size,
                                    const std::function<void(Sym, Sym)>& body) {
-  WOOTZ_ASSERT(target_.gpu && size >= 1 && size <= target_.gpu->max_group_size);
+  WOOTZ_ASSERT(target_.is_gpu() && size >= 1 && size <= target_.gpu().max_group_size);
   kernel_.tasks = groups;
   kernel_.group_size = size;
   body(Sym::variable(kGroupVariable, groups), Sym::variable(kThreadVariable, size));
@@ -27,21 +28,21 @@ void KernelBuilder::in_groups(const Sym& threads, int group_size,
 
 void KernelBuilder::for_each_thread(const Sym& threads, const std::function<void(Sym)>& body) {
   constexpr int kUsualGroup = 256;
-  in_groups(threads, std::min(kUsualGroup, target_.gpu.value().max_group_size), body);
+  in_groups(threads, std::min(kUsualGroup, target_.gpu().max_group_size), body);
 }
 
 Memory KernelBuilder::group_memory(DType dtype, int64_t elements) {
   const int size = size_in_bytes(dtype);
   Memory memory{kGroupBuffer, dtype, kernel_.group_memory_bytes / size};
   kernel_.group_memory_bytes += ceil_div(elements * size, kGpuAlignment).offset() * kGpuAlignment;
-  WOOTZ_ASSERT(target_.gpu && kernel_.group_memory_bytes <= target_.gpu->group_memory_bytes);
+  WOOTZ_ASSERT(target_.is_gpu() && kernel_.group_memory_bytes <= target_.gpu().group_memory_bytes);
   return memory;
 }
 
 void KernelBuilder::barrier() { add({.opcode = Opcode::Barrier}); }
 
 Reg KernelBuilder::exchange(Reg x, int mask) {
-  WOOTZ_ASSERT(target_.gpu && mask < target_.gpu->warp_size() && x.width == 1);
+  WOOTZ_ASSERT(target_.is_gpu() && mask < target_.gpu().warp_size() && x.width == 1);
   if (size_in_bytes(x.dtype) == 4) return add(Opcode::Exchange, x.dtype, 1, {x}, mask);
   if (size_in_bytes(x.dtype) < 4) {
     const DType bits = size_in_bytes(x.dtype) == 1 ? DType::UInt8 : DType::UInt16;
@@ -53,12 +54,16 @@ Reg KernelBuilder::exchange(Reg x, int mask) {
       assemble({exchange(extract(words, 0), mask), exchange(extract(words, 1), mask)}, 2), x.dtype);
 }
 
-Reg KernelBuilder::warp_matmul(DType half, Reg left, Reg right, Reg sums) {
-  WOOTZ_ASSERT(target_.gpu && target_.gpu->has_tensor_cores() && is_half(half));
-  WOOTZ_ASSERT(left.dtype == DType::UInt32 && left.width == 4);
-  WOOTZ_ASSERT(right.dtype == DType::UInt32 && right.width == 2 && sums.dtype == DType::Float32);
-  return add(Opcode::WarpMatMul, sums.dtype, 4, {left, right, splat(sums, 4)},
-             static_cast<int>(half));
+Reg KernelBuilder::warp_matmul(const ProductForm& form, Reg left, Reg right, Reg sums) {
+  const std::optional<int> instruction = native_instruction(target_, form);
+  WOOTZ_ASSERT(instruction && left.dtype == DType::UInt32 && right.dtype == DType::UInt32);
+  const int threads = target_.gpu().warp_size();
+  WOOTZ_ASSERT(left.width * 32 * threads == form.rows * form.depth * size_in_bits(form.left));
+  WOOTZ_ASSERT(right.width * 32 * threads == form.depth * form.columns * size_in_bits(form.right));
+  WOOTZ_ASSERT(sums.dtype == form.sum);
+  const int width = form.rows * form.columns / threads;
+  return add(Opcode::WarpMatMul, sums.dtype, width, {left, right, splat(sums, width)},
+             *instruction);
 }
 
 bool can_update_atomically(ScalarOp op, DType dtype) {
@@ -68,7 +73,7 @@ bool can_update_atomically(ScalarOp op, DType dtype) {
 
 void KernelBuilder::update_atomically(const Memory& memory, const Sym& offset, ScalarOp op,
                                       Reg value) {
-  WOOTZ_ASSERT(target_.gpu && value.dtype == memory.dtype &&
+  WOOTZ_ASSERT(target_.is_gpu() && value.dtype == memory.dtype &&
                can_update_atomically(op, value.dtype));
   add({.opcode = Opcode::Atomic,
        .dtype = value.dtype,

@@ -170,7 +170,7 @@ Reg transcendental(ScalarOp op, Reg x, Reg y) {
   const MathFunction function = function_for(op);
   // Ours reduce their argument in float64, which many GPUs lack or do slowly.
   const bool is_left_to_gpu =
-      x.builder->target().gpu && (op == ScalarOp::Sin || op == ScalarOp::Cos);
+      x.builder->target().is_gpu() && (op == ScalarOp::Sin || op == ScalarOp::Cos);
   if (x.dtype == DType::Float32 && !is_left_to_gpu) {
     switch (op) {
       case ScalarOp::Exp: return exp32(x);

@@ -13,10 +13,9 @@ namespace {
 
 /// A file has the best Programs first, and none for an extension that the model does not use.
 bool serves(const Target& stored, const Target& wanted) {
-  if (stored.gpu || wanted.gpu)
-    return stored.gpu && wanted.gpu && !why_unfit(*stored.gpu, *wanted.gpu);
-  return stored.instruction_set == wanted.instruction_set && stored.lanes == wanted.lanes &&
-         (wanted.vnni || !stored.vnni) && (wanted.bf16 || !stored.bf16);
+  if (stored.is_gpu() != wanted.is_gpu()) return false;
+  return stored.is_gpu() ? !why_unfit(stored.gpu(), wanted.gpu())
+                         : stands_in_for(stored.cpu(), wanted.cpu());
 }
 
 std::vector<Method> stored_methods(const WootzFile& file, std::span<const Target> targets) {

@@ -51,8 +51,8 @@ class Validator {
   }
 
   void operator()(const Kernel& kernel) const {
-    if (!program_.target.gpu) return;
-    if (kernel.group_size < 1 || kernel.group_size > program_.target.gpu->max_group_size) {
+    if (!program_.target.is_gpu()) return;
+    if (kernel.group_size < 1 || kernel.group_size > program_.target.gpu().max_group_size) {
       refuse(format("kernel '{}' has groups of {} threads", kernel.name, kernel.group_size));
     }
     if (std::ranges::find(kernel.code, std::byte()) != kernel.code.end()) {
@@ -66,9 +66,9 @@ class Validator {
     index("kernel", launch.kernel, std::ssize(program_.kernels));
     all(launch.buffers, launch.scalars, launch.tasks, launch.grain, launch.scratch_bytes,
         launch.flops, launch.bytes_moved);
-    if (program_.target.gpu &&
+    if (program_.target.is_gpu() &&
         gpu_parameter_bytes(std::ssize(launch.buffers), std::ssize(launch.scalars)) >
-            program_.target.gpu->max_parameter_bytes) {
+            program_.target.gpu().max_parameter_bytes) {
       refuse(format("kernel '{}' has more parameters than its target allows",
                     program_.kernels[launch.kernel].name));
     }

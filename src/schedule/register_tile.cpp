@@ -51,7 +51,7 @@ Tiling::Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DTyp
     : b_(builder), rows_(rows), columns_(columns), lanes_(builder.lanes_for(dtype)) {
   const Target& target = builder.target();
   const int registers =
-      target.vector_registers() - std::max(target.has_fma() ? 0 : 1, needs.spare_registers);
+      target.cpu().vector_registers() - std::max(target.has_fma() ? 0 : 1, needs.spare_registers);
   const int64_t all_vectors = (expected(columns) + lanes_ - 1) / lanes_;
   std::vector<std::tuple<double, int, int>> best;  // for each width: cycles, vectors and height
   for (int vectors = 1; vectors <= std::min<int64_t>(kMostVectors, all_vectors); ++vectors) {

@@ -5,10 +5,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace wootz {
 
-enum class GpuLanguage : uint8_t { OpenCL, Cuda };
+/// Each has a row in gpu_target.cpp, and a dialect in codegen/source.
+enum class GpuLanguage : uint8_t { OpenCL, Cuda, Count };
 
 /// The defaults are what the target "opencl" counts on, which every recent GPU has.
 struct GpuTarget {
@@ -24,17 +26,14 @@ struct GpuTarget {
 
   // For cost models alone.
   int compute_units = 32;
-  /// If a CPU emulates the device, the float32 lanes of its vectors. A group's threads then run in
-  /// turn on one core, and group memory is no faster than any other.
-  int cpu_lanes = 0;
 
   /// "opencl", or a CUDA architecture such as "sm_80". Nothing for a name of any other kind.
   static std::optional<GpuTarget> parse(std::string_view name);
   /// The kind of Device that runs its code.
-  std::string device_kind() const { return language == GpuLanguage::Cuda ? "cuda" : "opencl"; }
+  std::string device_kind() const;
   /// How many threads can exchange registers, or 1 if none can.
-  int warp_size() const { return language == GpuLanguage::Cuda ? 32 : 1; }
-  bool has_tensor_cores() const { return compute_capability >= 80; }
+  int warp_size() const;
+  bool converts_to_float16() const;
 
   bool operator==(const GpuTarget&) const = default;
 };
@@ -43,6 +42,10 @@ struct GpuTarget {
 std::string to_string(const GpuTarget& target);
 /// All of it, such as for the key of a cache.
 std::string describe(const GpuTarget& target);
+/// For each language, the name of the target that a saved file has by default.
+std::vector<std::string> portable_gpu_names();
+/// The target that runs on the most GPUs like `device`, and on that too.
+GpuTarget portable_gpu_target(const GpuTarget& device);
 /// Why `device` cannot run code for `target`, or nothing if it can. Float64 is left to each kernel.
 std::optional<std::string> why_unfit(const GpuTarget& target, const GpuTarget& device);
 

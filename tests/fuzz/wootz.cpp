@@ -15,7 +15,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     accept_or_refuse([&] { Model(file.read_best(), /*threads=*/1, {}); });
     for (const Method& method : file.read()) {
       for (const Program& program : method.programs) {
-        LoadedCode(program.kernels, program.target.instruction_set);
+        if (!program.target.is_gpu())
+          LoadedCode(program.kernels, program.target.cpu().architecture);
       }
     }
   });

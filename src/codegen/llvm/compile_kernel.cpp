@@ -61,18 +61,9 @@ void initialize_llvm() {
   });
 }
 
-std::string extensions_of(const Target& target) {
-  std::vector<std::string_view> names;
-  const bool is_avx512 = target.instruction_set == InstructionSet::X86_64_V4;
-  if (target.vnni) names.emplace_back(is_avx512 ? "+avx512vnni" : "+avxvnni");
-  if (target.bf16) names.emplace_back("+avx512bf16");
-  return join(names, ",");
-}
-
-std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+std::unique_ptr<llvm::TargetMachine> make_machine(const CpuTarget& target) {
   [[maybe_unused]] static const bool initialized = (initialize_llvm(), true);
-  const bool arm = target.instruction_set == InstructionSet::AArch64;
-  const char* triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
+  const std::string triple(llvm_triple(target.architecture));
   std::string error;
   const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, error);
   WOOTZ_ASSERT(back_end != nullptr);
@@ -80,7 +71,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   // Only an explicit Fma may fuse: a product and a sum must round as they do in PyTorch.
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
   return std::unique_ptr<llvm::TargetMachine>(back_end->createTargetMachine(
-      triple, arm ? "generic" : to_string(target.instruction_set), extensions_of(target), options,
+      triple, target.level().llvm_cpu, join(target.llvm_features(), ","), options,
       llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
@@ -88,8 +79,8 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
 /// loop and spill them. LLVM's own switch would hold for AVX2 too, where it prevents spills.
 class Passes : public llvm::legacy::PassManager {
  public:
-  explicit Passes(const Target& target)
-      : keeps_order_(target.instruction_set == InstructionSet::X86_64_V4) {}
+  explicit Passes(const CpuTarget& target)
+      : keeps_order_(target.features.has(CpuFeature::Avx512F)) {}
 
   void add(llvm::Pass* pass) override {
     std::unique_ptr<llvm::Pass> owned(pass);
@@ -119,7 +110,7 @@ void require_room() {
   ::operator delete(room);
 }
 
-llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,
+llvm::SmallString<0> generate(const KernelCode& kernel, const CpuTarget& target,
                               llvm::CodeGenFileType file_type) {
   require_room();
   const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
@@ -130,7 +121,7 @@ llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,
   module.setTargetTriple(machine->getTargetTriple().str());
   module.setDataLayout(machine->createDataLayout());
 
-  const int widest = target.instruction_set == InstructionSet::X86_64_V4 ? 64 : 32;
+  const int widest = std::max(target.level().lanes * 4, 32);
   llvm::Function* function = translate(kernel, std::clamp(target.lanes * 4, 32, widest), module);
   const std::string vector_bits = std::to_string(target.lanes * 32);
   function->addFnAttr("prefer-vector-width", vector_bits);
@@ -167,13 +158,13 @@ llvm::SmallString<0> generate(const KernelCode& kernel, const Target& target,
 
 }  // namespace
 
-std::vector<std::byte> compile_kernel(const KernelCode& kernel, const Target& target) {
+std::vector<std::byte> compile_kernel(const KernelCode& kernel, const CpuTarget& target) {
   const llvm::SmallString<0> object = generate(kernel, target, llvm::CodeGenFileType::ObjectFile);
   const auto bytes = std::as_bytes(std::span(object.data(), object.size()));
   return {bytes.begin(), bytes.end()};
 }
 
-std::string kernel_assembly(const KernelCode& kernel, const Target& target) {
+std::string kernel_assembly(const KernelCode& kernel, const CpuTarget& target) {
   return std::string(generate(kernel, target, llvm::CodeGenFileType::AssemblyFile));
 }
 

@@ -2,7 +2,7 @@
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
-#include <llvm/IR/IntrinsicsX86.h>
+#include <llvm/IR/Intrinsics.h>
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
@@ -13,23 +13,12 @@
 #include "base/error.h"
 #include "codegen/llvm/index_translator.h"
 #include "target/kernel_abi.h"
+#include "target/product_instructions.h"
 
 namespace wootz {
 namespace {
 
 namespace intrinsic = llvm::Intrinsic;
-
-/// For each DotInstruction, those of 4, 8 and 16 lanes.
-constexpr std::array<std::array<intrinsic::ID, 3>, 4> kDotIntrinsics = {{
-    {intrinsic::x86_ssse3_pmadd_ub_sw_128, intrinsic::x86_avx2_pmadd_ub_sw,
-     intrinsic::x86_avx512_pmaddubs_w_512},
-    {intrinsic::x86_sse2_pmadd_wd, intrinsic::x86_avx2_pmadd_wd,
-     intrinsic::x86_avx512_pmaddw_d_512},
-    {intrinsic::x86_avx512_vpdpbusd_128, intrinsic::x86_avx512_vpdpbusd_256,
-     intrinsic::x86_avx512_vpdpbusd_512},
-    {intrinsic::x86_avx512bf16_dpbf16ps_128, intrinsic::x86_avx512bf16_dpbf16ps_256,
-     intrinsic::x86_avx512bf16_dpbf16ps_512},
-}};
 
 class Translator {
  public:
@@ -235,8 +224,16 @@ class Translator {
   }
 
   llvm::Value* dot(const Instruction& instruction) {
-    llvm::Function* callee = intrinsic::getDeclaration(
-        function_->getParent(), kDotIntrinsics.at(instruction.slot).at(instruction.width / 8));
+    const ProductInstruction& row = kProductInstructions.at(instruction.slot);
+    const intrinsic::ID id = llvm::Function::lookupIntrinsicID(row.function_for(instruction.width));
+    WOOTZ_ASSERT(id != intrinsic::not_intrinsic);
+    std::vector<llvm::Type*> overload;  // Arm's take the types of the sums and of the factors
+    if (intrinsic::isOverloaded(id)) {
+      for (const DType dtype : {row.form.sum, row.form.left}) {
+        overload.push_back(type_of(dtype, instruction.width * 4 / size_in_bytes(dtype)));
+      }
+    }
+    llvm::Function* callee = intrinsic::getDeclaration(function_->getParent(), id, overload);
     std::vector<llvm::Value*> arguments;
     for (const llvm::Argument& parameter : callee->args()) {
       arguments.push_back(

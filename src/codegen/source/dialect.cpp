@@ -1,10 +1,17 @@
 #include "codegen/source/dialect.h"
 
+#include <algorithm>
+#include <array>
+
+#include "base/enum_table.h"
+#include "target/product_instructions.h"
+
 namespace wootz {
 namespace {
 
 // OpenCL's `char` is signed, and its functions take no pointer to the distinct `signed char`.
-constexpr Dialect kOpenCL{.file_extension = ".cl",
+constexpr Dialect kOpenCL{.language = GpuLanguage::OpenCL,
+                          .file_extension = ".cl",
                           .prelude = R"(typedef char wz_char;
 #define WZ_KERNEL(size) __kernel __attribute__((reqd_work_group_size(size, 1, 1))) void
 #define WZ_FUNCTION static inline
@@ -33,7 +40,8 @@ WZ_FUNCTION float wz_from_float16(ushort bits) { return vload_half(0, (const hal
                           .has_vectors = true};
 
 // Each function in PTX has a guard, so that a compiler for the host can be given another.
-constexpr Dialect kCuda{.file_extension = ".cu", .prelude = R"(#ifdef __CUDACC__
+constexpr Dialect kCuda{
+    .language = GpuLanguage::Cuda, .file_extension = ".cu", .prelude = R"(#ifdef __CUDACC__
 #pragma nv_diag_suppress 177, 550
 #endif
 typedef signed char wz_char;
@@ -82,10 +90,22 @@ WZ_WARP_MATMUL(wz_warp_matmul_bfloat16, "bf16")
 #endif
 )"};
 
+constexpr std::array kDialects = {kOpenCL, kCuda};
+static_assert(has_row_for_each(kDialects, &Dialect::language));
+
+constexpr bool is_in_its_prelude(const ProductInstruction& instruction) {
+  const auto* gpus = std::get_if<GpusFrom>(&instruction.needs);
+  if (gpus == nullptr) return true;
+  const std::string_view prelude = kDialects.at(static_cast<size_t>(gpus->language)).prelude;
+  return !instruction.functions[0].empty() &&
+         prelude.find(instruction.functions[0]) != std::string_view::npos;
+}
+static_assert(std::ranges::all_of(kProductInstructions, is_in_its_prelude));
+
 }  // namespace
 
 const Dialect& dialect_of(GpuLanguage language) {
-  return language == GpuLanguage::Cuda ? kCuda : kOpenCL;
+  return kDialects.at(static_cast<size_t>(language));
 }
 
 // A divisor of 0 belongs to an empty tensor: the result is unused, but it must not trap.

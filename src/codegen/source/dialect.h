@@ -9,6 +9,7 @@
 namespace wootz {
 
 struct Dialect {
+  GpuLanguage language;
   std::string_view file_extension;
   /// Defines `uchar`, `ushort`, `uint` and `ulong`; `as_float`, `as_uint`, `as_double` and
   /// `as_ulong`; and the names that start with `WZ_` and `wz_`, but for those of `kSharedPrelude`.

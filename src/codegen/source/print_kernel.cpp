@@ -9,6 +9,7 @@
 #include "codegen/source/scalar_text.h"
 #include "codegen/source/vector_text.h"
 #include "target/gpu_abi.h"
+#include "target/product_instructions.h"
 
 namespace wootz {
 namespace {
@@ -129,7 +130,7 @@ class BodyPrinter {
         });
       case Opcode::WarpMatMul: {
         Printed sums = define_copy(x, operand(x, 2));
-        line("wz_warp_matmul_{}({}, {}, {});", static_cast<DType>(x.slot), join(sums.lanes),
+        line("{}({}, {}, {});", kProductInstructions.at(x.slot).functions[0], join(sums.lanes),
              join(operand(x, 0).lanes), join(operand(x, 1).lanes));
         return sums;
       }

@@ -36,10 +36,6 @@ GpuTarget target_of(cl_device_id device) {
   check(cl().GetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, axes.size() * sizeof(size_t),
                            axes.data(), nullptr),
         "answer a query");
-  const bool is_cpu =
-      (device_info<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
-  const cl_uint lanes =
-      std::max(device_info<cl_uint>(device, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 1U);
   return {
       .language = GpuLanguage::OpenCL,
       .max_group_size = static_cast<int>(std::min(
@@ -50,8 +46,7 @@ GpuTarget target_of(cl_device_id device) {
           static_cast<int64_t>(device_info<size_t>(device, CL_DEVICE_MAX_PARAMETER_SIZE)),
       .float64 = device_info<std::string>(device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") !=
                  std::string::npos,
-      .compute_units = static_cast<int>(device_info<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
-      .cpu_lanes = is_cpu ? static_cast<int>(lanes) : 0};
+      .compute_units = static_cast<int>(device_info<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS))};
 }
 
 class OpenClBackend final : public Backend {
@@ -66,6 +61,10 @@ class OpenClBackend final : public Backend {
   }
 
   std::optional<GpuTarget> gpu_target() const override { return target_of(device_); }
+
+  bool is_emulated() const override {
+    return (device_info<cl_device_type>(device_, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+  }
 
   std::optional<DeviceMemory> allocate(int64_t bytes, bool pinned) override {
     cl_context owner = context().handle();

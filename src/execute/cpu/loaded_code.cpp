@@ -24,14 +24,13 @@ constexpr uint64_t kLongestName = 256;
 /// One relocatable object. Every read is checked against its size.
 class Object {
  public:
-  Object(const Kernel& kernel, InstructionSet instruction_set)
-      : kernel_(kernel),
-        machine_(instruction_set == InstructionSet::AArch64 ? EM_AARCH64 : EM_X86_64) {
+  Object(const Kernel& kernel, Architecture architecture)
+      : kernel_(kernel), machine_(elf_machine(architecture)) {
     const auto header = read<Elf64_Ehdr>(kernel.code, 0);
     require(std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0, "it is not an ELF object");
     if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB ||
         header.e_type != ET_REL || header.e_machine != machine_) {
-      refuse(format("it is not a relocatable object for {}", instruction_set));
+      refuse(format("it is not a relocatable object for {}", architecture));
     }
     require(header.e_shentsize == sizeof(Elf64_Shdr), "its section table is malformed");
     const Bytes table = range(kernel.code, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
@@ -175,11 +174,11 @@ class Object {
 
 }  // namespace
 
-LoadedCode::LoadedCode(std::span<const Kernel> kernels, InstructionSet instruction_set) {
+LoadedCode::LoadedCode(std::span<const Kernel> kernels, Architecture architecture) {
   if (kernels.empty()) return;
   std::vector<Object> objects;
   objects.reserve(kernels.size());
-  for (const Kernel& kernel : kernels) objects.emplace_back(kernel, instruction_set);
+  for (const Kernel& kernel : kernels) objects.emplace_back(kernel, architecture);
   uint64_t end = 0;
   for (Object& object : objects) end = object.place(/*code=*/true, end);
   const uint64_t code_bytes = end = round_up_to_page(static_cast<int64_t>(end));

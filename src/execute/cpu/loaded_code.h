@@ -16,7 +16,7 @@ class LoadedCode {
   /// Throws a Value error that names the kernel if an object is damaged or not freestanding.
   /// Code for another CPU loads too, which checks it, but must not be called.
   explicit LoadedCode(std::span<const Kernel> kernels,
-                      InstructionSet instruction_set = Target::host().instruction_set);
+                      Architecture architecture = CpuTarget::host().architecture);
 
   KernelFunction entry(int kernel) const { return entries_[kernel]; }
 

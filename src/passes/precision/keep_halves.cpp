@@ -5,6 +5,7 @@
 #include "graph/rewrite.h"
 #include "graph/views.h"
 #include "passes/share_subexpressions.h"
+#include "target/product_instructions.h"
 
 namespace wootz {
 namespace {
@@ -51,7 +52,8 @@ bool rounds_to_bfloat16(const Precision& precision) {
 }  // namespace
 
 Graph keep_halves(const Graph& graph, const GpuTarget& gpu, const Precision& precision) {
-  return with_halves(graph, gpu.has_tensor_cores() && rounds_to_bfloat16(precision),
+  const bool has_tensor_cores = has_instruction(gpu, warp_tile_of(DType::BFloat16));
+  return with_halves(graph, has_tensor_cores && rounds_to_bfloat16(precision),
                      [](Value, DType) { return true; });
 }
 

@@ -18,7 +18,7 @@ constexpr int64_t kMostUnrolledTaps = 11;
 
 class Depthwise {
  public:
-  Depthwise(const Nest& nest, const Target& target, const Tuning& tuning)
+  Depthwise(const Nest& nest, const CpuTarget& target, const Tuning& tuning)
       : nest_(nest),
         window_(std::get<prim::Convolution>(nest.anchor->primitive)),
         input_(nest.anchor->operands[0]),
@@ -32,7 +32,7 @@ class Depthwise {
     rows.insert(rows.end(), shape_.begin() + 2, shape_.end() - 1);
     const Sym taps = element_count(std::span(weight_.shape).subspan(2));
     const Sym cycles =
-        ceil_div(shape_[1] * shape_.back() * (taps + total_cost(nest_)), b_.target().lanes);
+        ceil_div(shape_[1] * shape_.back() * (taps + total_cost(nest_)), b_.target().lanes());
     b_.for_each_task(element_count(rows), cycles, [&](const Sym& task) {
       row_ = b_.let_position(task, rows);
       run_row();
@@ -149,7 +149,7 @@ class Depthwise {
 
 }  // namespace
 
-KernelCode depthwise_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
+KernelCode depthwise_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning) {
   return Depthwise(nest, target, tuning).run();
 }
 

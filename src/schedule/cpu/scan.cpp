@@ -5,7 +5,7 @@
 
 namespace wootz {
 
-KernelCode scan_kernel(const Nest& nest, const Target& target) {
+KernelCode scan_kernel(const Nest& nest, const CpuTarget& target) {
   const auto& scan = std::get<prim::Scan>(nest.anchor->primitive);
   const Lines lines(nest, scan.axis);
   // PyTorch accumulates float32 in float64.

@@ -27,7 +27,7 @@ constexpr int kCostThatHidesMemory = 16;
 
 class Schedule {
  public:
-  Schedule(const Nest& nest, LoopOrder order, const Target& target)
+  Schedule(const Nest& nest, LoopOrder order, const CpuTarget& target)
       : nest_(nest), order_(std::move(order)), dependencies_(dependencies(nest)), b_(target) {}
 
   KernelCode run() {
@@ -65,7 +65,7 @@ class Schedule {
       const int cost = cost_of(reachable(nest_, pass.roots)) + 2;
       instructions = instructions + element_count(extents_of(pass.axes)) * cost;
     }
-    return 4 + floor_div(rows * instructions, b_.target().lanes);
+    return 4 + floor_div(rows * instructions, b_.target().lanes());
   }
 
   int cost_of(const std::vector<ExprId>& exprs) const {
@@ -78,7 +78,7 @@ class Schedule {
   /// would.
   int vector_width(const std::vector<ExprId>& exprs, int cost, const Axis& axis,
                    bool wants_four) const {
-    int lanes = b_.target().lanes;
+    int lanes = b_.target().lanes();
     bool regular = true;
     for (const ExprId id : exprs) {
       const Expr& expr = nest_.exprs[id];
@@ -318,7 +318,7 @@ class Schedule {
 
 }  // namespace
 
-KernelCode schedule_for_cpu(const Nest& nest, const Target& target) {
+KernelCode schedule_for_cpu(const Nest& nest, const CpuTarget& target) {
   LoopOrder order = order_loops(nest);
   if (auto kernel = schedule_transposing(nest, order, target)) return *std::move(kernel);
   return Schedule(nest, std::move(order), target).run();

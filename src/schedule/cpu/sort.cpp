@@ -6,7 +6,7 @@
 
 namespace wootz {
 
-KernelCode argsort_kernel(const Nest& nest, const Target& target) {
+KernelCode argsort_kernel(const Nest& nest, const CpuTarget& target) {
   const auto& sort = std::get<prim::ArgSort>(nest.anchor->primitive);
   const Lines lines(nest, sort.axis);
   const Sym& length = lines.length();

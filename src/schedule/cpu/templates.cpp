@@ -6,7 +6,7 @@
 
 namespace wootz {
 
-KernelCode cpu_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
+KernelCode cpu_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning) {
   if (!nest.anchor) return schedule_for_cpu(nest, target);
   return std::visit(
       Overloaded{

@@ -10,18 +10,18 @@
 namespace wootz {
 
 /// Also every convolution but the depthwise ones: their left operand is a view of windows.
-KernelCode matmul_kernel(const Nest& nest, const Target& target, const Tuning& tuning);
-KernelCode depthwise_kernel(const Nest& nest, const Target& target, const Tuning& tuning);
+KernelCode matmul_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning);
+KernelCode depthwise_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning);
 KernelCode winograd_input_kernel(const Nest& nest, const Target& target);
 KernelCode winograd_output_kernel(const Nest& nest, const Target& target);
-KernelCode attention_kernel(const Nest& nest, const Target& target, const Tuning& tuning);
-KernelCode sparse_matmul_kernel(const Nest& nest, const Target& target);
-KernelCode semi_structured_matmul_kernel(const Nest& nest, const Target& target);
-KernelCode scan_kernel(const Nest& nest, const Target& target);
-KernelCode argsort_kernel(const Nest& nest, const Target& target);
+KernelCode attention_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning);
+KernelCode sparse_matmul_kernel(const Nest& nest, const CpuTarget& target);
+KernelCode semi_structured_matmul_kernel(const Nest& nest, const CpuTarget& target);
+KernelCode scan_kernel(const Nest& nest, const CpuTarget& target);
+KernelCode argsort_kernel(const Nest& nest, const CpuTarget& target);
 
 /// The kernel of any nest: from its anchor's template, or else from the general schedule.
-KernelCode cpu_kernel(const Nest& nest, const Target& target, const Tuning& tuning = {});
+KernelCode cpu_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning = {});
 /// Whether a Tuning can change the kernel.
 bool is_tunable(const Nest& nest);
 

@@ -105,7 +105,7 @@ Reg load_pixel(KernelBuilder& b, const AnchorOperand& image, const Index& at, co
 void for_each_tile(KernelBuilder& b, const Shape& shape,
                    const std::function<void(const Index&)>& body) {
   const Shape tiles(shape.begin() + 1, shape.end() - 1);
-  const Sym cycles = ceil_div(shape[0] * shape.back() * 8, b.target().lanes);
+  const Sym cycles = ceil_div(shape[0] * shape.back() * 8, b.target().lanes());
   b.for_each_task(element_count(tiles), cycles,
                   [&](const Sym& task) { body(b.let_position(task, tiles)); });
 }

@@ -73,7 +73,8 @@ struct Plan {
 
 class AttentionByQuery {
  public:
-  AttentionByQuery(const Nest& nest, const Softmax& softmax, const Plan& plan, const Target& target)
+  AttentionByQuery(const Nest& nest, const Softmax& softmax, const Plan& plan,
+                   const GpuTarget& target)
       : nest_(nest), softmax_(softmax), plan_(plan), dtype_(softmax.dtype()), b_(target) {
     if (plan.splits == 1) return;
     parts_ = b_.scratch(dtype_, element_count(plan.tasks) * plan.splits * plan.record());
@@ -269,10 +270,10 @@ class AttentionByQuery {
 
 }  // namespace
 
-std::vector<KernelCode> attend_by_query(const Nest& nest, const Target& target,
+std::vector<KernelCode> attend_by_query(const Nest& nest, const GpuTarget& target,
                                         const Tuning& tuning) {
   const Softmax softmax(nest);
-  const Plan plan(softmax, *target.gpu, tuning);
+  const Plan plan(softmax, target, tuning);
   std::vector<KernelCode> kernels{AttentionByQuery(nest, softmax, plan, target).attend()};
   if (plan.splits != 1) {
     kernels.push_back(AttentionByQuery(nest, softmax, plan, target).merge_splits());

@@ -103,7 +103,8 @@ std::optional<Plan> plan_tiles(const Softmax& softmax, const GpuTarget& gpu, con
 
 class TiledAttention {
  public:
-  TiledAttention(const Nest& nest, const Softmax& softmax, const Plan& plan, const Target& target)
+  TiledAttention(const Nest& nest, const Softmax& softmax, const Plan& plan,
+                 const GpuTarget& target)
       : nest_(nest), softmax_(softmax), plan_(plan), b_(target) {}
 
   KernelCode run() {
@@ -261,10 +262,10 @@ class TiledAttention {
 
 }  // namespace
 
-std::optional<KernelCode> attend_in_tiles(const Nest& nest, const Target& target,
+std::optional<KernelCode> attend_in_tiles(const Nest& nest, const GpuTarget& target,
                                           const Tuning& tuning) {
   const Softmax softmax(nest);
-  const std::optional<Plan> plan = plan_tiles(softmax, *target.gpu, tuning);
+  const std::optional<Plan> plan = plan_tiles(softmax, target, tuning);
   if (!plan) return std::nullopt;
   return TiledAttention(nest, softmax, *plan, target).run();
 }

@@ -18,7 +18,7 @@ constexpr int64_t kMostUnrolledTaps = 7;
 
 class Depthwise {
  public:
-  Depthwise(const Nest& nest, const Target& target, const Tuning& tuning)
+  Depthwise(const Nest& nest, const GpuTarget& target, const Tuning& tuning)
       : nest_(nest),
         window_(std::get<prim::Convolution>(nest.anchor->primitive)),
         input_(nest.anchor->operands[0]),
@@ -27,8 +27,7 @@ class Depthwise {
         pixels_(static_cast<int>(
             expected(min(shape_.back(), tuning.scale(Knob::Tile, kPixels)), 2 * kPixels))),
         b_(target) {
-    const int bytes = std::max(target.gpu->cpu_lanes * 4, kGpuAlignment);
-    lanes_ = Lanes::all(run_along(input_, 1, bytes / size_in_bytes(input_.dtype)));
+    lanes_ = Lanes::all(run_along(input_, 1, kGpuAlignment / size_in_bytes(input_.dtype)));
   }
 
   KernelCode run() {
@@ -119,7 +118,7 @@ class Depthwise {
 
 }  // namespace
 
-KernelCode depthwise_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
+KernelCode depthwise_kernel(const Nest& nest, const GpuTarget& target, const Tuning& tuning) {
   return Depthwise(nest, target, tuning).run();
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "target/product_instructions.h"
+
 namespace wootz::gpu {
 namespace {
 
@@ -22,7 +24,7 @@ DType staged_dtype(const GpuTarget& gpu, const std::vector<Factor>& factors, DTy
   const DType first = factors.front().dtype();
   const bool agree =
       std::ranges::all_of(factors, [&](const Factor& factor) { return factor.dtype() == first; });
-  return gpu.has_tensor_cores() && agree && is_half(first) ? first : sum_dtype;
+  return agree && has_instruction(gpu, warp_tile_of(first)) ? first : sum_dtype;
 }
 
 RegisterTile new_sums(KernelBuilder& b, DType dtype, int rows, int vectors, int lanes) {
@@ -130,8 +132,8 @@ void GroupTile::add_with_tensor_cores(const Stage& left, const Stage& right,
       const std::vector before{corner(0).get(), corner(1).get(), corner(2).get(), corner(3).get()};
       std::vector<Reg> steps(lanes);
       for (int lane = 0; lane < lanes; ++lane) {
-        steps[lane] = b_.warp_matmul(shape_.element, lefts[i / 2], across({first, second}, lane),
-                                     across(before, lane));
+        steps[lane] = b_.warp_matmul(warp_tile_of(shape_.element), lefts[i / 2],
+                                     across({first, second}, lane), across(before, lane));
       }
       for (int c = 0; c < 4; ++c) corner(c).set(across(steps, c));
     }

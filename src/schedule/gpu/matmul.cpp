@@ -3,7 +3,7 @@
 // Staged: a group holds a tile of C in registers. It fetches the next slab of A and B while it
 // multiplies the last from group memory.
 // Direct: threads read A and B where they lie. That suits few rows, where each element of B is used
-// at once and never again, and a CPU that emulates the device, which has caches of its own.
+// at once and never again.
 //
 // With too few tiles to fill the device, several groups share each tile's depth. A second kernel
 // adds their parts in order, so that a result's bits never depend on timing.
@@ -162,56 +162,44 @@ class DirectProduct {
 
   void run(const Results& results) {
     const Tasks tasks(product_, plan_.rows, plan_.width(), plan_.round_depth(), plan_.splits,
-                      b_.target().gpu->cpu_lanes > 0);
+                      /*rows_first=*/false);
     for_each_share(b_, tasks.count(), plan_.sharing, [&](const Share& share) {
       task_ = tasks.at(b_, share.tile());
       sharer_ = share.sharer();
-      const RegisterTile sums =
-          new_sums(b_, product_.sum_dtype, plan_.rows, plan_.vectors, plan_.patch.wide);
+      const RegisterTile sums = new_sums(b_, product_.sum_dtype, plan_.rows, 1, plan_.width());
       multiply(sums);
-      share.add_up(sums, [&](const Sym& row, int vector, Reg sum) {
-        results.take(task_.split, task_.batch, task_.row_tile * plan_.rows + row,
-                     first_column(vector), sum);
+      share.add_up(sums, [&](const Sym& row, int, Reg sum) {
+        results.take(task_.split, task_.batch, task_.row_tile * plan_.rows + row, first_column(),
+                     sum);
       });
     });
   }
 
  private:
-  Sym first_column(int vector) const {
-    return (task_.column_tile * plan_.vectors + vector) * plan_.patch.wide;
-  }
+  Sym first_column() const { return task_.column_tile * plan_.width(); }
 
   /// The last tile of a ragged row has a loop of its own, so that the others need no masks.
   void multiply(const RegisterTile& sums) const {
     const Sym& columns = product_.right.breadth();
-    const int wide = plan_.patch.wide;
-    const Sym rest = mod(columns, plan_.width());
+    const int width = plan_.width();
+    const Sym rest = mod(columns, width);
     b_.branch(
-        rest == 0 ? Sym(1) : less(task_.column_tile, floor_div(columns, plan_.width())),
-        [&] { multiply(sums, std::vector(plan_.vectors, Lanes::all(wide))); },
-        [&] {
-          std::vector<Lanes> vectors;
-          for (int done = 0; done < plan_.width() && less(done, rest) != 0; done += wide) {
-            vectors.push_back({wide, max(min(rest - done, wide), 0)});
-          }
-          multiply(sums, vectors);
-        });
+        rest == 0 ? Sym(1) : less(task_.column_tile, floor_div(columns, width)),
+        [&] { multiply(sums, Lanes::all(width)); }, [&] { multiply(sums, {width, rest}); });
   }
 
-  void multiply(const RegisterTile& sums, const std::vector<Lanes>& vectors) const {
+  void multiply(const RegisterTile& sums, const Lanes& lanes) const {
     struct Source {
       const Factor* factor;
       Factor::Line line;
     };
-    std::vector<Source> sources;  // the rows, then the vectors
+    std::vector<Source> sources;  // the rows, then the vector
     for (int row = 0; row < plan_.rows; ++row) {
       const Sym number = task_.row_tile * plan_.rows + row;
       sources.push_back({&product_.left, product_.left.clamped_line(b_, task_.batch, number)});
     }
-    for (int v = 0; v < std::ssize(vectors); ++v) {
-      sources.push_back(
-          {&product_.right, product_.right.line(b_, task_.batch, first_column(v), vectors[v])});
-    }
+    sources.push_back(
+        {&product_.right, product_.right.line(b_, task_.batch, first_column(), lanes)});
 
     const int deep = plan_.patch.deep;
     const bool may_overhang = !divide_exactly(product_.left.depth(), plan_.round_depth());
@@ -232,9 +220,7 @@ class DirectProduct {
         for (int k = 0; k < deep; ++k) {
           sums.add_product(
               k, [&](int row, const Sym&) { return values[row][k]; },
-              [&](int v, const Sym&) {  // a vector past the end repeats the last
-                return values[std::min<size_t>(plan_.rows + v, values.size() - 1)][k];
-              });
+              [&](int, const Sym&) { return values.back()[k]; });
         }
       }
     });
@@ -249,16 +235,16 @@ class DirectProduct {
 
 }  // namespace
 
-std::vector<KernelCode> matmul_kernels(const Nest& nest, const Target& target,
+std::vector<KernelCode> matmul_kernels(const Nest& nest, const GpuTarget& target,
                                        const Tuning& tuning) {
-  const Product product = product_of(nest, *target.gpu);
+  const Product product = product_of(nest);
   KernelBuilder b(target);
   Sym splits;
-  if (const std::optional<StagedPlan> staged = plan_staged(product, *target.gpu, tuning)) {
+  if (const std::optional<StagedPlan> staged = plan_staged(product, target, tuning)) {
     splits = staged->splits;
     multiply_staged(b, product, *staged, Results(b, nest, product, splits));
   } else {
-    const DirectPlan direct = plan_direct(product, *target.gpu, tuning);
+    const DirectPlan direct = plan_direct(product, target, tuning);
     splits = direct.splits;
     DirectProduct(b, product, direct).run(Results(b, nest, product, splits));
   }

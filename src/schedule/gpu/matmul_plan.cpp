@@ -96,34 +96,9 @@ std::optional<Candidate> best_with(const TileShape& tile, const Product& product
   return best;
 }
 
-/// Each thread is a CPU's register tile, and has a core to itself.
-DirectPlan plan_for_cpu(const Product& product, const GpuTarget& gpu, const Tuning& tuning) {
-  constexpr int kWidestVector = 16;
-  // Of sixteen registers, twelve hold sums.
-  constexpr std::array<int, kSettingsOfAKnob> kVectors = {2, 3, 4};
-  constexpr int kSums = 12;
-  const int64_t rows = size_of(product.left.breadth());
-  const int64_t columns = size_of(product.right.breadth());
-  const int lanes = power_of_two_from(
-      columns, std::min(gpu.cpu_lanes * 4 / size_in_bytes(product.sum_dtype), kWidestVector));
-  const int64_t vectors =
-      std::min<int64_t>(rows < 4 ? 4 : kVectors[tuning[Knob::Tile]], parts_of(columns, lanes));
-  DirectPlan plan{.rows = static_cast<int>(parts_of(rows, parts_of(rows, kSums / vectors))),
-                  .vectors = static_cast<int>(vectors),
-                  .patch = {lanes, product.right.in_code()}};
-  // A long sum is more accurate in parts, which take scratch.
-  constexpr int64_t kLongestSum = 4096;
-  constexpr int64_t kMostParts = 1 << 16;
-  const int64_t tiles = expected_tiles(product, plan.rows, plan.width());
-  const int64_t splits = std::min({parts_of(size_of(product.left.depth()), kLongestSum),
-                                   kMostSplits, parts_of(kMostParts, tiles)});
-  plan.splits = splits_for(tiles_of(product, plan.rows, plan.width()), tiles, splits);
-  return plan;
-}
-
 }  // namespace
 
-Product product_of(const Nest& nest, const GpuTarget& gpu) {
+Product product_of(const Nest& nest) {
   const std::vector<AnchorOperand>& operands = nest.anchor->operands;
   const AnchorOperand& left = operands[0];
   const auto* dense = std::get_if<prim::MatMul>(&nest.anchor->primitive);
@@ -137,7 +112,7 @@ Product product_of(const Nest& nest, const GpuTarget& gpu) {
   const int64_t rows = size_of(product.left.breadth());
   const int64_t columns = size_of(product.right.breadth());
   const bool stores_down = typical_step(nest.store.offset, nest.axes.end()[-2].variable) == 1;
-  product.transposed = gpu.cpu_lanes == 0 && product.right.in_code() == 1 &&
+  product.transposed = product.right.in_code() == 1 &&
                        (std::min(rows, columns) <= kFewRows ? columns < rows : stores_down);
   if (product.transposed) std::swap(product.left, product.right);
   return product;
@@ -145,7 +120,7 @@ Product product_of(const Nest& nest, const GpuTarget& gpu) {
 
 std::optional<StagedPlan> plan_staged(const Product& product, const GpuTarget& gpu,
                                       const Tuning& tuning) {
-  if (gpu.cpu_lanes > 0 || size_of(product.left.breadth()) <= kFewRows) return std::nullopt;
+  if (size_of(product.left.breadth()) <= kFewRows) return std::nullopt;
   const DType element = staged_dtype(gpu, {product.left, product.right}, product.sum_dtype);
   std::vector<Candidate> candidates;
   for (const int down : {16, 8, 32, 4}) {
@@ -174,7 +149,6 @@ std::optional<StagedPlan> plan_staged(const Product& product, const GpuTarget& g
 }
 
 DirectPlan plan_direct(const Product& product, const GpuTarget& gpu, const Tuning& tuning) {
-  if (gpu.cpu_lanes > 0) return plan_for_cpu(product, gpu, tuning);
   constexpr int kMostInFlight = 4;
   constexpr int kFewestRoundsInSplit = 4;
 

@@ -18,9 +18,8 @@ struct Product {
   bool transposed = false;
 };
 
-/// For a real GPU it is transposed if that gives few rows, or else columns that are neighbours in
-/// the result.
-Product product_of(const Nest& nest, const GpuTarget& gpu);
+/// It is transposed if that gives few rows, or else columns that are neighbours in the result.
+Product product_of(const Nest& nest);
 
 /// A group computes a tile of the result, from slabs of both sides that it stages.
 struct StagedPlan {
@@ -35,11 +34,10 @@ struct StagedPlan {
 std::optional<StagedPlan> plan_staged(const Product& product, const GpuTarget& gpu,
                                       const Tuning& tuning);
 
-/// A thread reads what it multiplies from global memory, for `rows` by `vectors` vectors of sums.
+/// A thread reads what it multiplies from global memory, for a vector of sums in each of `rows`.
 struct DirectPlan {
   int rows = 1;
-  int vectors = 1;
-  /// Of the right side, for each vector.
+  /// Of the right side.
   Patch patch;
   /// How many patches along the depth are loaded before the first is used.
   int unroll = 1;
@@ -47,7 +45,7 @@ struct DirectPlan {
   /// How many groups share the depth further.
   Sym splits = 1;
 
-  int width() const { return vectors * patch.wide; }
+  int width() const { return patch.wide; }
   int round_depth() const { return sharing.sharers * unroll * patch.deep; }
 };
 

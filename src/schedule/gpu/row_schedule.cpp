@@ -27,9 +27,9 @@ bool may_fault(const Expr& expr) {
 
 class RowSchedule {
  public:
-  RowSchedule(const Nest& nest, const LoopOrder& order, const Target& target)
+  RowSchedule(const Nest& nest, const LoopOrder& order, const GpuTarget& target)
       : nest_(nest), order_(order), b_(target), rows_(element_count(extents_of(order.rows))) {
-    choose_shape(target.gpu.value());
+    choose_shape(target);
   }
 
   KernelCode run() {
@@ -131,7 +131,7 @@ class RowSchedule {
   Reduction::Partial fold_threads(const Reduction& reduction, Reduction::Partial own) {
     const int end = part_stride() * row_threads_;
     int stride = part_stride();
-    for (; stride < std::min(end, b_.target().gpu.value().warp_size()); stride *= 2) {
+    for (; stride < std::min(end, b_.target().gpu().warp_size()); stride *= 2) {
       own = reduction.fold(own, {b_.exchange(own.value, stride),
                                  own.position ? b_.exchange(own.position, stride) : Reg()});
     }
@@ -218,7 +218,8 @@ class RowSchedule {
 
 }  // namespace
 
-KernelCode schedule_rows_for_gpu(const Nest& nest, const LoopOrder& order, const Target& target) {
+KernelCode schedule_rows_for_gpu(const Nest& nest, const LoopOrder& order,
+                                 const GpuTarget& target) {
   return RowSchedule(nest, order, target).run();
 }
 

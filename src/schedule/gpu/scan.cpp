@@ -16,16 +16,15 @@ constexpr int64_t kMostTotals = 256;
 
 class Scan {
  public:
-  Scan(const Nest& nest, const Target& target)
+  Scan(const Nest& nest, const GpuTarget& target)
       : op_(std::get<prim::Scan>(nest.anchor.value().primitive).op),
         lines_(nest, std::get<prim::Scan>(nest.anchor.value().primitive).axis),
         target_(target) {
-    const GpuTarget& gpu = target.gpu.value();
     const int64_t segments = lines_.length().hint() / kSegment;
     threads_ = static_cast<int>(
-        std::clamp<int64_t>(segments, 1, std::min<int64_t>(kMostTotals, gpu.max_group_size)));
+        std::clamp<int64_t>(segments, 1, std::min<int64_t>(kMostTotals, target.max_group_size)));
     const int64_t spare_groups =
-        int64_t{4} * gpu.compute_units / std::max<int64_t>(lines_.count().hint(), 1);
+        int64_t{4} * target.compute_units / std::max<int64_t>(lines_.count().hint(), 1);
     parts_ = std::clamp<int64_t>(std::min(segments / threads_, spare_groups), 1, kMostTotals);
   }
 
@@ -97,14 +96,14 @@ class Scan {
 
   ReduceOp op_;
   Lines lines_;
-  const Target& target_;
+  const GpuTarget& target_;
   int threads_ = 1;
   int64_t parts_ = 1;
 };
 
 }  // namespace
 
-std::vector<KernelCode> gpu_scan_kernels(const Nest& nest, const Target& target) {
+std::vector<KernelCode> gpu_scan_kernels(const Nest& nest, const GpuTarget& target) {
   return Scan(nest, target).run();
 }
 

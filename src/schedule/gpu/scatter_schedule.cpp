@@ -18,7 +18,7 @@ Axes joined(Axes first, const Axes& second) {
 
 class ScatterSchedule {
  public:
-  ScatterSchedule(const Nest& nest, const Target& target) : nest_(nest), target_(target) {
+  ScatterSchedule(const Nest& nest, const GpuTarget& target) : nest_(nest), target_(target) {
     for (const Axis& axis : nest.axes) (axis.ordered ? ordered_ : free_).push_back(axis);
   }
 
@@ -118,14 +118,14 @@ class ScatterSchedule {
   }
 
   const Nest& nest_;
-  const Target& target_;
+  const GpuTarget& target_;
   Axes ordered_;
   Axes free_;
 };
 
 }  // namespace
 
-std::vector<KernelCode> schedule_scatter_for_gpu(const Nest& nest, const Target& target) {
+std::vector<KernelCode> schedule_scatter_for_gpu(const Nest& nest, const GpuTarget& target) {
   return ScatterSchedule(nest, target).run();
 }
 

@@ -14,7 +14,7 @@ constexpr int64_t kPointsWorthVectors = 1 << 14;
 /// A square of this side is read along one axis and written along the other.
 constexpr int kSide = 32;
 
-KernelCode schedule_pointwise(const Nest& nest, const LoopOrder& order, const Target& target) {
+KernelCode schedule_pointwise(const Nest& nest, const LoopOrder& order, const GpuTarget& target) {
   const Sym points = element_count(extents_of(order.rows));
   const int width = points.hint() < kPointsWorthVectors
                         ? 1
@@ -38,12 +38,12 @@ int64_t bytes_of_squares(const Nest& nest, const Transposition& transposition) {
 }
 
 KernelCode schedule_squares(const Nest& nest, const LoopOrder& order,
-                            const Transposition& transposition, const Target& target) {
+                            const Transposition& transposition, const GpuTarget& target) {
   const Axis& read = transposition.read;
   const Axis& written = order.rows.back();
   Shape groups = extents_of(transposition.outer);
   groups.insert(groups.end(), {ceil_div(read.extent, kSide), ceil_div(written.extent, kSide)});
-  const int lines = std::min(8, target.gpu.value().max_group_size / kSide);
+  const int lines = std::min(8, target.max_group_size / kSide);
 
   KernelBuilder b(target);
   std::vector<Memory> squares;
@@ -128,17 +128,16 @@ void move_to_point(KernelBuilder& builder, ExprEmitter& emitter, std::span<const
   emitter.set_lanes(lanes);
 }
 
-std::vector<KernelCode> schedule_for_gpu(const Nest& nest, const Target& target) {
+std::vector<KernelCode> schedule_for_gpu(const Nest& nest, const GpuTarget& target) {
   if (std::ranges::any_of(nest.axes,
                           [](const Axis& axis) { return axis.ordered && axis.extent != 1; })) {
     return schedule_scatter_for_gpu(nest, target);
   }
   const LoopOrder order = order_loops(nest);
   if (nest.rows) return {schedule_rows_for_gpu(nest, order, target)};
-  const GpuTarget& gpu = target.gpu.value();
   const std::optional<Transposition> transposition = find_transposition(nest, order, kSide / 2);
-  if (transposition && gpu.max_group_size >= kSide &&
-      bytes_of_squares(nest, *transposition) <= gpu.group_memory_bytes) {
+  if (transposition && target.max_group_size >= kSide &&
+      bytes_of_squares(nest, *transposition) <= target.group_memory_bytes) {
     return {schedule_squares(nest, order, *transposition, target)};
   }
   return {schedule_pointwise(nest, order, target)};

@@ -10,9 +10,9 @@
 namespace wootz {
 
 /// For a nest with rows: several threads share each row, and fold their parts together.
-KernelCode schedule_rows_for_gpu(const Nest& nest, const LoopOrder& order, const Target& target);
+KernelCode schedule_rows_for_gpu(const Nest& nest, const LoopOrder& order, const GpuTarget& target);
 /// For a nest whose points may write one element.
-std::vector<KernelCode> schedule_scatter_for_gpu(const Nest& nest, const Target& target);
+std::vector<KernelCode> schedule_scatter_for_gpu(const Nest& nest, const GpuTarget& target);
 
 /// How many neighbours along `axis` a thread takes, so that it can load and store them at once.
 /// It divides the extent.

@@ -52,7 +52,7 @@ Reg Softmax::normalizer(Reg total) const {
   return select(equal(total, total.like(0)), total.like(0), factor);
 }
 
-std::vector<KernelCode> attention_kernels(const Nest& nest, const Target& target,
+std::vector<KernelCode> attention_kernels(const Nest& nest, const GpuTarget& target,
                                           const Tuning& tuning) {
   if (std::optional<KernelCode> tiled = attend_in_tiles(nest, target, tuning)) {
     return {*std::move(tiled)};

@@ -39,10 +39,10 @@ class Softmax {
 };
 
 /// A group takes a tile of queries. Nothing if they are few, or if no tile fits the device.
-std::optional<KernelCode> attend_in_tiles(const Nest& nest, const Target& target,
+std::optional<KernelCode> attend_in_tiles(const Nest& nest, const GpuTarget& target,
                                           const Tuning& tuning);
 /// A group takes one query, and heads may be of any size.
-std::vector<KernelCode> attend_by_query(const Nest& nest, const Target& target,
+std::vector<KernelCode> attend_by_query(const Nest& nest, const GpuTarget& target,
                                         const Tuning& tuning);
 
 }  // namespace wootz::gpu

@@ -18,7 +18,7 @@ constexpr int64_t kLikelyLongest = 1 << 16;
 
 class Sort {
  public:
-  Sort(const Nest& nest, const Target& target)
+  Sort(const Nest& nest, const GpuTarget& target)
       : sort_(std::get<prim::ArgSort>(nest.anchor.value().primitive)),
         lines_(nest, sort_.axis),
         length_(lines_.length()),
@@ -125,12 +125,12 @@ class Sort {
   const prim::ArgSort& sort_;
   Lines lines_;
   Sym length_;
-  const Target& target_;
+  const GpuTarget& target_;
 };
 
 }  // namespace
 
-std::vector<KernelCode> gpu_argsort_kernels(const Nest& nest, const Target& target) {
+std::vector<KernelCode> gpu_argsort_kernels(const Nest& nest, const GpuTarget& target) {
   return Sort(nest, target).run();
 }
 

@@ -19,10 +19,10 @@ constexpr int64_t kUsualLine = 32;
 
 class SparseMatMul : BlockProduct {
  public:
-  SparseMatMul(const Nest& nest, const Target& target)
+  SparseMatMul(const Nest& nest, const GpuTarget& target)
       : BlockProduct(nest, target),
         height_(static_cast<int>(expected(min(rows_, kMostRows), kMostRows))) {
-    int width = std::max(kGpuAlignment, 4 * target.gpu->cpu_lanes) / size_in_bytes(dtype_);
+    int width = kGpuAlignment / size_in_bytes(dtype_);
     while (width > 1 && !divide_exactly(columns_, width)) width /= 2;
     lanes_ = Lanes::all(width);
   }
@@ -59,8 +59,7 @@ class SparseMatMul : BlockProduct {
 
  private:
   Sharing plan(const Shape& tiles) const {
-    const GpuTarget& gpu = *b_.target().gpu;
-    if (gpu.cpu_lanes > 0) return {};
+    const GpuTarget& gpu = b_.target().gpu();
     const int64_t count = expected(element_count(tiles));
     const int64_t in_line =
         parts_of(expected(blocks_, kUsualLine * expected(lines_)), expected(lines_));
@@ -96,7 +95,7 @@ class SparseMatMul : BlockProduct {
 
 }  // namespace
 
-KernelCode sparse_matmul_kernel(const Nest& nest, const Target& target) {
+KernelCode sparse_matmul_kernel(const Nest& nest, const GpuTarget& target) {
   return SparseMatMul(nest, target).run();
 }
 

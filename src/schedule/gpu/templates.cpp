@@ -1,5 +1,6 @@
 #include "schedule/gpu/templates.h"
 
+#include "base/error.h"
 #include "base/overloaded.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/gpu/contractions.h"
@@ -7,7 +8,8 @@
 
 namespace wootz {
 
-std::vector<KernelCode> gpu_kernels(const Nest& nest, const Target& target, const Tuning& tuning) {
+std::vector<KernelCode> gpu_kernels(const Nest& nest, const GpuTarget& target,
+                                    const Tuning& tuning) {
   if (!nest.anchor) return schedule_for_gpu(nest, target);
   return std::visit(
       Overloaded{
@@ -24,7 +26,15 @@ std::vector<KernelCode> gpu_kernels(const Nest& nest, const Target& target, cons
           },
           [&](const prim::Scan&) { return gpu_scan_kernels(nest, target); },
           [&](const prim::ArgSort&) { return gpu_argsort_kernels(nest, target); },
-          [&](const auto&) { return std::vector{cpu_kernel(nest, target, tuning)}; },
+          [&](const prim::WinogradInput&) {
+            return std::vector{winograd_input_kernel(nest, target)};
+          },
+          [&](const prim::WinogradOutput&) {
+            return std::vector{winograd_output_kernel(nest, target)};
+          },
+          [](const auto& other) -> std::vector<KernelCode> {
+            fail(ErrorKind::Internal, "no template computes {}", name_of(other));
+          },
       },
       nest.anchor->primitive);
 }

@@ -112,7 +112,7 @@ TEST(GpuSchedules, NoKernelHasMoreParametersThanTheTargetAllows) {
   EXPECT_EQ(launches.size(), 3);
   for (const step::Launch& launch : launches) {
     EXPECT_LE(gpu_parameter_bytes(std::ssize(launch.buffers), std::ssize(launch.scalars)),
-              target.gpu.value().max_parameter_bytes);
+              target.gpu().max_parameter_bytes);
   }
 }
 
@@ -122,7 +122,7 @@ TEST(GpuSchedules, Float32NeedsNoFloat64AndFloat64IsRefusedWithoutIt) {
     Value x = g.pointwise(ScalarOp::Sin, {g.random_input({3, g.symbol(0)}, dtype)});
     Value power = g.pointwise(ScalarOp::Pow, {g.scan(ReduceOp::Sum, x, 1), x});
     g.graph().outputs = {{"y", g.reduce(ReduceOp::Sum, power, {1})}};
-    return compile(g.finish(), {.target = {.gpu = GpuTarget{.float64 = false}}});
+    return compile(g.finish(), {.target = GpuTarget{.float64 = false}});
   };
   EXPECT_NO_THROW(compile_in(DType::Float32));
   EXPECT_THROW(compile_in(DType::Float64), Error);

@@ -10,20 +10,24 @@
 #include "nest/fusion.h"
 #include "passes/precision/keep_halves.h"
 #include "schedule/gpu/templates.h"
+#include "target/product_instructions.h"
 
 namespace wootz {
 namespace {
 
 using SeededTest = std::function<void(unsigned, const CompileOptions&)>;
 
+bool has_tensor_cores(const Target& target) {
+  return has_instruction(target, warp_tile_of(DType::Float16));
+}
+
 /// With one compute unit, the cost model takes its largest tiles.
 std::vector<Target> targets_of_plans() {
   std::vector<Target> targets;
   for (Target target : gpu_test_targets()) {
     targets.push_back(target);
-    if (target.gpu->max_group_size < GpuTarget().max_group_size) continue;
-    if (target.gpu->cpu_lanes > 0) target.gpu = GpuTarget();
-    target.gpu->compute_units = 1;
+    if (target.gpu().max_group_size < GpuTarget().max_group_size) continue;
+    target.gpu().compute_units = 1;
     targets.push_back(target);
   }
   return targets;
@@ -68,7 +72,7 @@ TEST(GpuTemplates, Convolution) {
 
 void expect_attention(TemplateCase& g, std::optional<DType> narrow, const CompileOptions& options) {
   // Tensor cores take the weights as halves, and no value exceeds 3.
-  const bool rounds = narrow && options.target.gpu->has_tensor_cores();
+  const bool rounds = narrow && has_tensor_cores(options.target);
   const double rounding = !rounds ? 0 : 3 * (narrow == DType::Float16 ? 0x1p-11 : 0x1p-8);
   g.expect_results({g.with_epilogue(g.random_attention())}, options, 1e-5 + rounding);
 }
@@ -84,7 +88,7 @@ TEST(GpuTemplates, Attention) {
 
 TEST(GpuTemplates, TensorCores) {
   std::vector<Target> targets = targets_of_plans();
-  std::erase_if(targets, [](const Target& target) { return !target.gpu->has_tensor_cores(); });
+  std::erase_if(targets, [](const Target& target) { return !has_tensor_cores(target); });
   if (targets.empty()) GTEST_SKIP() << "no device has tensor cores";
   const auto test = [](unsigned seed, const CompileOptions& options) {
     const DType half = seed % 4 < 2 ? DType::Float16 : DType::BFloat16;
@@ -190,12 +194,12 @@ class GpuPlans : public testing::Test, public GraphBuilder {
   /// `adapted_` holds the values that it refers to.
   BoundNest nest_of(Value result, const Target& target, const Precision& precision = {}) {
     graph().outputs = {{"y", result}};
-    adapted_ = keep_halves(graph(), *target.gpu, precision);
+    adapted_ = keep_halves(graph(), target.gpu(), precision);
     return fuse(adapted_, {}).at(adapted_.outputs[0].value->id).back();
   }
   std::vector<KernelCode> kernels_of(Value result, const Target& target,
                                      const Precision& precision = {}) {
-    return gpu_kernels(nest_of(result, target, precision).nest, target);
+    return gpu_kernels(nest_of(result, target, precision).nest, target.gpu());
   }
 
   int64_t count(Opcode opcode, Value result, const char* target, const Precision& precision = {}) {
@@ -229,7 +233,7 @@ TEST_F(GpuPlans, LongSumsOfFewResultsAreSplitToFillTheDevice) {
                   attend(1, 8192, 64)}) {
     const std::vector<KernelCode> kernels = kernels_of(y, target);
     ASSERT_EQ(kernels.size(), 2) << to_string(*y);
-    EXPECT_GE(kernels[0].tasks.offset(), target.gpu->compute_units / 2) << to_string(*y);
+    EXPECT_GE(kernels[0].tasks.offset(), target.gpu().compute_units / 2) << to_string(*y);
   }
   for (Value y : {matmul(x({4096, 4096}), x({4096, 4096})), matmul(x({1, 768}), x({768, 50257}))}) {
     EXPECT_EQ(kernels_of(y, target).size(), 1) << to_string(*y);
@@ -247,7 +251,7 @@ TEST_F(GpuPlans, EveryCandidateOfTheAutotunerGivesTheSameAnswers) {
 
 TEST_F(GpuPlans, AnyLimitsAreKept) {
   for (const auto& [threads, bytes] : {std::pair{1, 1 << 10}, {48, 4 << 10}, {1024, 64 << 10}}) {
-    const Target target{.gpu = GpuTarget{.max_group_size = threads, .group_memory_bytes = bytes}};
+    const GpuTarget target{.max_group_size = threads, .group_memory_bytes = bytes};
     for (const DType dtype : {DType::Float32, DType::Float64}) {
       for (Value y : {matmul(x({500, 500}, dtype), x({500, 500}, dtype)),
                       matmul(x({8, 5000}, dtype), x({5000, 500}, dtype)),

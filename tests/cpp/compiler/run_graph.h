@@ -24,10 +24,11 @@ Buffer buffer_of(DType dtype, const std::vector<T>& values) {
   return buffer;
 }
 
-/// The baseline, which has no FMA and no rounding instructions, and this CPU at each width.
+/// The baseline, which has no FMA and no rounding instructions, and this CPU: with 8 lanes, and
+/// with the schedules of the newest AVX-512.
 inline std::vector<Target> test_targets() {
   std::vector<Target> targets;
-  for (const char* name : {"x86-64", "native:lanes=8", "native:lanes=16"}) {
+  for (const char* name : {"x86-64", "native:lanes=8", "native:emulate=x86-64-v4+vnni+bf16"}) {
     targets.push_back(Target::parse(name));
   }
   return targets;
@@ -35,7 +36,7 @@ inline std::vector<Target> test_targets() {
 
 /// The CPU, or the first device of a GPU target's kind.
 inline Device device_for(const Target& target) {
-  return target.gpu ? find_device(target.gpu->device_kind()) : Device::cpu();
+  return target.is_gpu() ? find_device(target.device_kind()) : Device::cpu();
 }
 
 inline Buffer run_graph(GraphBuilder& b, Value result, const std::vector<Buffer>& inputs,

@@ -31,7 +31,7 @@ class Schedules : public testing::Test, public GraphBuilder {
 
   /// The share of the time that each of `threads` is busy, if tasks take equal times.
   double efficiency(Value result, const char* target, int64_t threads) {
-    const KernelCode code = cpu_kernel(nest_of(result).nest, Target::parse(target));
+    const KernelCode code = cpu_kernel(nest_of(result).nest, Target::parse(target).cpu());
     const int64_t tasks = code.tasks.offset();
     const int64_t used = std::clamp<int64_t>(tasks / code.grain().offset(), 1, threads);
     return static_cast<double>(tasks) /

@@ -27,21 +27,19 @@ inline void for_each_seed(int count,
   }
 }
 
-/// For each kind of GPU here, its first device's own target, and one with a real GPU's schedules
-/// and low limits.
+/// For each kind of GPU here, its first device's own target, and one with low limits.
 inline std::vector<Target> gpu_test_targets() {
   std::vector<Target> targets;
   for (const char* kind : {"opencl", "cuda"}) {
     const std::vector<Device> devices = probe_devices(kind).devices;
     if (devices.empty()) continue;
     GpuTarget gpu = gpu_target_of(devices[0]).value();
-    targets.push_back({.gpu = gpu});
+    targets.push_back(gpu);
     gpu.max_group_size = 64;
     gpu.group_memory_bytes = 16 << 10;
     gpu.max_parameter_bytes = 512;
     gpu.compute_units = 32;
-    gpu.cpu_lanes = 0;
-    targets.push_back({.gpu = gpu});
+    targets.push_back(gpu);
   }
   return targets;
 }

@@ -12,7 +12,8 @@ namespace {
 
 TEST(Templates, MatMul) {
   for_each_seed(45, [](unsigned seed, CompileOptions options) {
-    options.target.l2_bytes = 32 << 10;  // so that small matrices are blocked and prefetched too
+    options.target.cpu().l2_bytes = 32
+                                    << 10;  // so that small matrices are blocked and prefetched too
     TemplateCase g(seed, random_sizes(seed, seed % 4 == 0 ? std::vector{2, 20, 900, 50}
                                                           : std::vector{3, 250, 30, 70}));
     g.expect_results({g.with_epilogue(g.random_matmul())}, options);

@@ -5,7 +5,6 @@
 
 #include "buffer_testing.h"
 #include "os/host_info.h"
-#include "target/target.h"
 
 namespace wootz {
 namespace {
@@ -45,30 +44,6 @@ TEST_F(Cgroups, VersionOneIsFoundAtTheMountPointInAContainer) {
   write("memory/memory.limit_in_bytes", "4096");
   EXPECT_EQ(limits().cpus, 0.5);
   EXPECT_EQ(limits().memory_bytes, 4096);
-}
-
-TEST(Target, NamesRoundTripAndOthersAreRefused) {
-  for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v2:lanes=16", "x86-64-v4:lanes=8",
-                           "aarch64", "x86-64-v3+vnni", "x86-64-v4+vnni+bf16:lanes=8"}) {
-    EXPECT_EQ(to_string(Target::parse(name)), name);
-  }
-  EXPECT_NO_THROW(require_host_support(Target::parse("native:lanes=16")));
-  EXPECT_TRUE(raises(ErrorKind::Value, "x86-64-v4", [] { Target::parse("pentium"); }));
-  EXPECT_TRUE(raises(ErrorKind::Value, ":lanes=8", [] { Target::parse("x86-64:lanes=5"); }));
-}
-
-TEST(Target, OnlyOneArchitectureRunsAndUnknownFeaturesAreMissing) {
-  const Target arm = Target::parse("aarch64");
-  const Target x86 = Target::parse("x86-64");
-  ASSERT_NE(arm.runs_on_host(), x86.runs_on_host());
-  const Target foreign = arm.runs_on_host() ? Target::parse("x86-64-v4") : arm;
-  EXPECT_EQ(missing_features(foreign.features()), std::vector{foreign.features().front()});
-  EXPECT_TRUE(raises(ErrorKind::Runtime, "it lacks " + foreign.features().front(),
-                     [&] { require_host_support(foreign); }));
-
-  std::vector<std::string> features = Target::host().features();
-  features.emplace_back("AVX1024");
-  EXPECT_EQ(missing_features(features), std::vector<std::string>{"AVX1024"});
 }
 
 TEST(DefaultThreadCount, FollowsTheAffinityMaskUnlessItIsSet) {

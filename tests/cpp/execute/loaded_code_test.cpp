@@ -57,7 +57,7 @@ TEST(LoadedCode, RefusesCodeOfAnotherArchitecture) {
   const Target other =
       Target::parse(Target::parse("aarch64").runs_on_host() ? "x86-64" : "aarch64");
   EXPECT_TRUE(raises(ErrorKind::Value, "not a relocatable object for " + to_string(other),
-                     [&] { LoadedCode({&kernel, 1}, other.instruction_set); }));
+                     [&] { LoadedCode({&kernel, 1}, other.cpu().architecture); }));
 }
 
 TEST(LoadedCode, RefusesSectionsThatShareTheirBytes) {

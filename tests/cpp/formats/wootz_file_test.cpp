@@ -157,8 +157,8 @@ Method gpu_method() {
 
 TEST(WootzFile, GivesEachGpuTheBestProgramThatFitsIt) {
   Method method = gpu_method();
-  const GpuTarget own{.max_group_size = 64, .float64 = false, .compute_units = 3, .cpu_lanes = 8};
-  method.programs[3].target.gpu = own;
+  const GpuTarget own{.max_group_size = 64, .float64 = false, .compute_units = 3};
+  method.programs[3].target = own;
   const WootzFile file = opened(written(method));
   const auto best = [&](const std::optional<GpuTarget>& device) {
     return file.read_best(device).at(0).programs.at(0);
@@ -166,7 +166,7 @@ TEST(WootzFile, GivesEachGpuTheBestProgramThatFitsIt) {
   EXPECT_EQ(to_string(best({}).target), "x86-64-v2");
   EXPECT_EQ(to_string(best(GpuTarget::parse("sm_90")).target), "sm_80");
   EXPECT_EQ(to_string(best(GpuTarget::parse("sm_75")).target), "sm_70");
-  EXPECT_EQ(best(GpuTarget()).target.gpu, own);
+  EXPECT_EQ(best(GpuTarget()).target.gpu(), own);
   EXPECT_EQ(best(GpuTarget()).kernels.at(0).group_size, 64);
   EXPECT_TRUE(raises(ErrorKind::Runtime, "counts on 64 threads in a group, and the device has 32",
                      [&] { best(GpuTarget{.max_group_size = 32}); }));
@@ -181,7 +181,7 @@ TEST(WootzFile, RefusesDamagedGpuPrograms) {
   EXPECT_TRUE(refuses([](Program& p) { p.kernels[0].group_size = 0; }, "groups of 0 threads"));
   EXPECT_TRUE(refuses([](Program& p) { p.kernels[0].group_size = 257; }, "groups of 257 threads"));
   EXPECT_TRUE(refuses([](Program& p) { p.kernels[0].code[4] = {}; }, "is not source text"));
-  EXPECT_TRUE(refuses([](Program& p) { p.target.gpu->max_parameter_bytes = 64; }, "parameters"));
+  EXPECT_TRUE(refuses([](Program& p) { p.target.gpu().max_parameter_bytes = 64; }, "parameters"));
 }
 
 TEST(WootzFile, WritesNothingTooDeepToRead) {

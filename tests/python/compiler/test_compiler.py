@@ -9,7 +9,7 @@ import torch
 import wootz
 from tests.support.harness import Function
 
-TARGETS = ["x86-64", "native:lanes=8", "native:lanes=16"]
+TARGETS = ["x86-64", "native:lanes=8", "native:emulate=x86-64-v4"]
 
 
 def check(function, *inputs, tolerance=1e-5, **options):

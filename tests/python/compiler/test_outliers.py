@@ -14,7 +14,7 @@ from tests.support.backend_oracle import compiled
 from tests.support.eager_oracle import archive_of, check
 from tests.support.random_outliers import OUTLIERS, assert_same_reach, input_gradient
 
-TARGETS = ["x86-64", "native:lanes=8", "native:lanes=16"]
+TARGETS = ["x86-64", "native:lanes=8", "native:emulate=x86-64-v4"]
 
 
 @pytest.fixture(autouse=True)

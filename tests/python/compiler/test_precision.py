@@ -22,7 +22,8 @@ MODES = {
 }
 # About twice the relative error that rounding evenly spread numbers to those bits gives.
 BOUNDS = {"bfloat16": 5e-3, "int8": 2e-2, "int8 weights": 8e-3, "int4 weights": 0.13}
-TARGETS = ["native", "native:lanes=16", "x86-64"]
+AVX512 = "native:emulate=x86-64-v4"
+TARGETS = ["native", f"{AVX512}+bf16", "x86-64"]
 FLOAT8 = ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"]
 
 
@@ -160,7 +161,7 @@ def test_few_rows_lose_next_to_nothing_more(mode, target):
         assert error(few, many) < 3e-4
 
 
-@pytest.mark.parametrize("target", ["native", "native:lanes=16"])
+@pytest.mark.parametrize("target", ["native", AVX512, f"{AVX512}+vnni"])
 def test_long_sums_of_the_largest_bytes_are_exact(target):
     layer = nn.Linear(4096, 16, bias=False).requires_grad_(False)
     layer.weight.copy_(torch.tensor([[127, -1], [-127, 1], [1, 0], [-1, 0]]).repeat(4, 2048))
@@ -205,6 +206,7 @@ def test_saved(mode, bits, extensions, tmp_path):
         ("int8", "x86-64-v4", r"vpmaddubsw.*zmm"),
         ("int8", "x86-64-v2", r"\spmaddubsw"),
         ("int8", "aarch64", r"\smla\s"),
+        ("int8", "aarch64+dotprod", r"\ssdot\s"),
         ("bfloat16", "x86-64-v4+bf16", r"vdpbf16ps.*zmm"),
     ],
 )
@@ -283,7 +285,7 @@ def test_attention_takes_dot_products_of_bfloat16(dtype, tmp_path, monkeypatch):
     sizes = ({1: queries}, {1: keys}, {1: keys}, {0: queries, 1: keys})
     options = {"precision": "bfloat16"} if dtype is torch.float32 else {}
     model = wootz.compile(
-        Function(attend), inputs(5, 7), dynamic_shapes=sizes, target="native:lanes=16", **options
+        Function(attend), inputs(5, 7), dynamic_shapes=sizes, target=f"{AVX512}+bf16", **options
     )
     for lengths in (1, 1), (33, 97), (70, 200):
         q, k, v, hidden = inputs(*lengths)

@@ -67,7 +67,12 @@ def matmuls(model):
 
 @pytest.mark.parametrize(
     ("dtype", "target"),
-    [(torch.uint8, "native"), (torch.int8, "native:lanes=16"), (torch.uint8, "x86-64")],
+    [
+        (torch.uint8, "native"),
+        (torch.int8, "native:emulate=x86-64-v4"),
+        (torch.uint8, "x86-64"),
+        (torch.uint8, "native:emulate=aarch64+dotprod"),
+    ],
 )
 def test_layers_between_pairs_compute_in_integers(dtype, target):
     module, sizes = Network(dtype), ({0: torch.export.Dim("batch")},)

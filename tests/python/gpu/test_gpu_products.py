@@ -1,4 +1,4 @@
-"""Matmuls, attention and vectors on each GPU that is here, with a real GPU's plans."""
+"""Matmuls, attention and vectors on each GPU that is here."""
 
 import pytest
 import torch
@@ -16,8 +16,7 @@ GPUS = [str(device) for device in wootz.devices() if device.kind in ("cuda", "op
 
 @pytest.fixture(params=GPUS)
 def options(request):
-    is_opencl = request.param.startswith("opencl")
-    return {"device": request.param} | ({"target": "opencl"} if is_opencl else {})
+    return {"device": request.param}
 
 
 def test_vectors_of_each_dtype_may_start_off_a_boundary(options):

@@ -73,7 +73,9 @@ def test_default_targets_cover_every_x86_and_the_best_is_chosen(archive, saved):
     assert wootz.load(saved).target == ("x86-64" if native == "x86-64-v2" else native)
 
 
-@pytest.mark.parametrize("target", ["x86-64", "x86-64-v2", "x86-64:lanes=16"])
+@pytest.mark.parametrize(
+    "target", ["x86-64", "x86-64-v2", "x86-64:lanes=16", "x86-64:emulate=x86-64-v4"]
+)
 def test_each_target_answers(archive, tmp_path, target):
     wootz.load(archive).save(tmp_path / "m.wootz", targets=["aarch64", target, target])
     assert sorted(listed_targets(tmp_path / "m.wootz")) == ["aarch64", target]

@@ -146,7 +146,7 @@ def test_linear_and_addmm(block):
     assert_matches(sparse.addmm(addend * math.nan, weight, x, beta=0), torch.mm, dense, x)
 
 
-@pytest.mark.parametrize("target", ["x86-64", "native:lanes=16"])
+@pytest.mark.parametrize("target", ["x86-64", "native:emulate=x86-64-v4"])
 def test_other_vector_widths(target, monkeypatch):
     monkeypatch.setenv("WOOTZ_TARGET", target)
     rows = 8 * len(target)  # so that the targets share no compilation

@@ -33,7 +33,7 @@ int64_t block_of(const Sym& keys, int64_t block) {
 
 class Attention {
  public:
-  Attention(const Nest& nest, const Target& target, const Tuning& tuning)
+  Attention(const Nest& nest, const CpuTarget& target, const Tuning& tuning)
       : nest_(nest),
         attributes_(std::get<prim::Attention>(nest.anchor->primitive)),
         query_(nest.anchor->operands[0]),
@@ -103,7 +103,7 @@ class Attention {
   /// How many groups' queries and results fill half of the second-level cache.
   int64_t groups_in_cache() const {
     const int64_t bytes = group_ * (padded_depth() + result_width_).hint() * size_in_bytes(dtype_);
-    return std::clamp<int64_t>(b_.target().l2_bytes / 2 / std::max<int64_t>(bytes, 1), 8, 32);
+    return std::clamp<int64_t>(b_.target().cpu().l2_bytes / 2 / std::max<int64_t>(bytes, 1), 8, 32);
   }
 
   /// How many keys the queries below `end` see.
@@ -149,7 +149,7 @@ class Attention {
 
   /// The keys in a tile of scores. The last tile repeats a key, so a divisor wastes least.
   int key_tile() const {
-    const int most = std::min((b_.target().vector_registers() - 4) / vectors_, 8);
+    const int most = std::min((b_.target().cpu().vector_registers() - 4) / vectors_, 8);
     for (int tile = most; tile * vectors_ >= 8; --tile) {
       if (key_block_ % tile == 0) return tile;
     }
@@ -429,7 +429,7 @@ class Attention {
 
 }  // namespace
 
-KernelCode attention_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
+KernelCode attention_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning) {
   const AnchorOperand& key = nest.anchor->operands[1];
   if (nest.anchor->operands[0].shape.end()[-2] == 1 && !is_half(key.dtype) &&
       stride_of(key.offset, static_cast<int>(key.shape.size()) - 1) == Sym(1)) {

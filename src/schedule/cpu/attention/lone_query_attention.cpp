@@ -20,7 +20,7 @@ constexpr int64_t kKeyBlock = 32;
 
 class LoneQueryAttention {
  public:
-  LoneQueryAttention(const Nest& nest, const Target& target)
+  LoneQueryAttention(const Nest& nest, const CpuTarget& target)
       : nest_(nest),
         attributes_(std::get<prim::Attention>(nest.anchor->primitive)),
         query_(nest.anchor->operands[0]),
@@ -183,7 +183,7 @@ class LoneQueryAttention {
 
 }  // namespace
 
-KernelCode lone_query_attention_kernel(const Nest& nest, const Target& target) {
+KernelCode lone_query_attention_kernel(const Nest& nest, const CpuTarget& target) {
   return LoneQueryAttention(nest, target).run();
 }
 

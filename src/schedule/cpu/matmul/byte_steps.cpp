@@ -28,9 +28,8 @@ class ShortSums : public MatMulSteps {
       for_each_step(strip, [&](const Sym& step) {
         tile.for_each([&](int row, int v, const Local& sum) {
           const Reg x = b_.splat(strip.left(row, step * depth() + bytes.number(), bytes), depth());
-          const Reg pairs = b_.dot(
-              DotInstruction::BytePairs,
-              {b_.splat(as_words(x), lanes_.width), b_.splat(strip.right(v, step), lanes_.width)});
+          const Reg pairs = dot_product(kBytePairs, {b_.splat(as_words(x), lanes_.width),
+                                                     b_.splat(strip.right(v, step), lanes_.width)});
           sum.set(add_halves(sum.get(), pairs));
           high.sum(row, v).set(add_halves(high.sum(row, v).get(), as_words(as_shorts(pairs) >> 8)));
         });

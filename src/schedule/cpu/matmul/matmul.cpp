@@ -23,7 +23,7 @@ constexpr int kBytesInFlight = 3072;
 
 class MatMul {
  public:
-  MatMul(const Nest& nest, const Target& target, const Tuning& tuning)
+  MatMul(const Nest& nest, const CpuTarget& target, const Tuning& tuning)
       : nest_(nest),
         left_(nest.anchor->operands[0]),
         right_(nest.anchor->operands[1]),
@@ -280,7 +280,7 @@ class MatMul {
 
 }  // namespace
 
-KernelCode matmul_kernel(const Nest& nest, const Target& target, const Tuning& tuning) {
+KernelCode matmul_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning) {
   return MatMul(nest, target, tuning).run();
 }
 

@@ -85,7 +85,7 @@ std::optional<Line> line_of(const AnchorOperand& operand, Index position, size_t
 }
 
 MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
-                       const MatMulSteps& steps, const Tiling& tiling, const Target& target,
+                       const MatMulSteps& steps, const Tiling& tiling, const CpuTarget& target,
                        const Tuning& tuning) {
   MatMulPlan plan;
   const int64_t sum_bytes = size_in_bytes(steps.sum_dtype());

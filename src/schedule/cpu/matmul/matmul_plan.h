@@ -49,7 +49,7 @@ struct MatMulPlan {
 };
 
 MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
-                       const MatMulSteps& steps, const Tiling& tiling, const Target& target,
+                       const MatMulSteps& steps, const Tiling& tiling, const CpuTarget& target,
                        const Tuning& tuning);
 
 }  // namespace wootz

@@ -67,13 +67,10 @@ std::unique_ptr<MatMulSteps> for_few_rows(KernelBuilder& b, const Anchor& anchor
 /// Null if many rows are best multiplied as few are.
 std::unique_ptr<MatMulSteps> for_many_rows(KernelBuilder& b, const Anchor& anchor) {
   const Target& target = b.target();
-  if (target.gpu) return nullptr;  // There, each thread would rewrite for itself.
   if (has_narrow_weights(anchor)) return expand_in_scratch(b, anchor);
-  if (target.vnni || !multiplies_pairs(target)) return nullptr;
+  if (has_instruction(target, kByteQuads) || !multiplies_pairs(target)) return nullptr;
   if (packing_of(anchor) == Packing::Bytes) return with_crossed_sums(b, anchor);
-  // Most CPUs that stop at AVX2 have one multiplier of integers.
-  if (packing_of(anchor) == Packing::SmallBytes &&
-      target.instruction_set == InstructionSet::X86_64_V3) {
+  if (packing_of(anchor) == Packing::SmallBytes && target.cpu().has_one_integer_multiplier()) {
     return with_short_sums(b, anchor);
   }
   return nullptr;

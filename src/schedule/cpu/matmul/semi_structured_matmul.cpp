@@ -24,7 +24,7 @@ constexpr int kWordsAhead = 4;
 
 class SemiStructuredMatMul {
  public:
-  SemiStructuredMatMul(const Nest& nest, const Target& target)
+  SemiStructuredMatMul(const Nest& nest, const CpuTarget& target)
       : nest_(nest),
         left_(nest.anchor->operands[0]),
         elements_(nest.anchor->operands[1]),
@@ -160,7 +160,7 @@ class SemiStructuredMatMul {
 
 }  // namespace
 
-KernelCode semi_structured_matmul_kernel(const Nest& nest, const Target& target) {
+KernelCode semi_structured_matmul_kernel(const Nest& nest, const CpuTarget& target) {
   return SemiStructuredMatMul(nest, target).run();
 }
 

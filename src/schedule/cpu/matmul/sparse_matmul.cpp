@@ -29,7 +29,7 @@ constexpr int kMostDotRows = 8;
 
 class SparseMatMul : BlockProduct {
  public:
-  SparseMatMul(const Nest& nest, const Target& target)
+  SparseMatMul(const Nest& nest, const CpuTarget& target)
       : BlockProduct(nest, target), tiling_(b_, rows_, columns_, dtype_) {}
 
   KernelCode run() {
@@ -217,7 +217,7 @@ class SparseMatMul : BlockProduct {
 
 }  // namespace
 
-KernelCode sparse_matmul_kernel(const Nest& nest, const Target& target) {
+KernelCode sparse_matmul_kernel(const Nest& nest, const CpuTarget& target) {
   return SparseMatMul(nest, target).run();
 }
 
