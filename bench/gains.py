@@ -1,76 +1,122 @@
-"""Wootz against itself: what each optimisation gains, and what autotuning would add."""
+"""What each optimisation gains, on the work that it is for.
 
-from collections import defaultdict
-from collections.abc import Iterator
+A model is compiled with and without it in one process, and their calls alternate, so that both
+meet the same machine. Each round compiles both anew, since where memory lies matters too.
+"""
 
-from bench import report
-from bench.files import ModelFiles
-from bench.goals import NETWORKS, Goal, agreement, at_least, at_most
-from bench.measure import Contender, Result, Settings, compare, measure_machine
+import argparse
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from unittest import mock
 
+import numpy as np
+import torch
+
+import wootz
+from bench import models, report
+from bench.goals import TOLERANCE, Goal
+from bench.measure import Settings, add_settings, measure_machine, settings_from
+
+NOTHING = "nothing"
+"""In place of an optimisation's name, it measures the noise."""
 SHOWN_BY = {
-    "fusion": "chain",
-    "epilogues": "mobilenet",
-    "layouts": "mobilenet",
-    "in_place": "resnet50",
-    "side_stores": "llama",
-    "join_launches": "resnet50",
-    "narrow_indices": "deberta",
-    "fold_constants": "minilm",
-    "pack_operands": "minilm",
-    "recognize_attention": "deberta",
-    "fold_into_convolutions": "resnet50",
-    "fold_into_matmuls": "convnext",
-    "batch_siblings": "ranker",
-    "merge_matmuls": "minilm",
-    "sum_matmuls": "resnet50",
-    "tile_chains": "mobilenet_batch8",
-    "winograd": "resnet50",
+    NOTHING: ["minilm"],
+    "fusion": ["chain"],
+    "epilogues": ["mobilenet"],
+    "layouts": ["mobilenet"],
+    "in_place": ["cache_step", "adamw"],
+    "side_stores": ["adamw"],
+    "join_launches": ["adamw_small"],
+    "narrow_indices": ["unfold"],
+    "fold_constants": ["minilm"],
+    "pack_operands": ["minilm"],
+    "recognize_attention": ["long_attention"],
+    "fold_into_convolutions": ["mobilenet"],
+    "batch_siblings": ["ranker"],
+    "tile_chains": ["mobilenet_batch8"],
+    "winograd": ["resnet50"],
 }
-"""For each optimisation, a model that it applies to."""
-THIN_MODEL = "llama_token"
-MODELS = sorted({*SHOWN_BY.values(), THIN_MODEL})
+"""For each optimisation, the models that it is for."""
 
 
-def check_gains(settings: Settings) -> Iterator[Goal]:
-    contenders: dict[str, dict[str, Contender]] = defaultdict(dict)
-    for name, model in SHOWN_BY.items():
-        contenders[model]["all"] = Contender("wootz", model)
-        contenders[model][name] = Contender("wootz", model, {"WOOTZ_DISABLE": name})
-    results = {model: compare(each, settings) for model, each in contenders.items()}
-    rows = [["optimisation", "model", "time without it"]]
-    for name, model in SHOWN_BY.items():
-        rows.append([name, model, f"{_ratio(results[model], name, 'all'):.2f}x"])
+@dataclass
+class Gain:
+    ratios: list[float]
+    """For each round, the median over pairs of calls of the time without, over the time with."""
+    error: float
+
+
+def _compile(
+    program: torch.export.ExportedProgram, disabled: str, settings: Settings
+) -> wootz.Model:
+    with mock.patch.dict(os.environ, WOOTZ_DISABLE="" if disabled == NOTHING else disabled):
+        return wootz.compile(program, threads=settings.threads)
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _paired_ratio(over: Callable[[], object], under: Callable[[], object], seconds: float) -> float:
+    """Each goes first as often as the other."""
+    ratios: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(ratios) < 3 or time.perf_counter() < end:
+        first, second, third, fourth = map(_seconds, (over, under, under, over))
+        ratios.append((first + fourth) / (second + third))
+    return statistics.median(ratios)
+
+
+def measure(optimisation: str, model: str, settings: Settings) -> Gain:
+    workload = models.build(model)
+    program = torch.export.export(workload.module, workload.arguments)
+    arrays = [tensor.numpy() for tensor in workload.arguments]
+    ratios, answers = [], []
+    for _ in range(settings.rounds):
+        without, complete = (
+            partial(_compile(program, name, settings), *arrays) for name in (optimisation, NOTHING)
+        )
+        answers = [without(), complete()]
+        ratios.append(_paired_ratio(without, complete, 4 * settings.seconds))
+    # Last, since a module may change its own buffers.
+    expected = workload.module(*workload.arguments).numpy()
+    errors = [np.linalg.norm(answer - expected) / np.linalg.norm(expected) for answer in answers]
+    return Gain(ratios, float(np.max(errors)))
+
+
+def check_gains(optimisations: list[str], settings: Settings) -> Iterator[Goal]:
+    rows = [["optimisation", "model", "time without it", "range of rounds"]]
+    errors = []
+    for name in optimisations:
+        for model in SHOWN_BY[name]:
+            print(f"measuring {name} on {model}", file=sys.stderr)
+            gain = measure(name, model, settings)
+            errors.append(gain.error)
+            spread = f"{min(gain.ratios):.2f} to {max(gain.ratios):.2f}"
+            rows.append([name, model, f"{statistics.median(gain.ratios):.2f}x", spread])
     report.print_table("What each optimisation gains", rows)
-    without = {name: results[model].get(name) for name, model in SHOWN_BY.items()}
-    yield agreement("largest error against eager, with an optimisation off", without)
-
-    # One token reads each weight once, and of its embeddings next to nothing.
-    thin = compare({"wootz": Contender("wootz", THIN_MODEL)}, settings)["wootz"]
-    flops = ModelFiles(settings.folder, THIN_MODEL).load_facts()["flops"]
-    share = (
-        2 * flops / (thin.seconds or 0) / 1e9 / measure_machine(settings)["gigabytes_per_second"]
-    )
-    yield at_least("one token of llama, weights read over the bandwidth from DRAM", share, 0.8)
+    worst = float(np.max(errors))
+    what = "largest error against eager, with an optimisation off"
+    yield Goal(what, f"{worst:.1e}", f"<= {TOLERANCE:.0e}", worst <= TOLERANCE, required=True)
 
 
-def check_autotune(settings: Settings) -> Iterator[Goal]:
-    results = {
-        model: compare({x: Contender(x, model) for x in ("wootz", "autotuned")}, settings)
-        for model in NETWORKS
-    }
-    ratios = {model: _ratio(each, "wootz", "autotuned") for model, each in results.items()}
-    rows = [["model", "untuned over tuned", "seconds to tune"]]
-    for model, each in results.items():
-        rows.append([model, f"{ratios[model]:.2f}x", f"{each['autotuned'].first_call_seconds:.1f}"])
-    report.print_table("What autotuning gains", rows)
-    tuned = {model: each.get("autotuned") for model, each in results.items()}
-    yield agreement("largest error against eager, autotuned", tuned)
-    worst = max(ratios, key=ratios.__getitem__)
-    yield at_most(f"time untuned over tuned, the worst network ({worst})", ratios[worst], 1.05, "x")
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.gains", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SHOWN_BY, default=list(SHOWN_BY), metavar="O")
+    add_settings(parser, rounds=5)
+    arguments = parser.parse_args()
+    settings = settings_from(arguments)
+    torch.set_num_threads(1)  # or its idle threads would spin beside the calls
+    report.print_machine(measure_machine(settings), settings)
+    return report.conclude(list(check_gains(arguments.only, settings)))
 
 
-def _ratio(results: dict[str, Result], over: str, under: str) -> float:
-    """NaN if either failed."""
-    a, b = (results[x].seconds if x in results else None for x in (over, under))
-    return a / b if a and b else float("nan")
+if __name__ == "__main__":
+    sys.exit(main())

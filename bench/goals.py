@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from bench.files import ModelFiles
-from bench.measure import Contender, Result, Settings, compare, start_worker
+from bench.measure import Contender, Result, Settings, compare, measure_machine, start_worker
 
 SMALL_MODELS = ["ranker", "chain"]
 NETWORKS = ["minilm", "bert", "gpt2", "vit", "resnet50", "mobilenet", "whisper"]
@@ -129,3 +129,15 @@ def check_scaling(settings: Settings) -> Iterator[Goal]:
         statistics.median(run[model].first_call_seconds for run in runs) for model in contenders
     )
     yield at_most(f"{what} ({shallow:.2f} s, {deep:.2f} s)", deep / shallow, 10, "x", digits=1)
+
+
+def check_bandwidth(settings: Settings) -> Iterator[Goal]:
+    what = "one token of llama, weights read over the bandwidth from DRAM"
+    token = compare({"wootz": Contender("wootz", "llama_token")}, settings).get("wootz")
+    if not (token and token.seconds):
+        yield _failed(what)
+        return
+    # One token reads each weight once, and of its embeddings next to nothing.
+    gigabytes = 2 * ModelFiles(settings.folder, "llama_token").load_facts()["flops"] / 1e9
+    bandwidth = measure_machine(settings)["gigabytes_per_second"]
+    yield at_least(what, gigabytes / token.seconds / bandwidth, 0.8)

@@ -10,6 +10,8 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bench import patterns
+
 
 @dataclass
 class Workload:
@@ -187,6 +189,20 @@ def _wav2vec2() -> Workload:
     return Workload(SignalModel(network), {"x": torch.randn(1, 32000)})
 
 
+def _adamw(count: int, size: int) -> Workload:
+    return Workload(patterns.AdamW(count, size), {"gradient": torch.randn(size)})
+
+
+def _cache_step() -> Workload:
+    token = {"key": torch.randn(8, 1, 64), "position": torch.tensor([9])}
+    return Workload(patterns.CacheStep(8, 4096, 64), token)
+
+
+def _long_attention() -> Workload:
+    inputs = {name: torch.randn(1, 8, 2048, 64) for name in ("query", "key", "value")}
+    return Workload(patterns.WrittenOutAttention(), inputs)
+
+
 _BUILDERS: dict[str, Callable[[], Workload]] = {
     "ranker": _ranker,
     "chain": lambda: Workload(Chain(), {"x": torch.randn(512, 1024), "y": torch.randn(512, 1024)}),
@@ -236,6 +252,11 @@ _BUILDERS: dict[str, Callable[[], Workload]] = {
         pos_att_type=["p2c", "c2p"],
     ),
     "wav2vec2": _wav2vec2,
+    "adamw": partial(_adamw, 8, 1 << 20),
+    "adamw_small": partial(_adamw, 100, 4096),
+    "cache_step": _cache_step,
+    "long_attention": _long_attention,
+    "unfold": lambda: Workload(nn.Unfold(3, padding=1), {"input": torch.randn(1, 8, 100, 100)}),
 }
 
 

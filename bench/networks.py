@@ -10,7 +10,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import breadth, gains, goals, report
+from bench import autotune, breadth, goals, report
 from bench.engines import ENGINES, READ_ONNX
 from bench.files import ModelFiles
 from bench.measure import (
@@ -29,7 +29,7 @@ MODELS_OF_CHECK = {
     "scaling": ["minilm", "minilm_deep"],
     "breadth": [*breadth.OTHER_SIZES, *breadth.OTHER_ARCHITECTURES, *goals.NETWORKS],
     "avx2": goals.NETWORKS,
-    "gains": gains.MODELS,
+    "bandwidth": ["llama_token"],
     "autotune": goals.NETWORKS,
 }
 CHECKS_WITH_PEERS = {"breadth", "avx2"}
@@ -113,8 +113,8 @@ def main() -> int:
         "scaling": goals.check_scaling,
         "breadth": breadth.check_breadth,
         "avx2": breadth.check_avx2,
-        "gains": gains.check_gains,
-        "autotune": gains.check_autotune,
+        "bandwidth": goals.check_bandwidth,
+        "autotune": autotune.check_autotune,
     }.items():
         if name in checks:
             outcomes += check(settings)
