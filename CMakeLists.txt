@@ -65,7 +65,8 @@ set(WOOTZ_RUNTIME_LAYERS ${WOOTZ_LAYERS})
 if(WOOTZ_BUILD_COMPILER)
   wootz_layer(tensor_files USES os parallel device formats
               LIBRARIES wootz_deflate nlohmann_json::nlohmann_json)
-  wootz_layer(graph USES os device program)
+  wootz_layer(graph USES os device)
+  wootz_layer(weights USES os parallel target device graph LIBRARIES wootz_xxhash)
   wootz_layer(tensor USES execute graph)
   wootz_layer(aten USES graph tensor)
   # A lowering runs once for each node. Optimising it further doubles its build, and gains nothing.
@@ -73,15 +74,15 @@ if(WOOTZ_BUILD_COMPILER)
   target_compile_options(wootz_aten PRIVATE -O1)
   wootz_layer(import USES os device program execute formats tensor_files graph tensor aten
               LIBRARIES nlohmann_json::nlohmann_json)
-  wootz_layer(passes USES os target graph tensor)
+  wootz_layer(passes USES os target graph weights tensor)
   wootz_layer(kernel USES target graph)
   wootz_layer(nest USES os program graph kernel)
   wootz_layer(schedule USES target graph kernel nest)
   wootz_layer(codegen USES target kernel LIBRARIES wootz_llvm)
-  wootz_layer(compiler USES os parallel target device program execute formats graph tensor passes
+  wootz_layer(compiler USES os parallel target device program execute graph weights tensor passes
                             kernel nest schedule codegen)
-  wootz_layer(api USES os parallel device program execute formats model graph tensor aten import
-                       compiler)
+  wootz_layer(api USES os parallel device program execute formats model graph weights tensor aten
+                       import compiler)
 endif()
 
 include(cmake/Libraries.cmake)

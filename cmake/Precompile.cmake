@@ -42,8 +42,8 @@ wootz_precompile(TARGETS wootz_os wootz_parallel wootz_target wootz_device wootz
                          wootz_execute wootz_drivers wootz_formats wootz_model wootz_capi
                          wootz_tensor_files
                  HEADERS src/base/error.h src/device/buffer.h)
-wootz_precompile(TARGETS wootz_graph wootz_passes wootz_kernel wootz_nest wootz_schedule
-                         wootz_codegen wootz_compiler wootz_api
+wootz_precompile(TARGETS wootz_graph wootz_weights wootz_passes wootz_kernel wootz_nest
+                         wootz_schedule wootz_codegen wootz_compiler wootz_api
                  HEADERS src/base/error.h src/graph/builder.h)
 wootz_precompile(TARGETS wootz_tensor wootz_aten wootz_import
                  HEADERS src/tensor/elementwise.h src/aten/operator.h)

@@ -8,9 +8,7 @@
 
 #include "api/environment.h"
 #include "compiler/compile.h"
-#include "device/allocator.h"
 #include "device/stream.h"
-#include "formats/blob_pool.h"
 #include "formats/borrowed_file.h"
 #include "import/import.h"
 #include "import/pt2/archive.h"
@@ -110,13 +108,13 @@ class PreparedMethods {
         spec.initial = state[merge_state(state, spec, name)].initial;
       }
     }
-    BlobPool pool;
+    std::shared_ptr<WeightStore> store = options.weight_store;
+    if (store == nullptr && imported.size() > 1) store = std::make_shared<WeightStore>();
+    ModelWeights weights(store, options.threads);
+    for (const auto& [name, model] : imported) weights.note_uses(model.graph);
     for (auto& [name, model] : imported) {
-      methods_.push_back({name, std::move(model.signature), {std::move(model.graph), options}});
-      if (imported.size() > 1) methods_.back().compilation.share_weights(pool);
+      methods_.push_back({name, std::move(model.signature), {model.graph, options, weights}});
     }
-    // The copies that sharing replaced are too large to be worth keeping for reuse.
-    if (imported.size() > 1) Device::cpu().allocator().empty_cache();
   }
 
   std::vector<Method> build(std::span<const Target> targets) const {
@@ -177,6 +175,7 @@ std::vector<Method> compile_for_targets(std::span<const MethodArchive> archives,
   std::vector<ImportedMethod> imported = check_and_import(archives, options);
   std::vector<Method> methods;
   if (targets.empty() || !cpus.empty()) {
+    if (!gpus.empty()) resolved.weight_store = std::make_shared<WeightStore>();
     if (resolved.target.is_gpu()) resolved.target = resolve_options({}).target;
     methods = PreparedMethods(std::exchange(imported, {}), resolved).build(cpus);
   }

@@ -1,5 +1,7 @@
 #include "api/traced_graph.h"
 
+#include <algorithm>
+
 #include "api/environment.h"
 #include "graph/rewrite.h"
 #include "tensor/tensor.h"
@@ -14,7 +16,11 @@ TracedGraph::TracedGraph(std::string_view program, const LoadTensor& load_consta
 
 Model TracedGraph::compile(const StridedInterface& interface, const Options& options) const {
   require_supported(imported_);
-  const CompileOptions resolved = resolve_options(options);
+  CompileOptions resolved = resolve_options(options);
+  // Dynamo traces a module again for other shapes, and each graph would pack the same weights.
+  if (std::ranges::any_of(interface.frozen, &Buffer::defined)) {
+    resolved.weight_store = WeightStore::of_process();
+  }
   const Device device = resolve_device(options, resolved.target);
   Program program = wootz::compile(imported_.graph, interface, resolved);
   Signature signature{.result = imported_.signature.result};

@@ -7,16 +7,12 @@
 #include "base/error.h"
 #include "compiler/arena_planner.h"
 #include "compiler/launch_batch.h"
+#include "compiler/placement.h"
 #include "compiler/undo_log.h"
 #include "program/undo.h"
 
 namespace wootz {
 namespace {
-
-Sym bytes_of(DType dtype, const Shape& shape) {
-  return element_count(shape) * size_in_bytes(dtype);
-}
-Sym bytes_of(Value value) { return bytes_of(value->dtype, value->shape); }
 
 TensorSpec spec_of(const NamedValue& tensor) {
   const Shape& shape = tensor.value->shape;
@@ -32,58 +28,72 @@ struct Context {
   bool has_guessed_sizes = false;
 };
 
+/// Those that change their input.
+std::vector<Mutation> real_mutations(const Graph& graph, std::vector<Mutation> mutations) {
+  std::erase_if(mutations,
+                [&](const Mutation& m) { return m.value == graph.inputs[m.input].value; });
+  return mutations;
+}
+
+/// The values that are needed after the graph's last node.
+Values kept_values(std::span<const Mutation> mutations, const UndoLog* log) {
+  Values kept;
+  for (const Mutation& mutation : mutations) kept.push_back(mutation.value);
+  if (log == nullptr) return kept;
+  for (const auto& [scatter, entry] : log->entries) {
+    kept.insert(kept.end(), entry.kept.begin(), entry.kept.end());
+  }
+  return kept;
+}
+
 /// Appends the steps of one graph, whose inputs and outputs lie at given addresses.
 class Assembler {
  public:
-  Assembler(Context& context, const Graph& graph, Steps& steps)
+  /// `log` may be null, and otherwise holds the graph.
+  Assembler(Context& context, const Graph& graph, Steps& steps,
+            const std::vector<Mutation>& mutations = {}, const UndoLog* log = nullptr)
       : context_(context),
         graph_(graph),
         steps_(steps),
+        mutations_(real_mutations(graph, mutations)),
+        log_(log),
         batch_(steps),
         nests_(fuse(graph, context.options.fusion)),
-        places_(graph.nodes.size()),
-        in_arena_(graph.nodes.size()),
-        in_input_(graph.nodes.size(), -1),
-        on_the_side_(graph.nodes.size()),
-        dies_at_(graph.nodes.size()) {}
+        places_(graph, nests_, kept_values(mutations_, log), context.arena, steps) {}
 
-  /// For the outermost graph, whose mutations a failed call must not leave half done. `log` may be
-  /// null, and otherwise holds the graph.
-  void run_all_or_nothing(const std::vector<Address>& inputs, const std::vector<Address>& outputs,
-                          const UndoLog* log) {
-    log_ = log;
+  /// For the outermost graph, whose mutations a failed call must not leave half done.
+  void run_all_or_nothing(const std::vector<Address>& inputs, const std::vector<Address>& outputs) {
     if (!graph_.mutations.empty()) start_of_commit_ = last_node_before_commit(graph_, nests_) + 1;
-    run(inputs, outputs, graph_.mutations);
+    run(inputs, outputs);
   }
 
-  /// `outputs` may be fewer than the graph's, if `mutations` write the others to its inputs, or
+  /// `outputs` may be fewer than the graph's, if mutations write the others to its inputs, or
   /// they are kept for the undo log.
-  void run(const std::vector<Address>& inputs, const std::vector<Address>& outputs,
-           const std::vector<Mutation>& mutations = {}) {
-    mutations_ = mutations;
-    std::erase_if(mutations_,
-                  [&](const Mutation& m) { return m.value == graph_.inputs[m.input].value; });
-    find_lifetimes();
+  void run(const std::vector<Address>& inputs, const std::vector<Address>& outputs) {
     tune_kernels();
     destinations_.resize(graph_.nodes.size());
     for (size_t i = 0; i < outputs.size(); ++i)
       destinations_[graph_.outputs[i].value->id].push_back(outputs[i]);
 
-    for (const auto& node : graph_.nodes) {
+    const Placement::MayUpdate may_update = [this](Value result, int input) {
+      return updates_input_in_place(result, input);
+    };
+    for (const auto& each : graph_.nodes) {
+      Value node = each.get();
+      std::vector<BoundNest>& nests = nests_[node->id];
       if (node->id == start_of_commit_) start_commit(outputs);
       if (const auto* input = node->as<prim::Input>()) {
-        places_[node->id] = inputs[input->index];
-        in_input_[node->id] = input->index;
+        places_.put_input(node, inputs[input->index], input->index);
       }
-      const Values results = results_of(node.get());
-      for (Value result : results) claim_destination(result, !nests_[node->id].empty());
-      reuse_memory(node.get());
-      if (in_input_[node->id] >= 0 && is_logged(node.get())) add_undo_point(node.get());
-      compute(node.get());
+      const Values results = places_.results_at(node);
+      for (Value result : results) claim_destination(result, !nests.empty());
+      if (places_.reuse_memory(node, may_update)) nests.erase(nests.begin());
+      if (places_.input_holding(node) >= 0 && is_logged(node)) add_undo_point(node);
+      compute(node);
       for (Value result : results) {
         for (const Address& output : destinations_[result->id]) copy(output, result);
       }
-      for (Value dead : dies_at_[node->id]) release(dead);
+      for (Value dead : places_.dying_at(node)) release(dead);
     }
     if (std::ssize(graph_.nodes) == start_of_commit_) start_commit(outputs);
     write_mutations(inputs);
@@ -95,17 +105,6 @@ class Assembler {
     steps_.push_back({std::move(action)});
   }
 
-  /// The values that get their contents at this node's turn.
-  Values results_of(Value node) const {
-    if (on_the_side_[node->id]) return {};
-    Values results{node};
-    for (const BoundNest& bound : nests_[node->id]) {
-      for (const SideStore& side : bound.nest.side_stores)
-        results.push_back(bound.buffers[side.buffer].value);
-    }
-    return results;
-  }
-
   /// Nests write straight into the value's first destination. The others get copies.
   void claim_destination(Value value, bool has_nests) {
     std::vector<Address>& destinations = destinations_[value->id];
@@ -113,7 +112,7 @@ class Assembler {
       if (output.region.kind == Region::Kind::Output) allocate_output(output.region.index);
     }
     if (!has_nests || destinations.empty()) return;
-    places_[value->id] = destinations.front();
+    places_.put(value, destinations.front());
     destinations.erase(destinations.begin());
   }
 
@@ -124,13 +123,13 @@ class Assembler {
   }
 
   void copy(const Address& destination, Value value) {
-    if (bytes_of(value) != 0) add(step::Copy{destination, place_of(value), bytes_of(value)});
+    if (bytes_of(value) != 0) add(step::Copy{destination, places_.of(value), bytes_of(value)});
   }
 
   /// The commit cannot fail, so all the memory that it needs is allocated here.
   void start_commit(const std::vector<Address>& outputs) {
     for (const Address& output : outputs) allocate_output(output.region.index);
-    if (!segment_) segment_ = context_.arena.open_segment(steps_);
+    places_.open_segment();
     steps_.push_back(undo_point({}));
     is_committing_ = true;
   }
@@ -140,34 +139,16 @@ class Assembler {
   void add_undo_point(Value scatter) {
     if (is_committing_) return;
     const auto& [kept, restore] = log_->entries.at(scatter);
-    std::vector<Address> inputs = places_of(kept);
-    inputs.insert(inputs.begin(), place_of(scatter));
+    std::vector<Address> inputs = places_.of(kept);
+    inputs.insert(inputs.begin(), places_.of(scatter));
     Steps undo;
-    Assembler(context_, restore, undo).run(inputs, {}, restore.mutations);
+    Assembler(context_, restore, undo, restore.mutations).run(inputs, {});
     steps_.push_back(undo_point(std::move(undo)));
   }
 
-  Address allocate(Value like) { return allocate(bytes_of(like)); }
-  Address allocate(const Sym& bytes) {
-    if (!segment_) segment_ = context_.arena.open_segment(steps_);
-    return context_.arena.allocate(*segment_, bytes);
-  }
-
-  const Address& place_of(Value value) {
-    std::optional<Address>& place = places_[value->id];
-    if (!place) {
-      place = allocate(value);
-      in_arena_[value->id] = true;
-    }
-    return *place;
-  }
-
   void release(Value value) {
-    const std::optional<Address>& place = places_[value->id];
-    if (!place) return;
-    if (in_arena_[value->id]) {
-      context_.arena.release(*place);
-    } else if (context_.options.release_inputs && place->region.kind == Region::Kind::Input) {
+    const std::optional<Address> place = places_.release(value);
+    if (context_.options.release_inputs && place && place->region.kind == Region::Kind::Input) {
       add(step::Release{place->region.index});
     }
   }
@@ -181,64 +162,6 @@ class Assembler {
       for (const BoundNest& bound : nests_[node->id]) nests.push_back(&bound);
     }
     context_.kernels.tune(nests);
-  }
-
-  void find_lifetimes() {
-    std::vector<int> last_use(graph_.nodes.size());
-    for (const auto& node : graph_.nodes) {
-      last_use[node->id] = node->id;
-      for (const BoundNest& bound : nests_[node->id]) {
-        for (const BufferBinding& buffer : bound.buffers) last_use[buffer.value->id] = node->id;
-        for (const SideStore& side : bound.nest.side_stores)
-          on_the_side_[bound.buffers[side.buffer].value->id] = true;
-      }
-      if (node->is_step()) {
-        for (Value operand : node->operands) last_use[operand->id] = node->id;
-      }
-    }
-    for (const Mutation& mutation : mutations_) last_use[mutation.value->id] = -1;
-    if (log_ != nullptr) {
-      for (const auto& [scatter, entry] : log_->entries) {
-        for (Value value : entry.kept) last_use[value->id] = -1;
-      }
-    }
-    for (const auto& node : graph_.nodes) {
-      if (last_use[node->id] >= 0) dies_at_[last_use[node->id]].push_back(node.get());
-    }
-  }
-
-  /// Lets a result take the memory of an operand that dies with it. Then a Scatter need not copy.
-  void reuse_memory(Value node) {
-    std::vector<BoundNest>& nests = nests_[node->id];
-    if (nests.empty()) return;
-    const BoundNest& first = nests.front();
-    const auto is_spare = [&](Value value) {
-      return places_[value->id] && std::ranges::count(dies_at_[node->id], value) > 0 &&
-             std::all_of(nests.begin() + 1, nests.end(), [&](const BoundNest& later) {
-               return std::ranges::count(later.buffers, value, &BufferBinding::value) == 0;
-             });
-    };
-    bool is_copy_onto_itself = false;
-    for (const auto& [buffer, overwritable] : first.written) {
-      Value result = first.buffers[buffer].value;
-      if (places_[result->id]) continue;
-      // A mutated input's own memory is the best, since it saves the copy at the end.
-      auto found = std::ranges::find_if(overwritable, [&](Value x) {
-        return is_spare(x) && updates_input_in_place(result, in_input_[x->id]);
-      });
-      if (found == overwritable.end()) {
-        found = std::ranges::find_if(overwritable,
-                                     [&](Value x) { return is_spare(x) && in_arena_[x->id]; });
-      }
-      if (found == overwritable.end()) continue;
-      const int old = (*found)->id;
-      places_[result->id] = places_[old];
-      in_arena_[result->id] = in_arena_[old];
-      in_arena_[old] = false;
-      in_input_[result->id] = in_input_[old];
-      is_copy_onto_itself = first.nest.exprs.size() == 1 && first.written.size() == 1;
-    }
-    if (is_copy_onto_itself) nests.erase(nests.begin());
   }
 
   /// Whether `node` is the new value of `input`, or one of a chain of Scatters that gives it, and
@@ -258,13 +181,13 @@ class Assembler {
   void compute(Value node) {
     if (const auto* weight = node->as<prim::Weight>()) {
       std::vector<Buffer>& weights = context_.program.weights;
-      places_[node->id] = Address{{Region::Kind::Weight, static_cast<int>(weights.size())}, 0};
+      places_.put(node, {{Region::Kind::Weight, static_cast<int>(weights.size())}, 0});
       weights.push_back(weight->data.copy());
     } else if (const auto* check = node->as<prim::Check>()) {
       add(step::Check{check->condition, check->message});
     } else if (const auto* bind = node->as<prim::BindSymbol>()) {
-      add(step::ReadScalar{bind->symbol, place_of(node->operands[0])});
-      segment_.reset();  // Later sizes may depend on the symbol.
+      add(step::ReadScalar{bind->symbol, places_.of(node->operands[0])});
+      places_.close_segment();
     } else if (const auto* cond = node->as<prim::Cond>()) {
       branch(node, *cond);
     } else if (const auto* loop = node->as<prim::While>()) {
@@ -272,8 +195,12 @@ class Assembler {
     } else if (const auto* call = node->as<prim::HostCall>()) {
       call_host(node, *call);
     } else if (const auto* result = node->as<prim::Result>()) {
-      places_[node->id] = results_.at(node->operands[0])[result->index];
-      in_arena_[node->id] = node->operands[0]->is<prim::HostCall>();
+      const Address& place = results_.at(node->operands[0])[result->index];
+      if (node->operands[0]->is<prim::HostCall>()) {
+        places_.put_in_own_slot(node, place);
+      } else {
+        places_.put(node, place);
+      }
     }
     for (const BoundNest& bound : nests_[node->id]) launch(bound);
   }
@@ -283,7 +210,7 @@ class Assembler {
     launches.front().bytes_moved = bound.bytes_moved;
     for (step::Launch& launch : launches) {
       for (const auto& [value, offset] : bound.buffers) {
-        Address address = place_of(value);
+        Address address = places_.of(value);
         address.byte_offset = address.byte_offset + offset * size_in_bytes(value->dtype);
         launch.buffers.push_back(address);
       }
@@ -297,16 +224,11 @@ class Assembler {
     }
   }
 
-  std::vector<Address> places_of(std::span<const Value> values) {
-    std::vector<Address> places;
-    for (Value value : values) places.push_back(place_of(value));
-    return places;
-  }
-
   /// The results of control flow keep their memory to the end of the graph.
   std::vector<Address> allocate_outputs(const Graph& graph) {
     std::vector<Address> places;
-    for (const NamedValue& output : graph.outputs) places.push_back(allocate(output.value));
+    for (const NamedValue& output : graph.outputs)
+      places.push_back(places_.allocate(bytes_of(output.value)));
     return places;
   }
 
@@ -317,9 +239,9 @@ class Assembler {
   }
 
   void branch(Value node, const prim::Cond& cond) {
-    const std::vector<Address> inputs = places_of(std::span(node->operands).subspan(1));
+    const std::vector<Address> inputs = places_.of(std::span(node->operands).subspan(1));
     const std::vector<Address>& outputs = results_[node] = allocate_outputs(*cond.then_branch);
-    step::If choice{.condition = read_condition(place_of(node->operands[0]), steps_)};
+    step::If choice{.condition = read_condition(places_.of(node->operands[0]), steps_)};
     Assembler(context_, *cond.then_branch, choice.then_steps).run(inputs, outputs);
     Assembler(context_, *cond.else_branch, choice.else_steps).run(inputs, outputs);
     add(std::move(choice));
@@ -329,7 +251,7 @@ class Assembler {
     const std::vector<Address>& carried = results_[node] = allocate_outputs(*loop.body);
 
     const std::vector<Address> condition = allocate_outputs(*loop.test);
-    std::vector<Address> inputs = places_of(node->operands);
+    std::vector<Address> inputs = places_.of(node->operands);
     std::vector<Mutation> updates;
     for (size_t i = 0; i < carried.size(); ++i) {
       copy(carried[i], node->operands[i]);
@@ -339,18 +261,18 @@ class Assembler {
     step::While repetition;
     Assembler(context_, *loop.test, repetition.test).run(inputs, condition);
     repetition.condition = read_condition(condition[0], repetition.test);
-    Assembler(context_, *loop.body, repetition.body).run(inputs, {}, updates);
+    Assembler(context_, *loop.body, repetition.body, updates).run(inputs, {});
     add(std::move(repetition));
   }
 
   void call_host(Value node, const prim::HostCall& call) {
     step::StartHostCall start{.function = call.function, .ticket = context_.tickets++};
     for (Value argument : node->operands) {
-      start.arguments.push_back({place_of(argument), spec_of({"", argument})});
+      start.arguments.push_back({places_.of(argument), spec_of({"", argument})});
     }
     std::vector<Address>& results = results_[node];
     for (const auto& [dtype, shape] : call.results) {
-      results.push_back(allocate(bytes_of(dtype, shape)));
+      results.push_back(places_.allocate(bytes_of(dtype, shape)));
       start.results.push_back({results.back(), {"", dtype, shape, contiguous_strides(shape)}});
     }
     const step::WaitHostCall wait{start.ticket};
@@ -362,30 +284,25 @@ class Assembler {
   void write_mutations(const std::vector<Address>& inputs) {
     for (const Mutation& mutation : mutations_) {
       if (!mutation.value->is<prim::Input>()) continue;
-      const Address saved = allocate(mutation.value);
+      const Address saved = places_.allocate(bytes_of(mutation.value));
       copy(saved, mutation.value);
-      places_[mutation.value->id] = saved;
+      places_.put(mutation.value, saved);
     }
     for (const auto& [input, value] : mutations_) {
-      if (in_input_[value->id] != input) copy(inputs[input], value);
+      if (places_.input_holding(value) != input) copy(inputs[input], value);
     }
   }
 
   Context& context_;
   const Graph& graph_;
   Steps& steps_;
+  std::vector<Mutation> mutations_;
+  const UndoLog* log_;
   LaunchBatch batch_;
   std::vector<std::vector<BoundNest>> nests_;
-  std::optional<int> segment_;
-  std::vector<std::optional<Address>> places_;
-  std::vector<bool> in_arena_;
-  std::vector<int> in_input_;      // the input whose memory a node has, or -1
-  std::vector<bool> on_the_side_;  // whether a later node's nest stores it
+  Placement places_;
   std::vector<std::vector<Address>> destinations_;
   std::unordered_set<int> allocated_outputs_;
-  std::vector<Mutation> mutations_;
-  std::vector<Values> dies_at_;
-  const UndoLog* log_ = nullptr;
   std::optional<int> start_of_commit_;  // its first node, if there is one
   bool is_committing_ = false;
   std::unordered_map<Value, std::vector<Address>> results_;
@@ -415,8 +332,9 @@ Program assemble(const Graph& graph, const AssembleOptions& options, KernelTable
   }
 
   const std::optional<UndoLog> log = log_partial_writes(graph, options.fusion);
-  Assembler(context, log ? log->graph : graph, program.steps)
-      .run_all_or_nothing(inputs, outputs, log ? &*log : nullptr);
+  const Graph& logged = log ? log->graph : graph;
+  Assembler(context, logged, program.steps, logged.mutations, log ? &*log : nullptr)
+      .run_all_or_nothing(inputs, outputs);
   context.arena.finish(program);
   return std::move(program);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -12,10 +13,9 @@
 #include "graph/graph.h"
 #include "program/program.h"
 #include "target/target.h"
+#include "weights/model_weights.h"
 
 namespace wootz {
-
-class BlobPool;
 
 struct CompileOptions {
   Target target;
@@ -31,21 +31,20 @@ struct CompileOptions {
   bool autotune = false;
   Precision precision;
   Device device = Device::cpu();
+  /// Where `compile` finds the weights that other graphs have prepared. Null shares none.
+  std::shared_ptr<WeightStore> weight_store;
 };
 
-/// A graph after the passes, with its own folded and packed copy of the weights. Both suit the
-/// kind of `options.target`, serve every target, and do not refer to the file that the graph came
-/// from.
+/// A graph after the passes, with its weights folded and packed. Both suit the kind of
+/// `options.target`, serve every target, and do not refer to the file that the graph came from.
 class Compilation {
  public:
-  Compilation(Graph graph, CompileOptions options);
+  Compilation(const Graph& graph, CompileOptions options, ModelWeights& weights);
 
   /// The Program has the graph's inputs and outputs. Any number of threads may build at once.
   Program build(const Target& target) const;
   /// Whether it takes dot products of such words, outside of control flow.
   bool uses(prim::Packing packing) const;
-  /// Takes the pool's copy of each weight that it has, and adds the others.
-  void share_weights(BlobPool& pool);
 
  private:
   CompileOptions options_;
@@ -56,6 +55,6 @@ class Compilation {
 };
 
 /// Both steps, for `options.target`.
-Program compile(Graph graph, const CompileOptions& options);
+Program compile(const Graph& graph, const CompileOptions& options);
 
 }  // namespace wootz

@@ -33,7 +33,7 @@ KernelTable::KernelTable(const Target& target, std::string prefix, const Compile
     : target_(target),
       prefix_(std::move(prefix)),
       options_(options),
-      narrow_indices_(Pipeline(options.disabled).enabled("narrow_indices")) {}
+      narrow_indices_(Pipeline(options.disabled).switches().narrow_indices) {}
 
 void KernelTable::tune(const std::vector<const BoundNest*>& nests) {
   if (!options_.autotune || !can_time(target_, options_.device)) return;

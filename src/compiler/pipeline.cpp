@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <string_view>
 #include <variant>
 
 #include "base/error.h"
@@ -9,21 +10,19 @@
 #include "graph/rewrite.h"
 #include "passes/batch_siblings.h"
 #include "passes/fold_into_convolutions.h"
-#include "passes/fold_into_matmuls.h"
 #include "passes/hoist_packing.h"
 #include "passes/lower_convolutions.h"
-#include "passes/merge_matmuls.h"
 #include "passes/pack_operands.h"
 #include "passes/precision/factor_scales.h"
 #include "passes/precision/keep_halves.h"
 #include "passes/precision/narrow_products.h"
+#include "passes/precision/pack_tables.h"
 #include "passes/precision/widen_bfloat16.h"
 #include "passes/recognize_attention.h"
 #include "passes/share_subexpressions.h"
 #include "passes/simplify.h"
 #include "passes/sparsity/sparsify_weights.h"
 #include "passes/split_reductions.h"
-#include "passes/sum_matmuls.h"
 #include "passes/tile_chains.h"
 #include "passes/unroll_matmuls.h"
 #include "passes/winograd.h"
@@ -32,63 +31,126 @@
 namespace wootz {
 namespace {
 
+/// What a pass may depend on besides its graph.
 struct Goal {
   const Precision& precision;
   const Target& target;
+  ModelWeights& weights;
 };
 
-bool for_gpu(const Goal& goal) { return goal.target.is_gpu(); }
-bool for_cpu(const Goal& goal) { return !for_gpu(goal); }
+bool for_all(const Graph&, const Goal&) { return true; }
+bool for_cpu(const Graph&, const Goal& goal) { return !goal.target.is_gpu(); }
+bool for_gpu(const Graph& graph, const Goal& goal) { return !for_cpu(graph, goal); }
 /// Winograd's transforms would magnify the rounding of the weights, and multiply their size.
-bool for_cpu_unless_quantized(const Goal& goal) {
-  return for_cpu(goal) && !goal.precision.quantizes_weights();
+bool for_cpu_unless_quantized(const Graph& graph, const Goal& goal) {
+  return for_cpu(graph, goal) && !goal.precision.quantizes_weights();
 }
 
+bool for_cpu_with_bfloat16(const Graph& graph, const Goal& goal) {
+  return for_cpu(graph, goal) && has_instruction(goal.target, kBFloat16Pairs);
+}
+bool for_cpu_that_lacks_bfloat16(const Graph& graph, const Goal& goal) {
+  return for_cpu(graph, goal) && !for_cpu_with_bfloat16(graph, goal) &&
+         takes_dot_products(graph, prim::Packing::BFloat16s);
+}
+
+/// Gives a pass those parts of the goal that it takes.
+template <auto Function>
+Graph run(const Graph& graph, const Goal& goal) {
+  if constexpr (requires { Function(graph); }) {
+    return Function(graph);
+  } else if constexpr (requires { Function(graph, goal.precision); }) {
+    return Function(graph, goal.precision);
+  } else if constexpr (requires { Function(graph, goal.weights); }) {
+    return Function(graph, goal.weights);
+  } else if constexpr (requires { Function(graph, goal.precision, goal.weights); }) {
+    return Function(graph, goal.precision, goal.weights);
+  } else {
+    return Function(graph, goal.target.gpu(), goal.precision);
+  }
+}
+
+enum class Stage : uint8_t {
+  /// Once, before the weights are prepared.
+  Shared,
+  /// For each target that is built.
+  PerTarget,
+};
+
 struct Pass {
+  Graph (*run)(const Graph&, const Goal&);
+  bool (*suits)(const Graph&, const Goal&) = for_all;
+  Stage stage = Stage::Shared;
+};
+
+struct Optimisation {
   std::string_view name;
-  std::variant<Graph (*)(const Graph&), Graph (*)(const Graph&, const Precision&)> run;
-  bool (*suits)(const Goal&) = nullptr;  // null for every goal
-  bool optional = true;
+  std::variant<Pass, bool Switches::*> effect;
+  /// Whether later stages cannot do without it.
+  bool is_needed = false;
 };
 
-constexpr std::array kPasses = {
-    Pass{"simplify", simplify},
-    Pass{"share_subexpressions", share_subexpressions},
-    Pass{"recognize_attention", recognize_attention},
-    Pass{"sparsify_weights", sparsify_weights, for_cpu},
-    Pass{"fold_into_convolutions", fold_into_convolutions},
-    Pass{"fold_into_matmuls", fold_into_matmuls},
-    Pass{"factor_scales", factor_scales},
-    Pass{"batch_siblings", batch_siblings},
-    Pass{"unroll_matmuls", unroll_matmuls},
-    Pass{"merge_matmuls", merge_matmuls},
-    Pass{"tile_chains", tile_chains, for_cpu},
-    Pass{"split_reductions", split_reductions},
-    Pass{"winograd", winograd, for_cpu_unless_quantized},
-    Pass{"lower_convolutions", lower_convolutions, nullptr, false},
-    Pass{"simplify", simplify},
-    Pass{"sum_matmuls", sum_matmuls},
-    Pass{"narrow_products", narrow_products},
-    Pass{"pack_operands", pack_operands, for_cpu},
-    Pass{"pack_operands", pack_constants, for_gpu},
-    Pass{"hoist_packing", hoist_packing},
-    Pass{"simplify", simplify},
-    Pass{"share_subexpressions", share_subexpressions},
-};
+/// In the order in which they take effect.
+constexpr auto kOptimisations = std::to_array<Optimisation>({
+    {"simplify", Pass{run<simplify>}},
+    {"share_subexpressions", Pass{run<share_subexpressions>}},
+    {"recognize_attention", Pass{run<recognize_attention>}},
+    {"sparsify_weights", Pass{run<sparsify_weights>, for_cpu}},
+    {"fold_into_convolutions", Pass{run<fold_into_convolutions>}},
+    {"factor_scales", Pass{run<factor_scales>}},
+    {"batch_siblings", Pass{run<batch_siblings>}},
+    {"unroll_matmuls", Pass{run<unroll_matmuls>}},
+    {"tile_chains", Pass{run<tile_chains>, for_cpu}},
+    {"split_reductions", Pass{run<split_reductions>}},
+    {"winograd", Pass{run<winograd>, for_cpu_unless_quantized}},
+    {"lower_convolutions", Pass{run<lower_convolutions>}, true},
+    {"simplify", Pass{run<simplify>}},
+    {"pack_tables", Pass{run<pack_tables>}},
+    {"narrow_products", Pass{run<narrow_products>}},
+    {"pack_operands", Pass{run<pack_operands>, for_cpu}},
+    {"pack_operands", Pass{run<pack_constants>, for_gpu}},
+    {"hoist_packing", Pass{run<hoist_packing>}},
+    {"simplify", Pass{run<simplify>}},
+    {"share_subexpressions", Pass{run<share_subexpressions>}},
+    {"fold_constants", &Switches::fold_constants},
+    {"widen_bfloat16", Pass{run<widen_bfloat16>, for_cpu_that_lacks_bfloat16, Stage::PerTarget},
+     true},
+    {"keep_halves", Pass{run<keep_halves>, for_gpu, Stage::PerTarget}},
+    {"keep_halves", Pass{run<keep_bfloat16_attention>, for_cpu_with_bfloat16, Stage::PerTarget}},
+    {"layouts", &Switches::layouts},
+    {"fusion", &Switches::fuse},
+    {"epilogues", &Switches::epilogues},
+    {"side_stores", &Switches::side_stores},
+    {"in_place", &Switches::in_place},
+    {"join_launches", &Switches::join_launches},
+    {"narrow_indices", &Switches::narrow_indices},
+});
 
-/// What else can be switched off, in the stages after the passes.
-constexpr std::array kLaterSwitches = {"fold_constants", "fusion",         "epilogues",
-                                       "layouts",        "in_place",       "side_stores",
-                                       "join_launches",  "narrow_indices", "keep_halves"};
+/// Nothing if no pass of the stage suits the goal.
+std::optional<Graph> run_passes(Stage stage, const Graph& graph, const Goal& goal,
+                                std::span<const std::string> disabled, Dump& dump) {
+  std::optional<Graph> result;
+  for (const Optimisation& each : kOptimisations) {
+    const Pass* pass = std::get_if<Pass>(&each.effect);
+    const Graph& latest = result ? *result : graph;
+    if (pass == nullptr || pass->stage != stage || std::ranges::count(disabled, each.name) > 0 ||
+        !pass->suits(latest, goal)) {
+      continue;
+    }
+    Graph next = for_all_graphs(latest, [&](const Graph& part) { return pass->run(part, goal); });
+    dump.stage(each.name, [&] { return to_string(next); });
+    result = std::move(next);
+  }
+  return result;
+}
 
 }  // namespace
 
 Pipeline::Pipeline(std::vector<std::string> disabled) : disabled_(std::move(disabled)) {
   std::vector<std::string_view> known;
-  for (const Pass& pass : kPasses) {
-    if (pass.optional && std::ranges::count(known, pass.name) == 0) known.push_back(pass.name);
+  for (const Optimisation& each : kOptimisations) {
+    if (!each.is_needed && std::ranges::count(known, each.name) == 0) known.push_back(each.name);
   }
-  known.insert(known.end(), kLaterSwitches.begin(), kLaterSwitches.end());
   for (const std::string& name : disabled_) {
     if (std::ranges::count(known, name) == 0) {
       fail(ErrorKind::Value, "cannot disable \"{}\"; the optimisations are {}", name, join(known));
@@ -96,44 +158,32 @@ Pipeline::Pipeline(std::vector<std::string> disabled) : disabled_(std::move(disa
   }
 }
 
-SplitGraph Pipeline::optimize(Graph graph, const Precision& precision, const Target& target,
-                              Dump& dump) const {
+SplitGraph Pipeline::optimize(const Graph& graph, const Precision& precision, const Target& target,
+                              ModelWeights& weights, Dump& dump) const {
   verify(graph);
   dump.stage("import", [&] { return to_string(graph); });
-  for (const Pass& pass : kPasses) {
-    if (!enabled(pass.name) || (pass.suits != nullptr && !pass.suits({precision, target})))
-      continue;
-    graph = for_all_graphs(graph, [&](const Graph& each) {
-      const auto* plain = std::get_if<0>(&pass.run);
-      return plain != nullptr ? (*plain)(each) : std::get<1>(pass.run)(each, precision);
-    });
-    dump.stage(pass.name, [&] { return to_string(graph); });
-  }
-  return split_constants(graph, enabled("fold_constants"));
+  weights.note_uses(graph);
+  const std::optional<Graph> optimized =
+      run_passes(Stage::Shared, graph, {precision, target, weights}, disabled_, dump);
+  return split_constants(optimized ? *optimized : graph, switches().fold_constants);
 }
 
 std::optional<Graph> Pipeline::adapt(const Graph& graph, const Precision& precision,
                                      const Target& target) const {
-  if (target.is_gpu() && enabled("keep_halves")) {
-    return for_all_graphs(
-        graph, [&](const Graph& each) { return keep_halves(each, target.gpu(), precision); });
-  }
-  if (!has_instruction(target, kBFloat16Pairs)) {
-    if (!takes_dot_products(graph, prim::Packing::BFloat16s)) return std::nullopt;
-    return for_all_graphs(graph, widen_bfloat16);
-  }
-  if (!enabled("keep_halves")) return std::nullopt;
-  return for_all_graphs(
-      graph, [&](const Graph& each) { return keep_bfloat16_attention(each, precision); });
+  // The graph's weights are its inputs by now, and the caller dumps the result.
+  ModelWeights no_weights;
+  Dump no_dump({});
+  return run_passes(Stage::PerTarget, graph, {precision, target, no_weights}, disabled_, no_dump);
 }
 
-FusionOptions Pipeline::fusion_options() const {
-  return {enabled("fusion"), enabled("epilogues"), enabled("layouts"), enabled("in_place"),
-          enabled("side_stores")};
-}
-
-bool Pipeline::enabled(std::string_view name) const {
-  return std::ranges::count(disabled_, name) == 0;
+Switches Pipeline::switches() const {
+  Switches switches;
+  for (const Optimisation& each : kOptimisations) {
+    if (std::holds_alternative<Pass>(each.effect)) continue;
+    const auto flag = std::get<bool Switches::*>(each.effect);
+    switches.*flag = std::ranges::count(disabled_, each.name) == 0;
+  }
+  return switches;
 }
 
 }  // namespace wootz

@@ -1,9 +1,8 @@
-// The graph passes in their order, and the switches that leave optimisations out.
+// The optimisations in their order, and the means to leave any out.
 #pragma once
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/precision.h"
@@ -12,8 +11,16 @@
 #include "nest/fusion.h"
 #include "passes/split_constants.h"
 #include "target/target.h"
+#include "weights/model_weights.h"
 
 namespace wootz {
+
+/// The optimisations that are no graph passes.
+struct Switches : FusionOptions {
+  bool fold_constants = true;
+  bool join_launches = true;
+  bool narrow_indices = true;
+};
 
 class Pipeline {
  public:
@@ -22,14 +29,13 @@ class Pipeline {
 
   /// Every target can run the result, and they share its weights. It suits those of `target`'s
   /// kind.
-  SplitGraph optimize(Graph graph, const Precision& precision, const Target& target,
-                      Dump& dump) const;
+  SplitGraph optimize(const Graph& graph, const Precision& precision, const Target& target,
+                      ModelWeights& weights, Dump& dump) const;
   /// The passes that depend on the target itself, and change no weight. Nothing if none is for it.
   std::optional<Graph> adapt(const Graph& graph, const Precision& precision,
                              const Target& target) const;
 
-  FusionOptions fusion_options() const;
-  bool enabled(std::string_view name) const;
+  Switches switches() const;
 
  private:
   std::vector<std::string> disabled_;

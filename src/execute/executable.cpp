@@ -56,14 +56,14 @@ void require_support(const Target& target, const Device& device) {
 }
 
 struct Executable::Loaded {
-  Loaded(Program source, const Device& device, gpu::WeightPool& weights)
+  Loaded(Program source, const Device& device)
       : program(validated(std::move(source), device)),
         device(device),
         checker(program->inputs, program->symbol_count) {
     if (device.is_host()) {
       cpu.emplace(*program, checker);
     } else {
-      gpu.emplace(program, checker, device, weights);
+      gpu.emplace(program, checker, device);
     }
   }
 
@@ -76,11 +76,8 @@ struct Executable::Loaded {
 
 Executable::Executable(Program program) : Executable(std::move(program), Device::cpu()) {}
 
-Executable::Executable(Program program, const Device& device, gpu::WeightPool* shared_weights) {
-  gpu::WeightPool own_weights;
-  loaded_ = std::make_unique<Loaded>(std::move(program), device,
-                                     shared_weights != nullptr ? *shared_weights : own_weights);
-}
+Executable::Executable(Program program, const Device& device)
+    : loaded_(std::make_unique<Loaded>(std::move(program), device)) {}
 
 Executable::Executable(Executable&&) noexcept = default;
 Executable& Executable::operator=(Executable&&) noexcept = default;

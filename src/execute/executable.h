@@ -15,10 +15,6 @@
 
 namespace wootz {
 
-namespace gpu {
-class WeightPool;
-}
-
 struct LaunchTiming {
   const step::Launch* launch = nullptr;
   double seconds = 0;
@@ -33,6 +29,8 @@ struct RunOptions {
   /// On a GPU, whether new outputs go to the host, so that the call waits for them. By default they
   /// do unless the first input is on the device.
   std::optional<bool> results_on_host;
+  /// On the CPU, whether a launch that reads much of a mapped file gives up its pages as it goes.
+  bool streams_inputs = false;
 };
 
 /// What code for `device` is compiled for, or nothing if it is the CPU. Throws if it runs no
@@ -46,8 +44,8 @@ class Executable {
  public:
   /// For the CPU.
   explicit Executable(Program program);
-  /// On a GPU it compiles the kernels, and uploads those weights that `shared_weights` lacks.
-  Executable(Program program, const Device& device, gpu::WeightPool* shared_weights = nullptr);
+  /// On a GPU it compiles the kernels, and uploads those weights that the device lacks.
+  Executable(Program program, const Device& device);
   Executable(Executable&&) noexcept;
   Executable& operator=(Executable&&) noexcept;
   ~Executable();

@@ -29,13 +29,6 @@ size_t BlobPool::add(const Buffer& tensor) {
   return position;
 }
 
-std::optional<Buffer> BlobPool::find(const Buffer& tensor) const {
-  if (blobs_.empty()) return std::nullopt;
-  const std::optional<size_t> position = position_of(tensor, checksum_of(tensor.bytes()));
-  if (!position) return std::nullopt;
-  return blobs_[*position].tensor.reinterpret(0, tensor.dtype(), tensor.shape());
-}
-
 std::optional<size_t> BlobPool::position_of(const Buffer& tensor, uint64_t checksum) const {
   const std::span<const std::byte> bytes = tensor.bytes();
   for (auto [entry, end] = by_checksum_.equal_range(checksum); entry != end; ++entry) {

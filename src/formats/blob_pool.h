@@ -25,8 +25,6 @@ class BlobPool {
 
   /// The position in `blobs` of the tensor's contents, which are added if they are new.
   size_t add(const Buffer& tensor);
-  /// A tensor like this one over the pool's memory, if the pool has its contents.
-  std::optional<Buffer> find(const Buffer& tensor) const;
   const std::vector<Blob>& blobs() const { return blobs_; }
 
  private:

@@ -82,6 +82,17 @@ bool overlaps(Value x) {
   return element_count(x->shape).hint() > element_count(source_of(x)->shape).hint();
 }
 
+const prim::Weight* weight_behind(Value x) {
+  while (x->is<prim::View, prim::Cast>()) x = x->operands[0];
+  return x->as<prim::Weight>();
+}
+
+bool looks_up_rows(Value x) {
+  const auto* gather = x->as<prim::Gather>();
+  return gather != nullptr && gather->addressing.axes == std::vector{0} &&
+         x->operands[0]->rank() == 2 && (x->dtype == DType::Float32 || is_half(x->dtype));
+}
+
 bool applies(Value x, ScalarOp op) { return x->primitive == Primitive(prim::Pointwise{op}); }
 
 bool takes_dot_products(const Graph& graph, prim::Packing packing) {

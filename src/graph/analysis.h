@@ -27,6 +27,12 @@ Index position_in_source(Value x);
 /// Whether it is a view of windows that overlap, which are too large to store.
 bool overlaps(Value x);
 
+/// The weight that a value only shows or converts, or null.
+const prim::Weight* weight_behind(Value x);
+
+/// Whether it takes rows from a matrix of floats, as an embedding does.
+bool looks_up_rows(Value x);
+
 bool applies(Value x, ScalarOp op);
 
 /// Whether a matmul outside of control flow takes dot products of such words.

@@ -12,11 +12,12 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/error.h"
+#include "base/origin.h"
 #include "base/scalar.h"
 #include "base/shape.h"
 #include "device/buffer.h"
 #include "graph/scalar_op.h"
-#include "program/program.h"
 
 namespace wootz {
 

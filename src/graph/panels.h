@@ -9,8 +9,9 @@ namespace wootz {
 /// packed weights.
 inline constexpr int kPanelWidth = 16;
 
-/// Stores [..., rows, columns] as [..., panels, rows, width], padded with zeros.
-Value cut_into_panels(GraphBuilder& b, Value matrices, int64_t width);
+/// Stores [..., rows, columns] as [..., panels, rows, width], padded with zeros. A constant may be
+/// done in several `bands` of rows, one after another.
+Value cut_into_panels(GraphBuilder& b, Value matrices, int64_t width, int64_t bands = 1);
 
 /// The view of such panels as matrices again, up to `rows` and `columns`.
 Value join_panels(GraphBuilder& b, Value panels, const Sym& rows, const Sym& columns);

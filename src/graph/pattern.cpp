@@ -83,16 +83,6 @@ Matcher reduce(ReduceOp op, std::vector<int> axes, Matcher operand) {
   };
 }
 
-Matcher matmul(Matcher left, Matcher right) {
-  return [left = std::move(left), right = std::move(right)](Value value) {
-    return value->is<prim::MatMul>() && left(value->operands[0]) && right(value->operands[1]);
-  };
-}
-
-Matcher viewed(Matcher operand) {
-  return through(std::move(operand), [](Value, const Index&) { return true; });
-}
-
 Matcher broadcast(Matcher operand) {
   return through(std::move(operand), [](Value view, const Index& position) {
     return view->rank() == view->operands[0]->rank() &&

@@ -29,9 +29,6 @@ Matcher filled_with(double value);
 /// Tries both orders of the operands of a commutative operation.
 Matcher pointwise(ScalarOp op, std::vector<Matcher> operands);
 Matcher reduce(ReduceOp op, std::vector<int> axes, Matcher operand);
-Matcher matmul(Matcher left, Matcher right);
-/// The operand, or any view of it.
-Matcher viewed(Matcher operand);
 /// The operand, or a view that only repeats its axes of size 1.
 Matcher broadcast(Matcher operand);
 /// The operand, or a view that only regroups its elements in row-major order.

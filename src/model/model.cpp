@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "device/stream.h"
 #include "device/transfer.h"
-#include "execute/gpu/weight_pool.h"
 #include "execute/layout_checker.h"
 #include "os/atomic_file.h"
 #include "os/fork.h"
@@ -119,14 +118,14 @@ struct Model::Shared {
   ProgramSource source;
   Device device;
 
-  void add_method(Method method, gpu::WeightPool& weights) {
+  void add_method(Method method) {
     if (std::ranges::count(method_names, method.name) > 0) {
       fail(ErrorKind::Value, "two methods are called '{}'", method.name);
     }
     method_names.push_back(method.name);
-    LoadedMethod& loaded = methods.emplace_back(LoadedMethod{
-        std::move(method.name), Executable(std::move(method.programs.at(0)), device, &weights),
-        std::move(method.signature)});
+    LoadedMethod& loaded = methods.emplace_back(
+        LoadedMethod{std::move(method.name), Executable(std::move(method.programs.at(0)), device),
+                     std::move(method.signature)});
     const Program& program = loaded.executable.program();
     const size_t state_count = loaded.signature.state.size();
     loaded.inputs = std::span(program.inputs).first(program.inputs.size() - state_count);
@@ -160,8 +159,7 @@ struct Model::State {
 Model::Model(std::vector<Method> methods, int threads, ProgramSource source, const Device& device) {
   auto shared = std::make_shared<Shared>(
       Shared{.threads = threads, .source = std::move(source), .device = device});
-  gpu::WeightPool weights;
-  for (Method& method : methods) shared->add_method(std::move(method), weights);
+  for (Method& method : methods) shared->add_method(std::move(method));
   for (const LoadedMethod& method : shared->methods) {
     if (methods.size() == 1 || method.name == kDefaultMethod) method_ = &method;
   }

@@ -68,6 +68,12 @@ void drop_pages(std::byte* start, int64_t bytes) {
   madvise(start - lead, bytes + lead, MADV_DONTNEED);
 }
 
+void drop_inner_pages(std::byte* start, int64_t bytes) {
+  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % page_bytes());
+  const int64_t pages = (bytes - lead) / page_bytes();
+  if (pages > 0) drop_pages(start + lead, pages * page_bytes());
+}
+
 std::shared_ptr<std::byte> map_code(size_t bytes, size_t code_bytes,
                                     const std::function<void(std::byte*)>& fill) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

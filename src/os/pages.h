@@ -16,6 +16,8 @@ void try_to_lock_pages(std::byte* start, int64_t bytes);
 void prefer_huge_pages(std::byte* start, int64_t bytes);
 /// Gives up every page that the range touches. Those of a mapped file come back when they are read.
 void drop_pages(std::byte* start, int64_t bytes);
+/// Gives up only those that lie wholly within it, whose contents are lost.
+void drop_inner_pages(std::byte* start, int64_t bytes);
 
 /// Memory that `fill` writes once. After that it is read-only, and its first `code_bytes`, which
 /// are whole pages, can be executed.

@@ -1,5 +1,7 @@
 #include "passes/pack_operands.h"
 
+#include <algorithm>
+
 #include "graph/analysis.h"
 #include "graph/layouts.h"
 #include "graph/panels.h"
@@ -21,11 +23,28 @@ Value with_queries_innermost(GraphBuilder& b, Value bias) {
   return b.broadcast(with_innermost(b, distinct, last - 1), bias->shape);
 }
 
+/// Each panel of a weight that lies by rows touches all of its pages. In bands of rows, a large one
+/// is read from its file piece by piece.
+int64_t bands_for(Value right, const std::vector<std::vector<Sym>>& strides) {
+  constexpr int64_t kBandBytes = int64_t{32} << 20;
+  const prim::Weight* weight = weight_behind(right);
+  const std::optional<int64_t> rows = right->shape.end()[-2].as_constant();
+  if (weight == nullptr || !rows || is_transposed(right, strides)) return 1;
+  return std::max<int64_t>(std::min(weight->data.size_in_bytes() / kBandBytes, *rows), 1);
+}
+
 }  // namespace
 
-Value in_panels(GraphBuilder& b, Value right) {
+Value in_panels(GraphBuilder& b, Value right, int64_t bands) {
   Value matrices = distinct_matrices(b, right);
-  Value panels = cut_into_panels(b, matrices, kPanelWidth);
+  // A lone matrix has the same recipe, whatever batch it is used in.
+  if (const Shape lone(right->shape.end() - 2, right->shape.end());
+      element_count(std::span(matrices->shape).first(matrices->rank() - 2)) == 1) {
+    Index at = coordinates(lone);
+    at.insert(at.begin(), matrices->rank() - 2, 0);
+    matrices = b.view(matrices, lone, at);
+  }
+  Value panels = cut_into_panels(b, matrices, kPanelWidth, bands);
   return b.broadcast(join_panels(b, panels, matrices->shape.end()[-2], matrices->shape.back()),
                      right->shape);
 }
@@ -44,7 +63,7 @@ Graph pack_operands(const Graph& graph) {
           old->shape.end()[-2].bounds().max < kRowsWorthPacking) {
         return nullptr;
       }
-      operands[1] = in_panels(b, operands[1]);
+      operands[1] = in_panels(b, operands[1], bands_for(right, strides));
       if (old->shape.back().hint() >= kColumnsWorthTransposing &&
           is_transposed(old->operands[0], strides) && !overlaps(old->operands[0])) {
         operands[0] = b.materialize(operands[0]);
@@ -59,9 +78,11 @@ Graph pack_operands(const Graph& graph) {
 
 Graph pack_constants(const Graph& graph) {
   const std::vector<bool> constant = find_constants(graph);
+  const std::vector<std::vector<Sym>> strides = choose_strides(graph);
   return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     if (!old->is<prim::MatMul>() || !constant[source_of(old->operands[1])->id]) return nullptr;
-    return copy_node(b, old, {operands[0], in_panels(b, operands[1])});
+    Value panels = in_panels(b, operands[1], bands_for(old->operands[1], strides));
+    return copy_node(b, old, {operands[0], panels});
   });
 }
 

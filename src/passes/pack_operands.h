@@ -14,7 +14,7 @@ Graph pack_operands(const Graph& graph);
 Graph pack_constants(const Graph& graph);
 
 /// The same value, as a view of its panels.
-Value in_panels(GraphBuilder& b, Value right);
+Value in_panels(GraphBuilder& b, Value right, int64_t bands = 1);
 /// Whether the rows of the matrix run across memory.
 bool is_transposed(Value matrix, const std::vector<std::vector<Sym>>& strides);
 

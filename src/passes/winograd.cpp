@@ -83,7 +83,7 @@ Shape with_first_two_swapped(Shape shape) {
 
 }  // namespace
 
-Graph winograd(const Graph& graph) {
+Graph winograd(const Graph& graph, ModelWeights& weights) {
   const std::vector<bool> constant = find_constants(graph);
   const std::vector<std::vector<Sym>> strides = choose_strides(graph);
   return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
@@ -100,16 +100,19 @@ Graph winograd(const Graph& graph) {
     const auto swapped = [&](Value x) { return b.transpose(x, 0, 1); };
 
     if (const Shape& filter = operands[1]->shape; is_filter(filter)) {
-      const int tile = std::ranges::min({0, 2, 4}, {}, [&](int each) {
-        return cost_of(filter, old->shape, each, constant[old->operands[1]->id]);
-      });
+      const bool is_constant = constant[old->operands[1]->id];
+      std::vector<WeightForm> forms;
+      for (const int each : {0, 2, 4}) {
+        forms.push_back({each, cost_of(filter, old->shape, each, is_constant)});
+      }
+      const int tile = (is_constant ? weights.choose(old->operands[1], forms) : cheapest(forms)).id;
       if (tile == 0) return nullptr;
       Domain domain(b, tile, old->shape);
       Value left = laid_out(0, 1);
       Value image = domain.enter(left, WinogradSide::Image, window->pad_before);
       Value right = laid_out(1, 0);
-      Value weights = domain.enter(swapped(right), WinogradSide::Filter);
-      return domain.leave(b.matmul(image, weights), WinogradSide::Result, old, left, right);
+      Value taps = domain.enter(swapped(right), WinogradSide::Filter);
+      return domain.leave(b.matmul(image, taps), WinogradSide::Result, old, left, right);
     }
 
     // A filter's gradient is a convolution of the images with the result's gradient, in which the

@@ -12,6 +12,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/origin.h"
 #include "base/shape.h"
 #include "device/buffer.h"
 #include "target/target.h"
@@ -54,13 +55,6 @@ struct Kernel {
 struct Fault {
   ErrorKind kind = ErrorKind::Index;
   std::string message;
-};
-
-/// Where a piece of work came from in the model.
-struct Origin {
-  std::string op;           // such as "aten.linear.default"
-  std::string module_path;  // such as "encoder.layer.0.output.dense"; empty at the top level
-  bool operator==(const Origin&) const = default;
 };
 
 struct Step;

@@ -79,3 +79,18 @@ def run_python(*arguments: object, cwd: Path = ROOT, **variables: str) -> str:
     result = run_program(sys.executable, *arguments, cwd=cwd, **variables)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+_PEAK_GROWTH = """
+import re, sys, wootz
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+before = peak()
+loaded = getattr(wootz, sys.argv[1])(sys.argv[2])
+print(peak() - before)
+"""
+
+
+def peak_growth(function: str, path: Path) -> int:
+    """The bytes by which `wootz.<function>(path)` raises the peak memory of a new process."""
+    return int(run_python("-c", _PEAK_GROWTH, function, path))

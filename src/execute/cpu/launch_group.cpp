@@ -54,8 +54,8 @@ void in_brief_pieces(int64_t begin, int64_t end, int64_t grain, const Work& work
 }  // namespace
 
 void LaunchGroup::add(const step::Launch& launch, KernelFunction kernel, int64_t tasks,
-                      int64_t grain, int64_t scratch_bytes) {
-  members_.push_back({&launch, kernel, tasks, grain, buffers_.size(), scalars_.size()});
+                      int64_t grain, int64_t scratch_bytes, int64_t first_task) {
+  members_.push_back({&launch, kernel, first_task, tasks, grain, buffers_.size(), scalars_.size()});
   scratch_bytes_ = std::max(scratch_bytes_, scratch_bytes);
 }
 
@@ -107,7 +107,7 @@ void LaunchGroup::run(ThreadTeam& team, InterruptScope* interrupt) {
                         return false;
                       }
                       member.kernel(buffers + member.first_buffer, scalars + member.first_scalar,
-                                    from, to, &context);
+                                    member.first_task + from, member.first_task + to, &context);
                       return context.fault == 0;
                     });
     if (context.fault != 0) fault.note(position, *member.launch, context);

@@ -1,5 +1,6 @@
 #include "execute/cpu/runner.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 
@@ -56,6 +57,11 @@ class Interpreter : public StepInterpreter<Interpreter> {
   void run(std::span<const Step> steps) {
     for (auto next = steps.begin(); next != steps.end();) {
       const auto* launch = std::get_if<step::Launch>(&next->action);
+      if (launch != nullptr && options_.streams_inputs && !releasable_.empty()) {
+        run_in_pieces(*launch);
+        ++next;
+        continue;
+      }
       if (launch == nullptr || options_.timings != nullptr || is_profiling()) {
         std::visit(*this, next++->action);
         continue;
@@ -135,12 +141,36 @@ class Interpreter : public StepInterpreter<Interpreter> {
     }
   }
 
-  void add_to_group(const step::Launch& launch) {
+  /// Each piece reads about an even share of the mapped inputs, whose pages then go.
+  void run_in_pieces(const step::Launch& launch) {
+    constexpr int64_t kPieceBytes = int64_t{16} << 20;
+    std::vector<const Buffer*> mapped;
+    int64_t bytes = 0;
+    for (const Address& address : launch.buffers) {
+      if (address.region.kind != Region::Kind::Input) continue;
+      const Buffer& input = releasable_[address.region.index];
+      if (!input.storage()->mirrors_file()) continue;
+      mapped.push_back(&input);
+      bytes += input.size_in_bytes();
+    }
     const int64_t tasks = value(launch.tasks);
+    const int64_t pieces = std::min(tasks, 1 + bytes / kPieceBytes);
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      const int64_t first = tasks * piece / pieces;
+      workspace_.launches.clear();
+      add_to_group(launch, first, tasks * (piece + 1) / pieces - first);
+      workspace_.launches.run(team_, interrupt_);
+      if (pieces == 1) return;
+      for (const Buffer* input : mapped) input->release_pages();
+    }
+  }
+
+  void add_to_group(const step::Launch& launch) { add_to_group(launch, 0, value(launch.tasks)); }
+  void add_to_group(const step::Launch& launch, int64_t first_task, int64_t tasks) {
     if (tasks <= 0) return;
     LaunchGroup& group = workspace_.launches;
     group.add(launch, code_.entry(launch.kernel), tasks, value(launch.grain),
-              value(launch.scratch_bytes));
+              value(launch.scratch_bytes), first_task);
     for (const Address& address : launch.buffers) {
       group.add_buffer(workspace_.region(address.region).data() + value(address.byte_offset));
     }

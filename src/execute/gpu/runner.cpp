@@ -8,6 +8,7 @@
 #include "device/storage.h"
 #include "execute/gpu/binding.h"
 #include "execute/gpu/call.h"
+#include "execute/gpu/weight_copies.h"
 #include "execute/step_interpreter.h"
 
 namespace wootz::gpu {
@@ -169,13 +170,13 @@ class Interpreter : public StepInterpreter<Interpreter> {
 }  // namespace
 
 Runner::Runner(const std::shared_ptr<const Program>& program, const InputChecker& checker,
-               const Device& device, WeightPool& weights)
+               const Device& device)
     : program_(*program),
       checker_(checker),
       device_(device),
       start_of_commit_(start_of_commit(*program)),
       weights_(
-          std::make_shared<const std::vector<Buffer>>(weights.upload(program->weights, device))),
+          std::make_shared<const std::vector<Buffer>>(upload_weights(program->weights, device))),
       workspaces_(
           std::make_shared<WorkspacePool>(std::make_shared<const Kernels>(program, device))) {
   register_workspaces(workspaces_, device);

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "execute/executable.h"
-#include "execute/gpu/weight_pool.h"
 #include "execute/gpu/workspace.h"
 #include "execute/input_checker.h"
 
@@ -16,7 +15,7 @@ class Runner {
  public:
   /// `checker` must outlive it.
   Runner(const std::shared_ptr<const Program>& program, const InputChecker& checker,
-         const Device& device, WeightPool& weights);
+         const Device& device);
 
   void run(std::span<const Buffer> inputs, std::span<Buffer> outputs, const RunOptions& options);
 

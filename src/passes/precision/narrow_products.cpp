@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 
 #include "base/error.h"
 #include "graph/analysis.h"
@@ -29,24 +28,9 @@ using Weights = Precision::Weights;
 constexpr int64_t kShallowest = 16;
 /// A deeper sum of products of bytes may not fit int32.
 constexpr int64_t kDeepestInBytes = 1 << 16;
-/// A smaller table is not a vocabulary, but positions or a cache of rotations.
-constexpr int64_t kFewestTableRows = 4096;
-constexpr int64_t kFewestTableColumns = 192;
 
 std::optional<DType> dtype_of(Value x) {
   return x != nullptr ? std::optional(x->dtype) : std::nullopt;
-}
-
-/// The Weight that a value only shows or converts, or null.
-Value weight_behind(Value x) {
-  while (x->is<prim::View, prim::Cast>()) x = x->operands[0];
-  return x->is<prim::Weight>() ? x : nullptr;
-}
-
-bool looks_up_rows(Value x) {
-  const auto* gather = x->as<prim::Gather>();
-  return gather != nullptr && gather->addressing.axes == std::vector{0} &&
-         x->operands[0]->rank() == 2 && (x->dtype == DType::Float32 || is_half(x->dtype));
 }
 
 /// Whether the depth comes in whole steps, within each of which the position moves evenly.
@@ -85,21 +69,12 @@ struct Facts {
       from_data.push_back(
           node->is<prim::Input, prim::Weight, prim::Result>() ||
           std::ranges::any_of(node->operands, [&](Value x) { return from_data[x->id]; }));
-      if (looks_up_rows(node.get())) tables.insert(weight_behind(node->operands[0]));
-      if (node->is<prim::MatMul>()) factors.insert(weight_behind(node->operands[1]));
     }
-  }
-
-  bool is_tied(Value x) const {
-    Value weight = weight_behind(x);
-    return weight != nullptr && tables.contains(weight) && factors.contains(weight);
   }
 
   std::vector<bool> constant;
   std::vector<std::vector<Sym>> strides;
   std::vector<bool> from_data;  // and not only generated, as the matrix of a Fourier transform is
-  std::set<Value> tables;
-  std::set<Value> factors;
 };
 
 /// One float32 matmul, and how it is computed in each encoding.
@@ -115,11 +90,10 @@ class Product {
   }
 
   /// Nothing if it stays as it is.
-  ops::MaybeTensor narrowed(Precision precision) {
+  ops::MaybeTensor narrowed(Precision precision, bool is_tied) {
     own_left_ = before_widening(b_, left_.value());
     own_right_ = has_weights_ ? before_widening(b_, right_.value()) : nullptr;
     // A head that is tied to a table has that table's 8 bits.
-    const bool is_tied = facts_.is_tied(old_->operands[1]);
     if (is_tied && precision.quantizes_weights()) precision.weights = Weights::Int8;
     const Factors factors{
         .precision = precision,
@@ -237,47 +211,16 @@ class Product {
   Value own_right_ = nullptr;
 };
 
-/// The codes of a tied table lie as the head's do, so that they are stored once.
-Value look_up_in_bytes(GraphBuilder& b, Value old, const Values& operands, bool is_tied) {
-  const Tensor table(b, operands[0]);
-  const auto [mean, spread, rest] = standardize(table.widened().transpose(0, 1));
-  const Quantized columns = in_bytes(rest, false);
-  const auto rows_of = [&](Tensor x) {
-    return x.wrap(b.add(old->primitive,
-                        {x.transpose(0, 1).broadcast_to(table.shape()).value(), operands[1]},
-                        x.dtype(), old->shape));
-  };
-  Value words = in_words(columns.codes).value();
-  words = is_tied ? in_panels(b, words) : with_innermost(b, words, 0);
-  const Shape shape{table.size(1), table.size(0)};
-  const Index at = coordinates(shape);
-  const Tensor word = rows_of({b, b.view(words, shape, {floor_div(at[0], 4), at[1]})});
-  const Sym& feature = std::get<prim::Gather>(old->primitive).addressing.position[1];
-  const Tensor to_top = Tensor(b, b.iota(old->shape, 24 - 8 * mod(feature, 4))).to(DType::Int32);
-  const Tensor codes = apply(ScalarOp::ShiftRight, apply(ScalarOp::ShiftLeft, word, to_top), 24);
-  const Tensor deviations = codes.to(DType::Float32) * rows_of(columns.scale);
-  return (deviations * rows_of(spread) + rows_of(mean)).to(old->dtype).value();
-}
-
 }  // namespace
 
-Graph narrow_products(const Graph& graph, const Precision& precision) {
+Graph narrow_products(const Graph& graph, const Precision& precision, ModelWeights& weights) {
   const Facts facts(graph);
   Graph result = rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     if (facts.constant[old->id] || element_count(old->shape) == 0) return nullptr;
-    if (old->is<prim::MatMul>() && old->dtype == DType::Float32) {
-      const ops::MaybeTensor product = Product(b, old, operands, facts).narrowed(precision);
-      return product ? product->value() : nullptr;
-    }
-    if (precision.weights == Weights::AsTyped || !looks_up_rows(old)) return nullptr;
-    Value table = old->operands[0];
-    const bool is_large = table->shape[0].offset() >= kFewestTableRows &&
-                          table->shape[1].offset() >= kFewestTableColumns;
-    if (!facts.constant[table->id] || weight_behind(table) == nullptr ||
-        size_in_bits(weight_behind(table)->dtype) <= 8 || !(is_large || facts.is_tied(table))) {
-      return nullptr;
-    }
-    return look_up_in_bytes(b, old, operands, facts.is_tied(table));
+    if (!old->is<prim::MatMul>() || old->dtype != DType::Float32) return nullptr;
+    const ops::MaybeTensor product =
+        Product(b, old, operands, facts).narrowed(precision, weights.is_tied(old->operands[1]));
+    return product ? product->value() : nullptr;
   });
   if (precision.quantizes_weights()) return split_reductions(result);
   return result;

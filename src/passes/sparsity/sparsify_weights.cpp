@@ -25,6 +25,7 @@ constexpr double kClearlyFaster = 0.8;
 /// What bears on the cost of every product in a model.
 struct Setting {
   Precision precision;
+  ModelWeights& weights;
   int64_t weight_bytes = 0;
 };
 
@@ -89,20 +90,24 @@ class CostModel {
   double dense_cost_;
 };
 
-/// The blocks that cost least, if that is less than `best`, which it then becomes.
-std::optional<BlockMap> cheapest_blocks(BlockMap low, const CostModel& costs, double& best) {
-  std::optional<BlockMap> cheapest;
+/// The pattern in blocks of each size that fits it, the largest first.
+std::vector<BlockMap> at_each_size(BlockMap low) {
+  std::vector<BlockMap> maps;
   for (;; low = low.coarser(1, 2)) {
-    for (BlockMap map = low;; map = map.coarser(2, 1)) {
-      // Of blocks that cost the same, the later are the larger.
-      if (const double cost = costs.blocks(map); cost <= best) {
-        best = cost;
-        cheapest = map;
-      }
-      if (map.height == kLargestBlock || map.places % 2 != 0) break;
+    maps.push_back(low);
+    while (maps.back().height < kLargestBlock && maps.back().places % 2 == 0) {
+      maps.push_back(maps.back().coarser(2, 1));
     }
-    if (low.width == kLargestBlock || low.lines % 2 != 0) return cheapest;
+    if (low.width == kLargestBlock || low.lines % 2 != 0) break;
   }
+  std::ranges::reverse(maps);
+  return maps;
+}
+
+constexpr int kDense = 0;
+constexpr int kSemiStructured = 1;
+int form_of(const BlockMap& map) {
+  return static_cast<int>(2 * kLargestBlock * map.width + map.height);
 }
 
 /// The first matrix of a batch, and in its half type if it was widened from one.
@@ -183,17 +188,23 @@ Value sparse_product(GraphBuilder& b, Value old, Value x, Value weights, const S
   Value weight = as_stored(b, weights);
   const CostModel costs(element_count(std::span(x->shape).first(x->shape.size() - 1)),
                         weight->dtype, setting);
-  ZeroPattern zeros = find_zero_pattern(weights, costs.semi_structured() <= kClearlyFaster);
-  double best = zeros.is_semi_structured ? costs.semi_structured() : kClearlyFaster;
-  const std::optional<BlockMap> map =
-      zeros.blocks ? cheapest_blocks(*std::move(zeros.blocks), costs, best) : std::nullopt;
-  if (map) {
+  const bool may_be_semi_structured =
+      costs.semi_structured() <= kClearlyFaster || setting.weights.holds(weights, kSemiStructured);
+  ZeroPattern zeros = find_zero_pattern(weights, may_be_semi_structured);
+  const std::vector<BlockMap> maps =
+      zeros.blocks ? at_each_size(*std::move(zeros.blocks)) : std::vector<BlockMap>();
+  std::vector<WeightForm> forms;
+  for (const BlockMap& map : maps) forms.push_back({form_of(map), costs.blocks(map)});
+  if (zeros.is_semi_structured) forms.push_back({kSemiStructured, costs.semi_structured()});
+  forms.push_back({kDense, 1, kClearlyFaster});
+  const int form = setting.weights.choose(weights, forms).id;
+  if (const auto map = std::ranges::find(maps, form, form_of); map != maps.end()) {
     note_choice(b, old,
                 format("{} of {} blocks of {}x{}", map->count(), map->is_used.size(), map->width,
                        map->height));
     return with_skipped_nans({b, x}, [&] { return times_blocks(b, x, weight, *map); });
   }
-  if (!zeros.is_semi_structured) return nullptr;
+  if (form == kDense) return nullptr;
   note_choice(b, old, "2:4");
   return with_skipped_nans({b, x}, [&] {
     return dense_times_semi_structured(b, x, compress_semi_structured(b, weight),
@@ -203,9 +214,9 @@ Value sparse_product(GraphBuilder& b, Value old, Value x, Value weights, const S
 
 }  // namespace
 
-Graph sparsify_weights(const Graph& graph, const Precision& precision) {
+Graph sparsify_weights(const Graph& graph, const Precision& precision, ModelWeights& weights) {
   const std::vector<bool> constant = find_constants(graph);
-  Setting setting{precision};
+  Setting setting{precision, weights};
   for (const auto& node : graph.nodes) {
     if (const auto* weight = node->as<prim::Weight>())
       setting.weight_bytes += weight->data.size_in_bytes();

@@ -40,7 +40,8 @@ TEST(Templates, Winograd) {
     y = g.pointwise(ScalarOp::Max, {y, g.random_input(y->shape)});
 
     g.graph().outputs = {{"y", y}};
-    const Graph rewritten = winograd(g.graph());
+    ModelWeights weights;
+    const Graph rewritten = winograd(g.graph(), weights);
     for (const auto& node : rewritten.nodes) {
       if (const auto* output = node->as<prim::WinogradOutput>()) tiles.insert(output->tile);
     }

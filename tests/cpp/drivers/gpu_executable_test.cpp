@@ -8,7 +8,6 @@
 #include "drivers/registry.h"
 #include "drivers/toy_gpu.h"
 #include "execute/executable.h"
-#include "execute/gpu/weight_pool.h"
 #include "execute/host_call.h"
 
 namespace wootz {
@@ -300,9 +299,8 @@ TEST_F(GpuExecutable, CallsTheHostWithCopies) {
 
 TEST_F(GpuExecutable, UploadsSharedWeightsOnceAndTimesEachLaunch) {
   const Program program = lookup_program();
-  gpu::WeightPool weights;
-  const Executable one(program, device, &weights);
-  const Executable other(program, device, &weights);
+  const Executable one(program, device);
+  const Executable other(program, device);
   EXPECT_EQ(toy->counts.writes, 2);
   std::vector<LaunchTiming> timings;
   Buffer out;

@@ -19,6 +19,11 @@
 namespace wootz {
 namespace {
 
+Graph winograd_alone(const Graph& graph) {
+  ModelWeights weights;
+  return winograd(graph, weights);
+}
+
 TEST_F(Passes, SimplifyWorksOnceOnWhatRepeats) {
   Value y = pointwise(Exp, {broadcast(x({8}), {4, 8})});
   EXPECT_EQ(to_string(simplify(returning({y}))),
@@ -107,15 +112,15 @@ TEST_F(Passes, ChannelsLastCarriesFromOneConvolutionToTheNext) {
 
 TEST_F(Passes, WinogradIsUsedWhereItWins) {
   Value image = x({1, 128, 28, 28});
-  EXPECT_EQ(after(winograd, {conv(image, w({128, 128, 3, 3}))}),
+  EXPECT_EQ(after(winograd_alone, {conv(image, w({128, 128, 3, 3}))}),
             "materialize winograd_input materialize winograd_input matmul winograd_output");
   const auto gradient = [&](int64_t channels) {
     return conv(transpose(x({4, channels, 14, 14}), 0, 1), transpose(x({4, 64, 14, 14}), 0, 1));
   };
-  EXPECT_TRUE(after(winograd, {gradient(64)}).ends_with("matmul winograd_output"));
-  EXPECT_EQ(after(winograd, {gradient(3)}), "convolution");
-  EXPECT_EQ(after(winograd, {conv(image, w({128, 128, 3, 3}), 2)}), "convolution");
-  EXPECT_EQ(after(winograd, {conv(x({1, 3, 28, 28}), w({64, 3, 3, 3}))}), "convolution");
+  EXPECT_TRUE(after(winograd_alone, {gradient(64)}).ends_with("matmul winograd_output"));
+  EXPECT_EQ(after(winograd_alone, {gradient(3)}), "convolution");
+  EXPECT_EQ(after(winograd_alone, {conv(image, w({128, 128, 3, 3}), 2)}), "convolution");
+  EXPECT_EQ(after(winograd_alone, {conv(x({1, 3, 28, 28}), w({64, 3, 3, 3}))}), "convolution");
 }
 
 TEST_F(Passes, OperandsArePackedIfConstantOrMuchRead) {

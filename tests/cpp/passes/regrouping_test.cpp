@@ -1,12 +1,6 @@
 // The passes that join work or cut it up: that each fires, and when it must not.
-#include <limits>
-
-#include "graph/substitute.h"
 #include "passes/batch_siblings.h"
-#include "passes/fold_into_matmuls.h"
-#include "passes/merge_matmuls.h"
 #include "passes/passes_fixture.h"
-#include "passes/sum_matmuls.h"
 #include "passes/tile_chains.h"
 #include "passes/unroll_matmuls.h"
 
@@ -19,7 +13,6 @@ class Regrouping : public Passes {
     Value product = matmul(a, w({a->shape[1].offset(), columns}));
     return pointwise(Add, {product, broadcast(w({columns}), product->shape)});
   }
-  Value times(Value a, double factor) { return pointwise(Mul, {a, full_like(a, factor)}); }
 
   template <class P>
   int count_after(Graph (*pass)(const Graph&), const Values& results) {
@@ -31,63 +24,10 @@ class Regrouping : public Passes {
   }
 };
 
-TEST_F(Regrouping, ASubstitutionReplacesWhatItMatches) {
-  const auto drop_double_negation = [](const Graph& graph) {
-    Value a = nullptr;
-    return substitute(graph,
-                      {{.from = match::pointwise(Neg, {match::pointwise(Neg, {match::any(a)})}),
-                        .to = [&](GraphBuilder&, const Copies& copy) { return copy(a); }}});
-  };
-  Value once = pointwise(Neg, {pointwise(Exp, {x({8})})});
-  EXPECT_EQ(after(drop_double_negation, {pointwise(Neg, {once})}), "exp");
-  EXPECT_EQ(after(drop_double_negation, {once}), "exp neg");
-}
-
-TEST_F(Regrouping, AModerateScaleFoldsIntoALinearLayer) {
-  Value y = linear(x({4, 8}), 16);
-  const auto folded = [&](const Values& results) {
-    return fold_into_matmuls(returning(results)).outputs[0].value->as<prim::Pointwise>()->op == Add;
-  };
-  EXPECT_TRUE(folded({times(y, 0.5)}));
-  EXPECT_FALSE(folded({times(y, std::numeric_limits<double>::infinity())}));
-  EXPECT_FALSE(folded({times(y, -1e38)}));
-  EXPECT_FALSE(folded({times(y, 1e39)}));  // finite only as a double
-  EXPECT_FALSE(folded({pointwise(Mul, {y, broadcast(x({16}), y->shape)})}));
-  EXPECT_FALSE(folded({times(y, 0.5), y}));
-}
-
 TEST_F(Regrouping, OnlySmallShallowMatMulsAreUnrolled) {
   EXPECT_EQ(after(unroll_matmuls, {matmul(x({5, 2}), x({2, 3}))}), "mul add mul add");
   EXPECT_EQ(after(unroll_matmuls, {matmul(x({5, 5}), x({5, 3}))}), "matmul");
   EXPECT_EQ(after(unroll_matmuls, {matmul(x({500, 2}), x({2, 3}))}), "matmul");
-}
-
-TEST_F(Regrouping, LayersThatShareTheirInputMerge) {
-  Value a = x({64, 8});
-  const Values heads{linear(a, 16), matmul(a, w({8, 4})), linear(a, 4)};
-  EXPECT_EQ(after(merge_matmuls, heads), "concat matmul concat add");
-}
-
-TEST_F(Regrouping, ALayerKeepsItsEpilogueUnlessRowsAreFew) {
-  for (const int64_t rows : {1, 64}) {
-    Value a = x({rows, 8});
-    Value gated = pointwise(Mul, {pointwise(Tanh, {linear(a, 16)}), linear(a, 16)});
-    EXPECT_EQ(count_after<prim::MatMul>(merge_matmuls, {gated}), rows == 1 ? 1 : 2);
-  }
-  Value a = x({1, 8});
-  EXPECT_EQ(after(merge_matmuls, {matmul(a, x({8, 4})), matmul(a, x({8, 4}))}), "matmul matmul");
-}
-
-TEST_F(Regrouping, ASumOfTwoProductsIsOneIfTheirInputsAreSmall) {
-  const auto sum = [&](int64_t depth) {
-    return pointwise(Add, {linear(x({32, depth}), 32), matmul(x({32, depth}), w({depth, 32}))});
-  };
-  EXPECT_EQ(after(sum_matmuls, {sum(16)}), "concat concat matmul add");
-  EXPECT_EQ(count_after<prim::MatMul>(sum_matmuls, {sum(64)}), 2);
-  Value kept = linear(x({32, 8}), 32);
-  EXPECT_EQ(count_after<prim::MatMul>(sum_matmuls,
-                                      {pointwise(Add, {kept, linear(x({32, 8}), 32)}), kept}),
-            2);
 }
 
 TEST_F(Regrouping, SmallSiblingsAreBatched) {

@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import wootz
-from tests.support.harness import export_to, run_program, run_python
+from tests.support.harness import export_to, peak_growth, run_program, run_python
 
 X = torch.linspace(-1, 1, 2048).reshape(2, 1024)
 
@@ -91,20 +91,10 @@ def test_export_that_changes_while_it_loads(tmp_path, change, outcome):
     assert result.stdout.removeprefix(f"'{paths[0]}' ").startswith(outcome)
 
 
-PEAK_GROWTH = """
-import re, sys, wootz
-def peak():
-    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-before = peak()
-loaded = getattr(wootz, sys.argv[1])(sys.argv[2])
-print(peak() - before)
-"""
-
-
 def test_loading_holds_the_weights_once(tmp_path):
     table = torch.nn.Embedding(24 << 10, 1024).requires_grad_(False)
     wootz.compile(table, (torch.tensor([0]),)).save(tmp_path / "m.wootz", targets="native")
     np.savez(tmp_path / "t.npz", weight=table.weight)
     for function, name in [("load", "m.wootz"), ("load_tensors", "t.npz")]:
-        growth = int(run_python("-c", PEAK_GROWTH, function, tmp_path / name))
+        growth = peak_growth(function, tmp_path / name)
         assert growth < 1.4 * table.weight.nbytes

@@ -86,18 +86,6 @@ def test_weights_of_one_name_are_shared_only_if_equal():
     assert_allclose(methods["b"](x), second(x), atol=1e-6)
 
 
-def test_methods_hold_one_copy_of_the_weights(tmp_path):
-    layer, device = torch.nn.Linear(1024, 1024), wootz.CPU()
-    inputs = {"one": (torch.ones(1, 1024),), "many": (torch.ones(9, 1024),)}
-    before = device.current_allocated_memory()
-    model = wootz.compile(dict.fromkeys(inputs, layer), inputs)
-    assert device.current_allocated_memory() - before < 1.2 * layer.weight.nbytes
-    model.save(tmp_path / "m.wootz", "native")
-    assert (tmp_path / "m.wootz").stat().st_size < 1.2 * layer.weight.nbytes
-    for name, (x,) in inputs.items():
-        assert_allclose(model.methods[name](x), layer(x).detach(), atol=1e-5)
-
-
 def test_state_that_cannot_be_shared_is_refused():
     add, read = Accumulator(), Reader()
     read.total += 1
