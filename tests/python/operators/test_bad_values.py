@@ -93,5 +93,5 @@ def test_raises_where_eager_does(name):
 
 def test_the_backend_raises_too():
     loss = compiled(lambda x: functional.binary_cross_entropy(x, HALVES))
-    with pytest.raises(wootz.Error, match="between 0 and 1$"):
+    with pytest.raises(wootz.Error, match=r"between 0 and 1$"):
         loss(tensor([0.5, 1.5], requires_grad=True))
