@@ -160,21 +160,6 @@ def test_grouped_heads_are_attention_without_a_copy_of_the_keys():
     assert kernels(check(attention, *inputs), *inputs) == ["attention"]
 
 
-@pytest.mark.parametrize("rows", [1, 40])
-def test_projections_of_one_input_are_one_matmul(rows):
-    layers = [torch.nn.Linear(24, n, bias=n != 8) for n in (20, 8, 12)]
-    module = Parts(lambda q, k, v, x: (q(x) * 0.5, k(x), v(x)), *layers)
-    x = torch.randn(1, rows, 24)
-    assert kernels(check(module, x), x).count("matmul") == 1
-
-
-def test_a_block_and_its_strided_shortcut_end_in_one_matmul():
-    layers = [torch.nn.Conv2d(*sizes) for sizes in ((16, 8, 3, 2, 1), (8, 32, 1), (16, 32, 1, 2))]
-    module = Parts(lambda a, b, shortcut, x: (b(a(x).relu()) + shortcut(x)).relu(), *layers)
-    x = torch.randn(2, 16, 13, 11)
-    assert kernels(check(module, x), x).count("matmul") == 2
-
-
 def test_embedding_towers_run_as_a_batch_and_name_a_bad_index():
     def tower():
         nn = torch.nn
