@@ -19,7 +19,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+add_compile_options(-Wall -Wextra -Werror=switch -Wno-missing-field-initializers
+                    -fno-semantic-interposition)
 # libstdc++ 12 uses a function that it deprecates itself, and Clang 19 warns of that.
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 # The disk cache is keyed by the build id. LLVM lists libraries, such as Z3, that are never called.
@@ -57,7 +58,8 @@ wootz_layer(execute USES os parallel target device program)
 wootz_layer(drivers USES os target device LIBRARIES wootz_opencl)
 wootz_layer(formats USES os parallel target device program LIBRARIES wootz_flatbuffers wootz_xxhash)
 wootz_layer(model USES os target device program execute drivers formats)
-wootz_layer(capi USES os device execute drivers model)
+wootz_layer(generate USES os parallel device program execute model)
+wootz_layer(capi USES os device execute drivers model generate)
 target_include_directories(wootz_capi PRIVATE include)
 target_compile_definitions(wootz_capi PRIVATE WOOTZ_VERSION="${PROJECT_VERSION}")
 set(WOOTZ_RUNTIME_LAYERS ${WOOTZ_LAYERS})
@@ -74,15 +76,15 @@ if(WOOTZ_BUILD_COMPILER)
   target_compile_options(wootz_aten PRIVATE -O1)
   wootz_layer(import USES os device program execute formats tensor_files graph tensor aten
               LIBRARIES nlohmann_json::nlohmann_json)
-  wootz_layer(passes USES os target graph weights tensor)
+  wootz_layer(passes USES os target device graph weights tensor)
   wootz_layer(kernel USES target graph)
   wootz_layer(nest USES os program graph kernel)
   wootz_layer(schedule USES target graph kernel nest)
   wootz_layer(codegen USES target kernel LIBRARIES wootz_llvm)
   wootz_layer(compiler USES os parallel target device program execute graph weights tensor passes
                             kernel nest schedule codegen)
-  wootz_layer(api USES os parallel device program execute formats model graph weights tensor aten
-                       import compiler)
+  wootz_layer(api USES os parallel device program execute formats model generate graph weights tensor
+                       aten import passes compiler)
 endif()
 
 include(cmake/Libraries.cmake)

@@ -39,8 +39,8 @@ function(wootz_precompile)
 endfunction()
 
 wootz_precompile(TARGETS wootz_os wootz_parallel wootz_target wootz_device wootz_program
-                         wootz_execute wootz_drivers wootz_formats wootz_model wootz_capi
-                         wootz_tensor_files
+                         wootz_execute wootz_drivers wootz_formats wootz_model wootz_generate
+                         wootz_capi wootz_tensor_files
                  HEADERS src/base/error.h src/device/buffer.h)
 wootz_precompile(TARGETS wootz_graph wootz_weights wootz_passes wootz_kernel wootz_nest
                          wootz_schedule wootz_codegen wootz_compiler wootz_api

@@ -200,6 +200,55 @@ wootz_status wootz_model_reset(const wootz_model* model);
 /* A model with the exported state that shares this one's code and weights. */
 wootz_status wootz_model_clone(const wootz_model* model, wootz_model** result);
 
+/* Text, as token ids. The model is one that `wootz compile` or `wootz.text` made of a language
+ * model. The calls of its sequences take turns. */
+
+/* Some tokens, and what the model has computed of them. */
+typedef struct wootz_sequence wootz_sequence;
+/* Chooses tokens from logits. */
+typedef struct wootz_sampler wootz_sampler;
+
+/* How many logits follow a token, and the most tokens in a sequence. Either may be NULL. */
+wootz_status wootz_model_text_sizes(const wootz_model* model, size_t* logit_count,
+                                    size_t* context_length);
+/* An empty sequence. Its cache grows with it. */
+wootz_status wootz_sequence_new(const wootz_model* model, wootz_sequence** result);
+/* Appends at least one token, and writes the logits that follow the last. */
+wootz_status wootz_sequence_extend(wootz_sequence* sequence, const int32_t* tokens,
+                                   size_t token_count, float* logits, size_t logit_count);
+/* In tokens. */
+wootz_status wootz_sequence_length(const wootz_sequence* sequence, size_t* length);
+/* Keeps the first `length` tokens. */
+wootz_status wootz_sequence_truncate(wootz_sequence* sequence, size_t length);
+/* Another with the same tokens. They share their cache, but for what either adds. */
+wootz_status wootz_sequence_fork(const wootz_sequence* sequence, wootz_sequence** result);
+/* Its forks keep what they share with it. */
+void wootz_sequence_free(wootz_sequence* sequence);
+
+/* Start from `{sizeof(wootz_sampling)}`. A field that is 0 does nothing, so that takes the
+ * likeliest token. The fields mean what the keywords of `wootz.text` do. */
+typedef struct wootz_sampling {
+  size_t struct_size;
+  double temperature;
+  int64_t top_k;
+  double top_p;
+  double min_p;
+  double repetition_penalty;
+  double presence_penalty;
+  double frequency_penalty;
+  uint64_t seed;
+} wootz_sampling;
+
+/* `sampling` may be NULL. */
+wootz_status wootz_sampler_new(const wootz_sampling* sampling, wootz_sampler** result);
+/* Chooses a token. The penalties count the tokens of `sequence`, and take those that it had at the
+ * first choice for the prompt. `sequence` and `logprob` may be NULL. */
+wootz_status wootz_sampler_sample(wootz_sampler* sampler, const wootz_sequence* sequence,
+                                  const float* logits, size_t logit_count, int32_t* token,
+                                  float* logprob);
+/* No sequence depends on it. */
+void wootz_sampler_free(wootz_sampler* sampler);
+
 /* Operators of your own */
 
 /* Reads `arguments` and fills `results`, all row-major and in host memory. Returns NULL, or a

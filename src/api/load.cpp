@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "api/environment.h"
-#include "compiler/compile.h"
+#include "api/prepared_methods.h"
 #include "device/stream.h"
 #include "formats/borrowed_file.h"
 #include "import/import.h"
@@ -17,26 +17,6 @@
 
 namespace wootz {
 namespace {
-
-struct ImportedMethod {
-  std::string name;
-  ImportedModel model;
-};
-
-/// Nothing for a CPU.
-std::optional<Target> portable_gpu(const Target& own) {
-  if (!own.is_gpu()) return std::nullopt;
-  return portable_gpu_target(own.gpu());
-}
-
-std::vector<Target> distinct_targets(std::span<const Target> targets) {
-  const auto name_of = [](const Target& target) { return to_string(target); };
-  std::vector<Target> distinct;
-  for (const Target& target : targets) {
-    if (std::ranges::count(distinct, name_of(target), name_of) == 0) distinct.push_back(target);
-  }
-  return distinct;
-}
 
 /// A buffer that one method writes is state in those that only read it, which shows only once all
 /// have been imported.
@@ -95,72 +75,9 @@ void require_unchanged(std::span<const MethodArchive> archives) {
   }
 }
 
-/// Methods that have been through all that does not depend on the target.
-class PreparedMethods {
- public:
-  PreparedMethods(std::vector<ImportedMethod> imported, const CompileOptions& options)
-      : portable_gpu_(portable_gpu(options.target)) {
-    const StreamScope synchronous(Device::cpu().default_stream());
-    std::vector<StateSpec> state;
-    for (auto& [name, model] : imported) {
-      require_supported(model);
-      for (StateSpec& spec : model.signature.state) {
-        spec.initial = state[merge_state(state, spec, name)].initial;
-      }
-    }
-    std::shared_ptr<WeightStore> store = options.weight_store;
-    if (store == nullptr && imported.size() > 1) store = std::make_shared<WeightStore>();
-    ModelWeights weights(store, options.threads);
-    for (const auto& [name, model] : imported) weights.note_uses(model.graph);
-    for (auto& [name, model] : imported) {
-      methods_.push_back({name, std::move(model.signature), {model.graph, options, weights}});
-    }
-  }
-
-  std::vector<Method> build(std::span<const Target> targets) const {
-    const StreamScope synchronous(Device::cpu().default_stream());
-    const auto uses = [&](prim::Packing packing) {
-      return std::ranges::any_of(
-          methods_, [&](const Prepared& each) { return each.compilation.uses(packing); });
-    };
-    std::vector<DType> factors;
-    if (uses(prim::Packing::Bytes) || uses(prim::Packing::SmallBytes))
-      factors.push_back(DType::Int8);
-    if (uses(prim::Packing::BFloat16s)) factors.push_back(DType::BFloat16);
-    const std::vector<CpuTarget> cpus = portable_cpu_targets(factors);
-    std::vector<Target> portable(cpus.begin(), cpus.end());
-    if (portable_gpu_) portable.push_back(*portable_gpu_);
-    if (targets.empty()) targets = portable;
-    std::vector<Method> methods;
-    for (const auto& [name, signature, compilation] : methods_) {
-      Method& method = methods.emplace_back(Method{name, signature});
-      for (const Target& target : distinct_targets(targets)) {
-        method.programs.push_back(compilation.build(target));
-      }
-    }
-    return methods;
-  }
-
- private:
-  struct Prepared {
-    std::string name;
-    Signature signature;
-    Compilation compilation;
-  };
-
-  std::optional<Target> portable_gpu_;
-  std::vector<Prepared> methods_;
-};
-
 Model compile_imported(std::vector<ImportedMethod> imported, const Options& options) {
   const CompileOptions resolved = resolve_options(options);
-  const Device device = resolve_device(options, resolved.target);
-  const auto prepared = std::make_shared<const PreparedMethods>(std::move(imported), resolved);
-  const auto methods_for = [prepared](std::span<const Target> targets) {
-    return prepared->build(targets);
-  };
-  return {prepared->build({&resolved.target, 1}), resolved.threads,
-          ProgramSource{.methods_for = methods_for, .compiles = true}, device};
+  return model_of(std::move(imported), resolved, resolve_device(options, resolved.target));
 }
 
 std::vector<Method> compile_for_targets(std::span<const MethodArchive> archives,

@@ -12,6 +12,8 @@ struct Registry {
   Registry();
 
   std::deque<Operator> operators;
+  /// Those that PyTorch lacks, and that lists of operators leave out.
+  std::deque<Operator> own;
   std::unordered_map<std::string, const Operator*> by_full_name;
   std::unordered_map<std::string, std::vector<const Operator*>> overloads;
 };
@@ -76,6 +78,9 @@ Registry::Registry() {
     WOOTZ_ASSERT(is_new);
     overloads[op.schema.name].push_back(&op);
   }
+  Family decoding("decoding", own);
+  declare_decoding(decoding);
+  for (const Operator& op : own) by_full_name.emplace(op.schema.full_name(), &op);
 }
 
 const Registry& registry() {

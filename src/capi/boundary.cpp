@@ -1,6 +1,8 @@
 #include "capi/boundary.h"
 
+#include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <new>
 #include <string>
 #include <system_error>
@@ -69,6 +71,21 @@ wootz_status note_failure() noexcept {
 }
 
 void refuse_null(std::string_view parameter) { fail(ErrorKind::Value, "{} is NULL", parameter); }
+
+void check_struct_size(std::string_view type, size_t size, size_t least) {
+  constexpr size_t kLargestStruct = 4096;  // only a `struct_size` that was never set is larger
+  if (size >= least && size <= kLargestStruct) return;
+  fail(ErrorKind::Value, "struct_size is {}; set it to sizeof({})", size, type);
+}
+
+void copy_known_fields(const void* given, size_t given_size, void* known, size_t known_size) {
+  const size_t common = std::min(given_size, known_size);
+  const auto* bytes = static_cast<const char*>(given);
+  if (std::any_of(bytes + common, bytes + given_size, std::identity())) {
+    fail(ErrorKind::NotImplemented, "an option is set that Wootz {} does not have", WOOTZ_VERSION);
+  }
+  std::memcpy(known, given, common);
+}
 
 std::shared_ptr<void> owner_of(void* context, wootz_release release) {
   if (release == nullptr) return nullptr;

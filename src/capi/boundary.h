@@ -60,6 +60,19 @@ wootz_status hand_out(Handle** result, const Make& make) noexcept {
   });
 }
 
+/// `least` is the size of the struct in the release that first had it.
+void check_struct_size(std::string_view type, size_t size, size_t least);
+void copy_known_fields(const void* given, size_t given_size, void* known, size_t known_size);
+
+/// The caller's struct may be of an earlier or a later version. Fields that it lacks are 0.
+template <class Struct>
+Struct known_fields(const Struct& given, std::string_view type, size_t least) {
+  check_struct_size(type, given.struct_size, least);
+  Struct known{};
+  copy_known_fields(&given, given.struct_size, &known, sizeof(known));
+  return known;
+}
+
 /// Calls `release`, if there is one, once the result and its copies are gone.
 std::shared_ptr<void> owner_of(void* context, wootz_release release);
 

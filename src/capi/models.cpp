@@ -8,46 +8,10 @@
 #include "base/error.h"
 #include "capi/boundary.h"
 #include "capi/loader.h"
+#include "capi/model_handle.h"
 
 using namespace wootz;
 using namespace wootz::capi;
-
-namespace {
-
-/// An input or output, in the terms of the C API.
-struct Port {
-  explicit Port(const TensorSpec& from) : spec(&from), dtype(dtype_to_c(from.dtype)) {
-    for (const Sym& size : from.shape) {
-      shape.push_back(size.as_constant().value_or(-1));
-      min_shape.push_back(std::max<int64_t>(size.bounds().min, 0));
-      max_shape.push_back(size.bounds().max);
-    }
-  }
-
-  const TensorSpec* spec;
-  wootz_dtype dtype;
-  Sizes shape;
-  Sizes min_shape;
-  Sizes max_shape;
-};
-
-std::vector<Port> ports_of(std::span<const TensorSpec> specs) {
-  return {specs.begin(), specs.end()};
-}
-
-}  // namespace
-
-struct wootz_model {
-  explicit wootz_model(Model from) : model(std::move(from)) {
-    if (!model.has_method()) return;
-    inputs = ports_of(model.inputs());
-    outputs = ports_of(model.outputs());
-  }
-
-  Model model;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-};
 
 namespace {
 
@@ -58,31 +22,11 @@ constexpr size_t kFirstOptionsSize = 64;
 constexpr size_t kFirstInfoSize = 56;
 static_assert(offsetof(wootz_options, mmap) == kFirstOptionsSize &&
               sizeof(wootz_tensor_info) == kFirstInfoSize);
-/// Only a `struct_size` that was never set is larger.
-constexpr size_t kLargestStruct = 4096;
-
-void check_struct_size(std::string_view type, size_t size, size_t least) {
-  if (size >= least && size <= kLargestStruct) return;
-  fail(ErrorKind::Value, "struct_size is {}; set it to sizeof({})", size, type);
-}
-
-/// The caller's struct may be of an earlier or a later version. Fields that it lacks are 0.
-wootz_options known_fields(const wootz_options& given) {
-  check_struct_size("wootz_options", given.struct_size, kFirstOptionsSize);
-  wootz_options known{};
-  const size_t common = std::min(given.struct_size, sizeof(known));
-  const auto* bytes = reinterpret_cast<const char*>(&given);
-  if (std::any_of(bytes + common, bytes + given.struct_size, std::identity())) {
-    fail(ErrorKind::NotImplemented, "an option is set that Wootz {} does not have", WOOTZ_VERSION);
-  }
-  std::memcpy(&known, bytes, common);
-  return known;
-}
 
 Options options_from_c(const wootz_options* pointer) {
   Options options;
   if (pointer == nullptr) return options;
-  const wootz_options given = known_fields(*pointer);
+  const wootz_options given = known_fields(*pointer, "wootz_options", kFirstOptionsSize);
   const auto set_text = [&](std::string_view name, const char* value) {
     if (value != nullptr) set_option(options, name, std::string(value));
   };

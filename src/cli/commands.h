@@ -12,6 +12,7 @@ namespace wootz::cli {
 
 /// What the command line asked for. Each command reads the fields that it has flags for.
 struct Request {
+  std::vector<std::string> arguments;  // all, as they were given
   std::string model;
   std::string method;
   Options options;

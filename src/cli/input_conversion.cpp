@@ -14,7 +14,7 @@ bool is_same_kind(DType a, DType b) {
 
 /// A vector in row-major order, with two elements for a complex number.
 Buffer real_parts(const Buffer& tensor) {
-  const Buffer flat = tensor.view(tensor.dtype(), {tensor.num_elements()});
+  Buffer flat = tensor.view(tensor.dtype(), {tensor.num_elements()});
   if (!is_complex(flat.dtype())) return flat;
   return flat.view(flat.dtype() == DType::Complex64 ? DType::Float32 : DType::Float64);
 }

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/python_commands.h"
 #include "drivers/registry.h"
 #include "os/file_error.h"
 #include "os/interrupt.h"
@@ -82,7 +83,8 @@ void declare_compile(CLI::App& program, Request& request) {
       add_command(program, request, "compile", "Compile a model to a .wootz file.", compile);
   command
       .add_option("model", request.archives,
-                  "The output of torch.export.save, or one for each of several methods.")
+                  "The output of torch.export.save, or one for each of several methods; or the hub "
+                  "name or the folder of a language model.")
       ->type_name("[METHOD=]FILE")
       ->required();
   command.add_option("-o,--output", request.output, "The file to write.")
@@ -104,6 +106,25 @@ void declare_compile(CLI::App& program, Request& request) {
           "GPUs like --device.")
       ->type_name("TARGET")
       ->allow_extra_args(false);
+  // The Python package reads these.
+  const std::string group = "Options of a language model";
+  command.add_option("--cache-dtype", "float32, float16 or int8: the storage of keys and values.")
+      ->group(group);
+  command.add_option("--revision", "A branch, a tag or a commit on the hub.")->group(group);
+  command.add_flag("--trust-remote-code")
+      ->description("Run the code that comes with the model.")
+      ->group(group);
+  command.add_flag("--allow-pickle")->description("Read pickled weights.")->group(group);
+  command.callback([&request, &command, group] {
+    if (request.archives.size() == 1 && names_language_model(request.archives[0])) {
+      hand_to_python(request.arguments);
+    }
+    for (const CLI::Option* option : command.get_options()) {
+      if (option->get_group() != group || option->count() == 0) continue;
+      throw CLI::ValidationError(format("{} is for language models", option->get_name()));
+    }
+    compile(request);
+  });
   for (const OptionSpec& spec : option_specs()) {
     if (spec.name != "target" && spec.name != "mmap") add_option(command, spec, request.options);
   }
@@ -134,6 +155,7 @@ void declare_commands(CLI::App& program, Request& request) {
       ->type_name("FILE");
 
   declare_compile(program, request);
+  program.add_subcommand("chat", "Talk to a language model.");
   add_model(add_command(program, request, "inspect",
                         "Show a model's inputs, outputs, kernels and memory, or what in it is "
                         "unsupported. Check all of a .wootz file.",
@@ -182,7 +204,8 @@ int report_wrong_usage(const CLI::App& program, const CLI::ParseError& error) {
 int parse_and_run(int argc, char** argv) {
   // It lets long work report. Ctrl-C simply ends the process, which leaves no part of a file.
   const InterruptScope attended([] { return false; });
-  Request request;
+  Request request{.arguments = {argv + 1, argv + argc}};
+  if (argc > 1 && request.arguments[0] == "chat") hand_to_python(request.arguments);
   CLI::App program("Compiles PyTorch exports to native code and runs them.", "wootz");
   program.set_version_flag("--version", "wootz " WOOTZ_VERSION);
   program.require_subcommand(1);

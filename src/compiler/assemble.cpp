@@ -331,10 +331,14 @@ Program assemble(const Graph& graph, const AssembleOptions& options, KernelTable
     program.outputs.push_back(spec_of(output));
   }
 
-  const std::optional<UndoLog> log = log_partial_writes(graph, options.fusion);
-  const Graph& logged = log ? log->graph : graph;
-  Assembler(context, logged, program.steps, logged.mutations, log ? &*log : nullptr)
-      .run_all_or_nothing(inputs, outputs);
+  if (options.is_all_or_nothing) {
+    const std::optional<UndoLog> log = log_partial_writes(graph, options.fusion);
+    const Graph& logged = log ? log->graph : graph;
+    Assembler(context, logged, program.steps, logged.mutations, log ? &*log : nullptr)
+        .run_all_or_nothing(inputs, outputs);
+  } else {
+    Assembler(context, graph, program.steps, graph.mutations).run(inputs, outputs);
+  }
   context.arena.finish(program);
   return std::move(program);
 }

@@ -16,6 +16,8 @@ struct AssembleOptions {
   std::span<const Buffer> weights;
   /// Whether to give up each input's pages after its last use.
   bool release_inputs = false;
+  /// Whether a call that fails must leave its inputs as they were.
+  bool is_all_or_nothing = true;
 };
 
 /// The steps and the memory plan of a graph that the passes have lowered. The Program's kernels

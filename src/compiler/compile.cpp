@@ -69,13 +69,27 @@ Program Compilation::build(const Target& target) const {
   Dump dump = dump_;
   const std::optional<Graph> adapted =
       Pipeline(options_.disabled).adapt(graph_, options_.precision, target);
-  Program program = build_program("main", adapted ? *adapted : graph_, {.weights = weights_},
-                                  target, options_, dump);
+  Program program =
+      build_program("main", adapted ? *adapted : graph_,
+                    {.weights = weights_, .is_all_or_nothing = options_.is_all_or_nothing}, target,
+                    options_, dump);
   complex_.describe(program.inputs, program.outputs);
   return program;
 }
 
-bool Compilation::uses(prim::Packing packing) const { return takes_dot_products(graph_, packing); }
+std::vector<DType> Compilation::narrow_factors() const {
+  using enum prim::Packing;
+  const auto is_quantized = [](const auto& node) {
+    return std::holds_alternative<prim::QuantizedMatMul>(node->primitive);
+  };
+  std::vector<DType> factors;
+  if (takes_dot_products(graph_, Bytes) || takes_dot_products(graph_, SmallBytes) ||
+      std::ranges::any_of(graph_.nodes, is_quantized)) {
+    factors.push_back(DType::Int8);
+  }
+  if (takes_dot_products(graph_, BFloat16s)) factors.push_back(DType::BFloat16);
+  return factors;
+}
 
 Program compile(const Graph& graph, const CompileOptions& options) {
   ModelWeights weights(options.weight_store, options.threads);

@@ -31,6 +31,8 @@ struct CompileOptions {
   bool autotune = false;
   Precision precision;
   Device device = Device::cpu();
+  /// False lets a call that fails leave its writes to inputs half done, which saves logging them.
+  bool is_all_or_nothing = true;
   /// Where `compile` finds the weights that other graphs have prepared. Null shares none.
   std::shared_ptr<WeightStore> weight_store;
 };
@@ -43,8 +45,8 @@ class Compilation {
 
   /// The Program has the graph's inputs and outputs. Any number of threads may build at once.
   Program build(const Target& target) const;
-  /// Whether it takes dot products of such words, outside of control flow.
-  bool uses(prim::Packing packing) const;
+  /// The types of the right sides of its dot products, outside of control flow.
+  std::vector<DType> narrow_factors() const;
 
  private:
   CompileOptions options_;

@@ -45,6 +45,7 @@ class Decoder {
                                 .result = get(stored.result()),
                                 .state = list(stored.state())}};
     if (const auto* rules = stored.layout_rules()) method.signature.layout_rules = list(rules);
+    if (const auto* attached = stored.attachments()) method.signature.attachments = list(attached);
     for (const stored::Program* program : programs) {
       validate_program(method.programs.emplace_back(get(program)));
       validate_signature(method.signature, method.programs.back());
@@ -252,6 +253,10 @@ class Decoder {
 
   StateSpec get(const stored::State* state) {
     return {get(state->name()), state->slot(), get(state->initial())};
+  }
+
+  Attachment get(const stored::Attachment* attachment) {
+    return {get(attachment->name()), get(attachment->data())};
   }
 
   LayoutRule get(const stored::LayoutRule* rule) {

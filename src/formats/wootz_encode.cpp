@@ -260,6 +260,11 @@ class Encoder {
                                     rule.starts_storage, put(rule.reason));
   }
 
+  Offset<stored::Attachment> put(const Attachment& attachment) {
+    const auto name = put(attachment.name);
+    return stored::CreateAttachment(out_, name, put(attachment.data));
+  }
+
   Offset<stored::Method> put(const Method& method) {
     std::vector<const Program*> best_first;
     for (const Program& program : method.programs) best_first.push_back(&program);
@@ -274,10 +279,11 @@ class Encoder {
     const auto result = put(signature.result);
     const auto state = list(signature.state);
     const auto layout_rules = list(signature.layout_rules);
+    const auto attachments = list(signature.attachments);
     extensions_.clear();
     if (!signature.layout_rules.empty()) extensions_.emplace_back(kLayoutRules);
     return stored::CreateMethod(out_, name, parameters, signature.positional_count, result, state,
-                                list(best_first), layout_rules);
+                                list(best_first), layout_rules, attachments);
   }
 
   BlobPool& pool_;

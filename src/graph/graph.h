@@ -204,6 +204,60 @@ struct SemiStructuredMatMul {
   bool operator==(const SemiStructuredMatMul&) const = default;
 };
 
+/// [M, K] times, for each row, the matrix of [E, K, N] that a third operand, int64 [M], names. It
+/// is fastest if equal names are neighbours. The matrices may be of a half type.
+struct ExpertMatMul {
+  bool operator==(const ExpertMatMul&) const = default;
+};
+
+/// float32 [M, K] as the int8 groups that a QuantizedMatMul with weights of `bits` takes.
+struct QuantizeRows {
+  int bits = 8;
+  bool operator==(const QuantizeRows&) const = default;
+};
+
+/// Operands: quantised rows, the words and the scales of the weights, as in quantized_groups.h,
+/// and optionally each row's expert, as for an ExpertMatMul. The result is float32 [M, N].
+struct QuantizedMatMul {
+  int bits = 8;
+  bool operator==(const QuantizedMatMul&) const = default;
+};
+
+/// Which of the tokens up to its own a token attends to, and how. A zero leaves a part out.
+struct AttentionRule {
+  double scale = 1;
+  /// It sees this many, with itself.
+  int64_t window = 0;
+  /// It sees those from the last multiple of this.
+  int64_t chunk = 0;
+  /// A score s becomes softcap * tanh(s / softcap).
+  double softcap = 0;
+  bool operator==(const AttentionRule&) const = default;
+};
+
+/// Each token attends to its own sequence, whose earlier tokens are in a cache. Operands: queries
+/// [T, H, D], the new keys [T, G, D] and values [T, G, E], and optionally a sink [H], which is a
+/// score with no value. `attach_cache` turns it into the next two, and nothing else can run it.
+struct SequenceAttention {
+  AttentionRule rule;
+  bool operator==(const SequenceAttention&) const = default;
+};
+
+/// Attention over runs of a cache, as base/paged_cache.h lays it out. Operands: queries [T, H, D],
+/// keys [pages, G, D, page], values [pages, G, page, E rounded up to 16], the spans, the page table
+/// and, if the keys and values are int8, the scales of each, [pages, G, page]. The result,
+/// [parts, H, E + 2], holds sums of weighted values, the largest score and the sum of the weights.
+struct PagedAttention {
+  AttentionRule rule;
+  bool operator==(const PagedAttention&) const = default;
+};
+
+/// Joins each token's parts into its result, [T, H, E]. Operands: the parts, where each token's
+/// parts end, and optionally the sinks.
+struct JoinAttention {
+  bool operator==(const JoinAttention&) const = default;
+};
+
 /// The operand, stored in row-major order. Passes use it to fix a layout.
 struct Materialize {
   bool operator==(const Materialize&) const = default;
@@ -263,8 +317,10 @@ using Primitive =
                  prim::Bitcast, prim::View, prim::Pad, prim::Concat, prim::Gather, prim::Scatter,
                  prim::Reduce, prim::Scan, prim::ArgSort, prim::MatMul, prim::Convolution,
                  prim::WinogradInput, prim::WinogradOutput, prim::Attention, prim::SparseMatMul,
-                 prim::SemiStructuredMatMul, prim::Materialize, prim::BindSymbol, prim::Check,
-                 prim::Cond, prim::While, prim::HostCall, prim::Result>;
+                 prim::SemiStructuredMatMul, prim::ExpertMatMul, prim::QuantizeRows,
+                 prim::QuantizedMatMul, prim::SequenceAttention, prim::PagedAttention,
+                 prim::JoinAttention, prim::Materialize, prim::BindSymbol, prim::Check, prim::Cond,
+                 prim::While, prim::HostCall, prim::Result>;
 
 struct Node;
 /// A tensor is known by the node that computes it.

@@ -20,6 +20,11 @@ std::string print_side(prim::WinogradSide side) {
   return std::array{"image", "filter", "result"}[static_cast<size_t>(side)];
 }
 
+std::string print_rule(const prim::AttentionRule& rule) {
+  return format(" scale {} window {} chunk {} softcap {}", rule.scale, rule.window, rule.chunk,
+                rule.softcap);
+}
+
 std::string print_subgraph(std::string_view label, const Graph& graph) {
   std::string text = format(" {} {{\n  ", label);
   for (const char c : to_string(graph)) {
@@ -71,6 +76,10 @@ std::string print_attributes(const Primitive& primitive) {
             return format(" {}",
                           std::array{"left", "right", "result"}[static_cast<size_t>(p.side)]);
           },
+          [](const prim::QuantizeRows& p) { return format(" for {} bits", p.bits); },
+          [](const prim::QuantizedMatMul& p) { return format(" of {} bits", p.bits); },
+          [](const prim::SequenceAttention& p) { return print_rule(p.rule); },
+          [](const prim::PagedAttention& p) { return print_rule(p.rule); },
           [](const prim::BindSymbol& p) { return format(" s{}", p.symbol); },
           [](const prim::Check& p) { return format(" {} \"{}\"", p.condition, p.message); },
           [](const prim::Cond& p) {
@@ -111,6 +120,12 @@ std::string name_of(const Primitive& primitive) {
                                         "attention",
                                         "sparse_matmul",
                                         "semi_structured_matmul",
+                                        "expert_matmul",
+                                        "quantize_rows",
+                                        "quantized_matmul",
+                                        "sequence_attention",
+                                        "paged_attention",
+                                        "join_attention",
                                         "materialize",
                                         "bind_symbol",
                                         "check",

@@ -1,5 +1,7 @@
 #include "graph/rewrite.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "graph/analysis.h"
 
@@ -44,6 +46,28 @@ Graph rewrite_widely(const Graph& graph, const WideRule& rule) {
     result.mutations.push_back({input, copy(value)});
   remove_dead_nodes(result);
   return result;
+}
+
+void copy_into(GraphBuilder& b, const Graph& graph, const Values& inputs, const Rule& rule) {
+  Values copies;
+  for (const auto& node : graph.nodes) {
+    if (const auto* input = node->as<prim::Input>()) {
+      copies.push_back(inputs.at(input->index));
+      continue;
+    }
+    b.set_origin(node->origin);
+    const Values operands = operands_in(copies, *node);
+    Value replacement = rule(b, node.get(), operands);
+    copies.push_back(replacement != nullptr ? replacement : copy_node(b, node.get(), operands));
+  }
+  b.set_origin(nullptr);
+  Graph& result = b.graph();
+  result.symbol_count = std::max(result.symbol_count, graph.symbol_count);
+  for (const auto& [name, value] : graph.outputs)
+    result.outputs.push_back({name, copies[value->id]});
+  for (const auto& [input, value] : graph.mutations) {
+    result.mutations.push_back({inputs.at(input)->as<prim::Input>()->index, copies[value->id]});
+  }
 }
 
 void remove_dead_nodes(Graph& graph) {

@@ -30,6 +30,10 @@ class Copies {
 using WideRule = std::function<Value(GraphBuilder& b, Value old, const Copies& copy)>;
 Graph rewrite_widely(const Graph& graph, const WideRule& rule);
 
+/// Appends `graph` to `b` through `rule`, with its outputs and mutations. Inputs of `b` stand for
+/// its own, so that the caller can add others.
+void copy_into(GraphBuilder& b, const Graph& graph, const Values& inputs, const Rule& rule);
+
 /// Drops the nodes that no output, mutation or effect depends on. Inputs stay.
 void remove_dead_nodes(Graph& graph);
 

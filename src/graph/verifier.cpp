@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "graph/graph.h"
 #include "graph/packing.h"
+#include "graph/quantized_groups.h"
 
 namespace wootz {
 namespace {
@@ -178,6 +179,35 @@ class NodeRules {
             "the depth is fixed, and twice that of the elements");
     require(operand(2)->dtype == DType::Int32, "the positions are int32");
   }
+  void operator()(const prim::ExpertMatMul& /*unused*/) const {
+    takes_ranks({2, 3, 1});
+    multiplies_widened();
+    require(may_equal(operand(0)->shape[1], rows_of(operand(1))), "the depths differ");
+  }
+  void operator()(const prim::QuantizeRows& /*unused*/) const {
+    takes_ranks({2});
+    require(operand(0)->dtype == DType::Float32 && node_.dtype == DType::Int32,
+            "floats become words");
+    require(may_equal(operand(0)->shape[1], node_.shape[0] * kGroupDepth),
+            "the depth is whole groups");
+  }
+  void operator()(const prim::QuantizedMatMul& product) const {
+    takes_ranks({3, 5, 4, 1}, 1);
+    require(operand(1)->shape[3] == product.bits && operand(1)->shape[2] == operand(0)->shape[0],
+            "the words do not fit the rows");
+    require(operand(2)->dtype == DType::BFloat16, "the scales are bfloat16");
+  }
+  void operator()(const prim::SequenceAttention& /*unused*/) const {
+    takes_ranks({3, 3, 3, 1}, 1);
+    require(divide_exactly(operand(0)->shape[1], operand(1)->shape[1]).has_value(),
+            "each head of keys serves equally many of queries");
+  }
+  void operator()(const prim::PagedAttention& /*unused*/) const {
+    takes_ranks({3, 4, 4, 2, 1, 3, 3}, 2);
+    require((operand(1)->dtype == DType::Int8) == (node_.operands.size() == 7),
+            "only bytes have scales");
+  }
+  void operator()(const prim::JoinAttention& /*unused*/) const { takes_ranks({3, 1, 1}, 1); }
   void operator()(const prim::BindSymbol& /*unused*/) const {
     takes(1);
     require(is_scalar(operand(0), DType::Int64), "a symbol takes a rank-0 int64");
@@ -214,6 +244,13 @@ class NodeRules {
 
   void takes(size_t count) const {
     require(node_.operands.size() == count, "wrong number of operands");
+  }
+  /// The last operands, `optional` in number, may be left out together.
+  void takes_ranks(const std::vector<int>& ranks, size_t optional = 0) const {
+    if (node_.operands.size() != ranks.size() - optional) takes(ranks.size());
+    for (size_t i = 0; i < node_.operands.size(); ++i) {
+      require(operand(i)->rank() == ranks[i], "an operand has the wrong rank");
+    }
   }
   void has_axis(int axis) const { require(axis >= 0 && axis < node_.rank(), "no such axis"); }
   void keeps_shape() const {

@@ -75,8 +75,9 @@ std::string to_string(const KernelCode& kernel) {
   const auto print_symbol = [](const Sym& symbol) {
     return format("{} in [{}, {}]", symbol, symbol.bounds().min, symbol.bounds().max);
   };
-  std::string text = format("kernel({}) tasks {}{}\n", join(kernel.symbols, ", ", print_symbol),
-                            kernel.tasks, kernel.narrow_indices ? "" : ", wide indices");
+  std::string text =
+      format("kernel({}) tasks {}{}{}\n", join(kernel.symbols, ", ", print_symbol), kernel.tasks,
+             kernel.narrow_indices ? "" : ", wide indices", kernel.keeps_order ? ", in order" : "");
   if (kernel.group_size > 0) {
     text += format("groups of {} threads and {} bytes; scratch of {} for each thread{}\n",
                    kernel.group_size, kernel.group_memory_bytes, kernel.thread_scratch_bytes,

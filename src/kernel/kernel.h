@@ -87,6 +87,8 @@ struct KernelCode {
   Sym scratch_bytes;
   /// Whether vectors of indices, and divisions, take 32 bits where their ranges allow it.
   bool narrow_indices = true;
+  /// Whether LLVM must neither reorder the instructions nor regroup sums, which would spill a tile.
+  bool keeps_order = false;
 
   // On a GPU, a task is a group of threads.
   int group_size = 0;

@@ -219,6 +219,10 @@ Sym KernelBuilder::bind(Reg value, const Sym& extent) {
   return Sym::variable(variable, extent);
 }
 
+Sym KernelBuilder::bind_clamped(Reg value, const Sym& extent) {
+  return bind(at_least(at_most(convert(value, DType::Int64), index(extent - 1)), index(0)), extent);
+}
+
 Sym KernelBuilder::let(const Sym& value, const Sym& extent) {
   if (extent.bounds().max <= 1) return 0;
   return value.is_constant() ? value : bind(index(value), extent);

@@ -113,6 +113,8 @@ class KernelBuilder {
   Reg condition(const Sym& value);
   /// Names an int64 that lies in [0, extent).
   Sym bind(Reg value, const Sym& extent);
+  /// Names an integer that was read from memory, after forcing it into [0, extent).
+  Sym bind_clamped(Reg value, const Sym& extent);
   /// Computes `value`, which lies in [0, extent), once, and hides its form from the simplifier.
   Sym let(const Sym& value, const Sym& extent);
   /// `let` for each coordinate of the `number`-th position in `shape`.

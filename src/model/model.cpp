@@ -1,68 +1,19 @@
 #include "model/model.h"
 
 #include <algorithm>
-#include <atomic>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "base/error.h"
 #include "device/stream.h"
 #include "device/transfer.h"
 #include "execute/layout_checker.h"
+#include "model/call_lock.h"
 #include "os/atomic_file.h"
-#include "os/fork.h"
-#include "os/interrupt.h"
 #include "os/open_file.h"
-#include "os/threads.h"
 
 namespace wootz {
 namespace {
-
-/// A lock that is held for whole calls, which `fork` cannot wait for. Its value says which process
-/// holds it, so a child finds it free. The wait for it can be interrupted.
-class CallLock {
- public:
-  void lock() {
-    const uint32_t this_process = fork_depth() + 1;
-    uint32_t previous = 0;
-    while ((previous = process_.exchange(this_process)) == this_process) {
-      if (thread_.load(std::memory_order_relaxed) == std::this_thread::get_id()) {
-        fail(ErrorKind::Runtime,
-             "a model with state cannot be called, copied or reset during its own call, as by a "
-             "signal handler or one of its operators");
-      }
-      ++waiters_;
-      futex_wait(process_, this_process, kBetweenInterruptChecks);
-      --waiters_;
-      check_interrupt();
-    }
-    thread_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-    was_abandoned_ |= previous != 0;
-  }
-  void unlock() {
-    thread_.store({}, std::memory_order_relaxed);
-    process_.store(0);
-    if (waiters_ > 0) futex_wake_all(process_);
-  }
-
-  /// For its holder. Throws if a call was cut off by a fork, until `forget_abandoned_call`.
-  void require_no_abandoned_call() const {
-    if (!was_abandoned_) return;
-    fail(ErrorKind::Runtime,
-         "this process was forked in the middle of a call, which may have left the model's state "
-         "half written; reset() the model, or use a clone()");
-  }
-  void forget_abandoned_call() { was_abandoned_ = false; }
-
- private:
-  static constexpr std::chrono::milliseconds kBetweenInterruptChecks{100};
-
-  std::atomic<uint32_t> process_ = 0;
-  std::atomic<std::thread::id> thread_;
-  std::atomic<int> waiters_ = 0;
-  bool was_abandoned_ = false;
-};
 
 bool same_contents(const Buffer& a, const Buffer& b) {
   return a.dtype() == b.dtype() && a.shape() == b.shape() &&

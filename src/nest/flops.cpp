@@ -3,6 +3,8 @@
 #include <span>
 #include <vector>
 
+#include "graph/quantized_groups.h"
+
 namespace wootz {
 
 Sym count_flops(const Nest& nest) {
@@ -11,8 +13,12 @@ Sym count_flops(const Nest& nest) {
   if (nest.anchor) {
     const std::vector<AnchorOperand>& operands = nest.anchor->operands;
     const Primitive& primitive = nest.anchor->primitive;
-    if (std::holds_alternative<prim::MatMul>(primitive))
+    if (std::holds_alternative<prim::MatMul>(primitive) ||
+        std::holds_alternative<prim::ExpertMatMul>(primitive)) {
       return 2 * points * operands[0].shape.back();
+    }
+    if (std::holds_alternative<prim::QuantizedMatMul>(primitive))
+      return 2 * points * operands[0].shape[0] * kGroupDepth;
     if (std::holds_alternative<prim::Convolution>(primitive)) {
       return 2 * points * element_count(std::span(operands[1].shape).subspan(1));
     }

@@ -57,6 +57,14 @@ std::byte* map_anonymous(int64_t bytes) {
   return start + head;
 }
 
+std::byte* grow_anonymous(std::byte* start, int64_t bytes, int64_t new_bytes) {
+  void* mapping =
+      mremap(start, round_up_to_page(bytes), round_up_to_page(new_bytes), MREMAP_MAYMOVE);
+  if (mapping == MAP_FAILED) return nullptr;
+  prefer_huge_pages(static_cast<std::byte*>(mapping), new_bytes);
+  return static_cast<std::byte*>(mapping);
+}
+
 void unmap_anonymous(std::byte* start, int64_t bytes) { munmap(start, round_up_to_page(bytes)); }
 
 void try_to_lock_pages(std::byte* start, int64_t bytes) { mlock(start, bytes); }

@@ -10,6 +10,8 @@ namespace wootz {
 
 /// Zeros, on huge pages if they fill one. Null if the OS refuses.
 std::byte* map_anonymous(int64_t bytes);
+/// Lengthens such a mapping, which may move. If the OS refuses, it is null and the old one stays.
+std::byte* grow_anonymous(std::byte* start, int64_t bytes, int64_t new_bytes);
 void unmap_anonymous(std::byte* start, int64_t bytes);
 
 void try_to_lock_pages(std::byte* start, int64_t bytes);

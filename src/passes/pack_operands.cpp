@@ -68,6 +68,9 @@ Graph pack_operands(const Graph& graph) {
           is_transposed(old->operands[0], strides) && !overlaps(old->operands[0])) {
         operands[0] = b.materialize(operands[0]);
       }
+    } else if (old->is<prim::ExpertMatMul>()) {
+      Value narrow = before_widening(b, operands[1]);
+      operands[1] = in_panels(b, narrow != nullptr ? narrow : operands[1]);
     } else if (old->is<prim::Attention>() && operands.size() > 3 &&
                (!operands[3]->is<prim::View>() || !repeats_along(operands[3], old->rank() - 2))) {
       operands[3] = with_queries_innermost(b, operands[3]);

@@ -46,6 +46,12 @@ struct StateSpec {
   Buffer initial;    // contiguous, and independent of the model's file
 };
 
+/// Something that is saved with a method and means nothing to it, such as a tokenizer.
+struct Attachment {
+  std::string name;
+  Buffer data;
+};
+
 struct Signature {
   /// In the order of export. The first `positional_count` were passed by position; all may be
   /// passed by name.
@@ -55,6 +61,7 @@ struct Signature {
   /// State comes after the user's inputs.
   std::vector<StateSpec> state;
   std::vector<LayoutRule> layout_rules;
+  std::vector<Attachment> attachments;
 };
 
 }  // namespace wootz

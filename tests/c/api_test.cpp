@@ -1,5 +1,5 @@
-// The C and C++ API, as a program outside Wootz meets them. tests/python/model/test_libwootz.py builds it
-// against an installed tree, and runs it in a folder with the models.
+// The C and C++ API, as a program outside Wootz meets them. tests/python/model/test_libwootz.py
+// builds it against an installed tree, and runs it in a folder with the models.
 #include <gtest/gtest.h>
 
 #include <cstddef>

@@ -53,6 +53,7 @@ void declare_convolution_gradients(Family& ops);
 void declare_pooling_gradients(Family& ops);
 void declare_attention_gradients(Family& ops);
 void declare_numbers(Family& ops);
+void declare_decoding(Family& ops);
 void declare_synonyms(Family& ops);
 /// Derives them from the views among `declared`.
 void declare_view_copies(Family& ops, const std::deque<Operator>& declared);

@@ -79,17 +79,20 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const CpuTarget& target) {
 /// loop and spill them. LLVM's own switch would hold for AVX2 too, where it prevents spills.
 class Passes : public llvm::legacy::PassManager {
  public:
-  explicit Passes(const CpuTarget& target)
-      : keeps_order_(target.features.has(CpuFeature::Avx512F)) {}
+  Passes(const CpuTarget& target, const KernelCode& kernel)
+      : schedules_(!kernel.keeps_order && !target.features.has(CpuFeature::Avx512F)),
+        regroups_(!kernel.keeps_order) {}
 
   void add(llvm::Pass* pass) override {
     std::unique_ptr<llvm::Pass> owned(pass);
-    if (keeps_order_ && pass->getPassID() == &llvm::MachineSchedulerID) return;
+    if (!schedules_ && pass->getPassID() == &llvm::MachineSchedulerID) return;
+    if (!regroups_ && pass->getPassID() == &llvm::MachineCombinerID) return;
     PassManager::add(owned.release());
   }
 
  private:
-  bool keeps_order_;
+  bool schedules_;
+  bool regroups_;
 };
 
 /// LLVM is built without exceptions, so one that passes through it leaves its objects half changed.
@@ -138,7 +141,7 @@ llvm::SmallString<0> generate(const KernelCode& kernel, const CpuTarget& target,
   }
 
   // The kernel is already vectorised and unrolled, so a few clean-ups are all that it needs.
-  const auto owned_passes = make_abandonable<Passes>(target);
+  const auto owned_passes = make_abandonable<Passes>(target, kernel);
   Passes& passes = *owned_passes;
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine->getTargetIRAnalysis()));
   passes.add(llvm::createPromoteMemoryToRegisterPass());

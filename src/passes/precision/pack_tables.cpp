@@ -11,10 +11,6 @@ namespace {
 
 using namespace encodings;  // NOLINT(google-build-using-namespace): the pass is written in them
 
-/// A smaller table is not a vocabulary, but positions or a cache of rotations.
-constexpr int64_t kFewestRows = 4096;
-constexpr int64_t kFewestColumns = 192;
-
 /// One lookup, in tables that are given as a head takes them: a column for each entry.
 class Lookup {
  public:
@@ -66,6 +62,12 @@ class Lookup {
 
 }  // namespace
 
+bool is_vocabulary(Value table) {
+  constexpr int64_t kFewestRows = 4096;
+  constexpr int64_t kFewestColumns = 192;
+  return table->shape[0].offset() >= kFewestRows && table->shape[1].offset() >= kFewestColumns;
+}
+
 Graph pack_tables(const Graph& graph, const Precision& precision, ModelWeights& weights) {
   const std::vector<bool> constant = find_constants(graph);
   return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
@@ -79,10 +81,8 @@ Graph pack_tables(const Graph& graph, const Precision& precision, ModelWeights& 
     const bool is_tied = weights.is_tied(table);
     const Lookup lookup(b, old, operands);
     if (precision.weights != Precision::Weights::AsTyped) {
-      const bool is_large =
-          table->shape[0].offset() >= kFewestRows && table->shape[1].offset() >= kFewestColumns;
       const bool in_integers = is_tied && precision.arithmetic == Precision::Arithmetic::Int8;
-      return is_large || is_tied ? lookup.in_bytes(is_tied, in_integers) : nullptr;
+      return is_vocabulary(table) || is_tied ? lookup.in_bytes(is_tied, in_integers) : nullptr;
     }
     const bool head_is_rounded =
         precision.arithmetic != Precision::Arithmetic::AsTyped && table->dtype != DType::BFloat16;

@@ -19,6 +19,11 @@ KernelCode cpu_kernel(const Nest& nest, const CpuTarget& target, const Tuning& t
           [&](const prim::SemiStructuredMatMul&) {
             return semi_structured_matmul_kernel(nest, target);
           },
+          [&](const prim::ExpertMatMul&) { return expert_matmul_kernel(nest, target); },
+          [&](const prim::QuantizeRows&) { return quantize_rows_kernel(nest, target); },
+          [&](const prim::QuantizedMatMul&) { return quantized_matmul_kernel(nest, target); },
+          [&](const prim::PagedAttention&) { return paged_attention_kernel(nest, target); },
+          [&](const prim::JoinAttention&) { return join_attention_kernel(nest, target); },
           [&](const prim::Scan&) { return scan_kernel(nest, target); },
           [&](const prim::ArgSort&) { return argsort_kernel(nest, target); },
           [](const auto& other) -> KernelCode {

@@ -17,6 +17,11 @@ KernelCode winograd_output_kernel(const Nest& nest, const Target& target);
 KernelCode attention_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning);
 KernelCode sparse_matmul_kernel(const Nest& nest, const CpuTarget& target);
 KernelCode semi_structured_matmul_kernel(const Nest& nest, const CpuTarget& target);
+KernelCode expert_matmul_kernel(const Nest& nest, const CpuTarget& target);
+KernelCode quantize_rows_kernel(const Nest& nest, const CpuTarget& target);
+KernelCode quantized_matmul_kernel(const Nest& nest, const CpuTarget& target);
+KernelCode paged_attention_kernel(const Nest& nest, const CpuTarget& target);
+KernelCode join_attention_kernel(const Nest& nest, const CpuTarget& target);
 KernelCode scan_kernel(const Nest& nest, const CpuTarget& target);
 KernelCode argsort_kernel(const Nest& nest, const CpuTarget& target);
 

@@ -1,0 +1,52 @@
+#include "cli/python_commands.h"
+
+#include <filesystem>
+#include <vector>
+
+#include "base/error.h"
+#include "os/file_error.h"
+#include "os/process.h"
+
+namespace wootz::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// It leaves the working folder out of the path, so that no file there is run. A build folder has
+/// its package beside the program.
+constexpr const char* kBootstrap = R"(
+import importlib.util, runpy, sys
+sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]
+if not importlib.util.find_spec("wootz"):
+    sys.exit(f"wootz: this command needs the Python package: {sys.executable} -m pip install 'wootz[text]'")
+runpy.run_module("wootz.text", run_name="__main__")
+)";
+
+}  // namespace
+
+bool names_language_model(const std::string& model) {
+  std::error_code ignored;
+  if (fs::exists(model, ignored)) return fs::is_directory(model, ignored);
+  const fs::path path(model);
+  const bool is_like_a_file = path.extension() == ".pt2" || path.extension() == ".wootz" ||
+                              path.is_absolute() || model.starts_with('.') ||
+                              model.find('=') != std::string::npos;
+  return !model.empty() && !is_like_a_file;
+}
+
+void hand_to_python(std::span<const std::string> arguments) {
+  const fs::path folder = own_program().parent_path();
+  // An installer puts the program beside the Python that it installed it for.
+  const fs::path beside = folder / "python3";
+  std::vector<std::string> command{fs::exists(beside) ? beside.string() : "python3", "-c",
+                                   kBootstrap, folder / "python"};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  try {
+    replace_process(command);
+  } catch (const FileError& error) {
+    fail(ErrorKind::OS, "this command needs Python, with the package wootz[text]: {}",
+         error.what());
+  }
+}
+
+}  // namespace wootz::cli
