@@ -15,13 +15,13 @@ from typing import Any
 
 import torch
 import transformers
-from generate_text import MODEL, CachedGpt2
 from rank_sentences import QUERY, SENTENCES, SentenceEncoder, load_pretrained
 from torch import Tensor
 from torch.nn import functional
 
 import wootz
 from bench import models, report
+from bench.cached_gpt2 import CachedGpt2
 from bench.checks import run_checks
 from bench.files import ModelFiles
 from bench.goals import NETWORKS, Goal, at_least, at_most
@@ -29,6 +29,7 @@ from bench.measure import ROOT, Contender, Settings, compare, measure_machine
 from bench.networks import export_missing
 from bench.worker import Timer
 
+MODEL = "openai-community/gpt2"
 MODES: dict[str, dict[str, Any]] = {
     "bfloat16": {"precision": "bfloat16"},
     "int8": {"precision": "int8"},

@@ -18,6 +18,9 @@ if(TARGET wootz::compiler)
   target_link_libraries(predict_pt2 PRIVATE wootz::compiler)
 endif()
 
+add_executable(generate generate.c)
+target_link_libraries(generate PRIVATE wootz::wootz)
+
 add_executable(sessions sessions.cpp)
 target_compile_features(sessions PRIVATE cxx_std_17)
 target_link_libraries(sessions PRIVATE wootz::wootz Threads::Threads)

@@ -80,10 +80,11 @@ __all__ = [
 if _typing.TYPE_CHECKING:
     from wootz import lightning as lightning
     from wootz import multiprocessing as multiprocessing
+    from wootz import text as text
 else:
 
     def __getattr__(name: str) -> object:
-        """These two are slow to import, so they come on first use."""
-        if name in ("lightning", "multiprocessing"):
+        """These are slow to import, so they come on first use."""
+        if name in ("lightning", "multiprocessing", "text"):
             return _importlib.import_module(f"wootz.{name}")
         raise AttributeError(f"module 'wootz' has no attribute '{name}'")

@@ -47,6 +47,10 @@ class WootzNotImplementedError(Error, NotImplementedError):
     pass
 
 
+class WootzImportError(Error, ImportError):
+    pass
+
+
 class WootzZeroDivisionError(Error, ZeroDivisionError):
     pass
 

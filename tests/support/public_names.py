@@ -18,13 +18,15 @@ from tests.support.harness import ROOT, run_program
 from wootz._backend.settings import Settings
 
 RECORD = ROOT / "tests/data/public_names.txt"
-MODULES = ["", ".lightning", ".multiprocessing", ".profiler", ".sparse", ".testing"]
+MODULES = ["", ".lightning", ".multiprocessing", ".profiler", ".sparse", ".testing", ".text"]
 # Users only get these from functions, so their constructors may change.
 NOT_CONSTRUCTED = {
+    "LanguageModel",
     "ProcessContext",
     "ProcessException",
     "ProcessExitedException",
     "SemiStructuredTensor",
+    "Sequence",
     "SparseTensor",
 }
 CODE = r"```.*?```|`[^`]+`"

@@ -51,14 +51,17 @@ def serialize(
     inputs: Sequence[fx.Node],
     nodes: Iterable[fx.Node],
     outputs: Sequence[fx.Node],
+    has_destination: bool = True,
 ) -> tuple[str, dict[str, torch.Tensor]]:
-    """The program, and its constants by name. Before `inputs` it takes an empty tensor, whose
-    kind and device its results get.
+    """The program, and its constants by name. With `has_destination` it takes an empty tensor
+    before `inputs`, whose kind and device its results get.
     """
     writer = _GraphWriter(module, ranges={})
-    writer.add_tensor_input(_DESTINATION, records.dense_meta(torch.uint8, [records.size_of(0)]))
+    names = [node.name for node in inputs]
+    if has_destination:
+        names.insert(0, _DESTINATION)
+        writer.add_tensor_input(_DESTINATION, records.dense_meta(torch.uint8, [records.size_of(0)]))
     writer.add_outermost_inputs(inputs)
-    names = [_DESTINATION, *(node.name for node in inputs)]
     graph = writer.finish(nodes, outputs)
     input_specs: list[Json] = [{"user_input": {}}] * len(names)
     input_specs += [{"tensor_constant": {"tensor_constant_name": x}} for x in writer.constants]

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 from torch.export import Dim
 
 import wootz
+import wootz.text
+from tests.support.decoders import decoder
 from tests.support.harness import (
     BUILD,
     ROOT,
@@ -149,6 +151,19 @@ def test_examples_build_with_cmake(prefix, models, tmp_path):
     warned = run_program(tmp_path / "predict_pt2", dropping, *X.flatten().tolist())
     assert (warned.returncode, "m.pt2 is in training mode" in warned.stderr) == (0, True)
     assert run(tmp_path / "sessions", models / "sum.wootz").split() == ["26", "32", "38", "44"]
+
+
+def test_text_from_c(flags, models, tmp_path):
+    lm, path = wootz.text.load(decoder("llama")), tmp_path / "text.wootz"
+    lm.save(path, "native")
+    for source in ("examples/native/generate.c", "tests/c/sequences.c"):
+        program = tmp_path / Path(source).stem
+        run("cc", "-std=c99", *STRICT, ROOT / source, "-o", program, *flags("wootz"))
+    for temperature in (0, 0.8):
+        expected = lm.generate([5, 6], max_new_tokens=20, temperature=temperature, top_k=0, seed=0)
+        printed = run(tmp_path / "generate", path, 20, temperature, 5, 6)
+        assert list(map(int, printed.split())) == expected
+    run(tmp_path / "sequences", path, models / "scores.wootz")
 
 
 def test_example_builds_with_pkg_config(flags, models, tmp_path):

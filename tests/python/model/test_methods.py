@@ -5,7 +5,6 @@ import pickle
 import wave
 from concurrent.futures import ThreadPoolExecutor
 
-import generate_text
 import numpy as np
 import pytest
 import static_cache
@@ -154,21 +153,6 @@ def test_an_update_costs_its_slice():
     )
     module(torch.tensor([7]), rows)
     assert_array_equal(model.state["values"].to_numpy(), module.values)
-
-
-def test_example_generates_as_pytorch_does(tmp_path):
-    torch.manual_seed(0)
-    config = transformers.GPT2Config(
-        vocab_size=99, n_positions=24, n_embd=32, n_layer=2, n_head=2, initializer_range=0.5
-    )
-    config.bos_token_id = config.eos_token_id = None
-    gpt2 = transformers.GPT2LMHeadModel(config).eval().requires_grad_(False)
-    generate_text.save(gpt2, 24, tmp_path / "gpt2.wootz", "native")
-    model = wootz.load(tmp_path / "gpt2.wootz")
-    for prompt in ([5, 6, 7, 8, 9], [42]):
-        tokens = generate_text.generate(model, prompt, 24, None)
-        assert tokens == generate_text.generate_in_pytorch(gpt2, prompt, 24)
-        assert len(set(tokens)) > 3
 
 
 def test_example_transcribes_as_pytorch_does(tmp_path):

@@ -44,7 +44,9 @@ def test_every_option_is_documented():
         assert f"{name}: " in wootz.load.__doc__
 
 
-@pytest.mark.parametrize("command", ["compile", "run", "bench", "inspect", "devices", "ops"])
+@pytest.mark.parametrize(
+    "command", ["compile", "chat", "run", "bench", "inspect", "devices", "ops"]
+)
 def test_every_flag_is_documented(command):
     flags = set(re.findall(r"--[a-z-]+", run_program("wootz", command, "--help").stdout))
     assert flags <= set(re.findall(r"--[a-z-]+", (ROOT / "docs/cli.md").read_text()))

@@ -1,0 +1,265 @@
+"""What `load` gives. Nothing here may import torch."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+import weakref
+from collections import abc
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wootz import _core
+from wootz._errors import Error, WootzTypeError, WootzValueError
+from wootz.text import _settings
+from wootz.text._batch import Batch, Job
+from wootz.text._grammar import Grammars
+from wootz.text._ids import as_plain, token_ids
+from wootz.text._tokenizer import TextStream, Tokenizer
+
+TOKENIZER_ATTACHMENT = "tokenizer.json"
+SETTINGS_ATTACHMENT = "text.json"
+
+
+@dataclass(frozen=True)
+class Completion:
+    """What `generate` gives for a prompt with `logprobs=` or `return_dict_in_generate=True`."""
+
+    text: str | None
+    """None if the model has no tokenizer."""
+    tokens: list[int]
+    finish_reason: str
+    """"stop" after an end token, a stop string or complete JSON, and otherwise "length"."""
+    logprobs: list[float]
+    """Of each token, under the model's own distribution. Empty without `logprobs=`."""
+    top_logprobs: list[dict[int, float]]
+    """At each position, those of the likeliest tokens."""
+
+
+class Sequence:
+    """Tokens in, logits out. Its cache grows with it, and goes when it does."""
+
+    def __init__(self, native: _core.TokenSequence) -> None:
+        self._native = native
+
+    def extend(self, ids: abc.Iterable[int]) -> NDArray[np.float32]:
+        """Appends the tokens, and gives the logits after the last. An error changes nothing."""
+        return self._native.extend(token_ids(ids, "ids"))
+
+    def truncate(self, length: int) -> None:
+        """Keeps the first `length` tokens."""
+        if isinstance(length, bool) or not hasattr(length, "__index__"):
+            raise WootzTypeError(f"length must be an integer, got {length!r}")
+        if abs(operator.index(length)) >= 2**63:
+            raise WootzValueError(f"cannot truncate a sequence of {len(self)} tokens to {length}")
+        self._native.truncate(operator.index(length))
+
+    def fork(self) -> Sequence:
+        """Another with the same tokens. They share their cache, but for what either adds."""
+        return Sequence(self._native.fork())
+
+    @property
+    def tokens(self) -> list[int]:
+        """A copy of its token ids."""
+        return self._native.tokens()
+
+    def __len__(self) -> int:
+        """Its number of tokens."""
+        return self._native.length()
+
+    def __copy__(self) -> Sequence:
+        """A fork."""
+        return self.fork()
+
+    def __deepcopy__(self, memo: object) -> Sequence:
+        """A fork."""
+        return self.fork()
+
+
+class LanguageModel:
+    """A compiled language model. Any number of threads may use it, and are decoded together."""
+
+    def __init__(self, model: _core.Model, max_cache_bytes: int | None = None) -> None:
+        self._model = model
+        self._decoder = _core.Decoder(model, max_cache_bytes)
+        self._batch = Batch(self._decoder)
+        self._settings = json.loads(self._decoder.attachment(SETTINGS_ATTACHMENT) or "{}")
+        self._grammars: dict[tuple[int, ...], Grammars] = {}
+        self.generation_config: dict[str, Any] = self._settings.get("generation", {})
+        """The model's own defaults for the keywords of `generate`."""
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer | None:
+        definition = self._decoder.attachment(TOKENIZER_ATTACHMENT)
+        return Tokenizer(definition.decode(), self._settings) if definition else None
+
+    @property
+    def tokenizer(self) -> Any:
+        """Its `tokenizers.Tokenizer`, or None."""
+        return self._tokenizer and self._tokenizer.library
+
+    @property
+    def context_length(self) -> int:
+        """The most tokens that a prompt and its answer may have together."""
+        return self._decoder.context_length
+
+    @property
+    def cache_bytes(self) -> int:
+        """What the keys and values of all sequences take now."""
+        return self._decoder.cache_bytes
+
+    def empty_cache(self) -> None:
+        """Gives up what is kept of earlier texts for prompts that start as they did."""
+        self._batch.forget_prefixes()
+
+    def sequence(self) -> Sequence:
+        """An empty sequence."""
+        return Sequence(_core.TokenSequence(self._decoder))
+
+    def save(
+        self, path: str | os.PathLike[str], targets: str | abc.Sequence[str] | None = None
+    ) -> None:
+        """Writes a .wootz file, with the tokenizer, the template and the generation settings."""
+        self._model.save(path, targets)
+
+    def generate(self, prompt: Any, **keywords: Any) -> Any:
+        """The text that follows a string or a list of messages, or the ids that follow ids.
+
+        A list of prompts is decoded together, and gives a list. docs/text.md has the keywords.
+        """
+        settings = _settings.resolve(self.generation_config, keywords)
+        prompts, is_list = _split(prompt)
+        jobs, as_ids = [], []
+        for position, each in enumerate(prompts):
+            try:
+                ids = self._encode(each, settings)
+                for copy in range(settings["num_return_sequences"]):
+                    jobs.append(self._job(each, ids, settings, keywords, copy))
+                    as_ids.append(_is_ids(each))
+            except Error as error:
+                if not is_list:
+                    raise
+                raise type(error)(f"prompt {position}: {error}") from None
+        try:
+            self._batch.join(jobs)
+            for job in jobs:
+                self._batch.run_until(lambda: bool(job.finish_reason))  # noqa: B023
+                if job.error is not None:
+                    raise job.error
+        finally:
+            self._batch.leave(jobs)
+        results = list(map(self._result, jobs, as_ids))
+        return results if is_list or len(results) > 1 else results[0]
+
+    def stream(self, prompt: Any, **keywords: Any) -> abc.Generator[Any, None, None]:
+        """As `generate` for one prompt, in pieces of whole characters, or id by id."""
+        settings = _settings.resolve(self.generation_config, keywords)
+        prompts, is_list = _split(prompt)
+        if is_list or settings["num_return_sequences"] > 1 or "logprobs" in settings:
+            raise WootzTypeError("stream takes one prompt, and gives one text without logprobs")
+        job = self._job(prompts[0], self._encode(prompts[0], settings), settings, keywords, 0)
+        pieces = self._pieces(job, _is_ids(prompts[0]))
+        # A generator that never started has no `finally` to run.
+        weakref.finalize(pieces, self._batch.leave, [job]).atexit = False
+        self._batch.join([job])
+        return pieces
+
+    def _pieces(self, job: Job, as_ids: bool) -> abc.Generator[Any, None, None]:
+        given = 0
+        try:
+            while True:
+                self._batch.run_until(lambda: bool(job.finish_reason) or len(job.tokens) > given)  # noqa: B023
+                if len(job.tokens) == given:
+                    break
+                if as_ids or job.pieces[given]:
+                    yield (job.tokens if as_ids else job.pieces)[given]
+                given += 1
+        finally:
+            self._batch.leave([job])
+        if job.error is not None:
+            raise job.error
+
+    def _require_tokenizer(self, purpose: str) -> Tokenizer:
+        if self._tokenizer is None:
+            raise WootzValueError(
+                f"{purpose} needs a tokenizer, and this model has none; "
+                "pass token ids, or give wootz.text.load a tokenizer="
+            )
+        return self._tokenizer
+
+    def _encode(self, prompt: Any, settings: abc.Mapping[str, Any]) -> list[int]:
+        if len(prompt) == 0:
+            raise WootzValueError("the prompt is empty")
+        if _is_ids(prompt):
+            return token_ids(prompt, "the prompt")
+        tokenizer = self._require_tokenizer("text")
+        if isinstance(prompt, str):
+            return tokenizer.encode(prompt)
+        variables = settings.get("chat_template_kwargs", {})
+        return tokenizer.encode_chat(prompt, settings.get("chat_template"), variables)
+
+    def _job(
+        self, prompt: Any, ids: list[int], settings: dict[str, Any], given: Any, copy: int
+    ) -> Job:
+        self._decoder.check_tokens(ids)
+        room = self.context_length - len(ids)
+        request = _settings.engine_request(settings, given, ids, room, copy)
+        stream = constraint = None
+        if "stop_strings" in settings:
+            self._require_tokenizer("stop_strings")
+        needs_text = not _is_ids(prompt) or "stop_strings" in settings or _is_detailed(settings)
+        if needs_text and self._tokenizer:
+            # An answer is a text of its own, and a continuation is not.
+            is_chat = not isinstance(prompt, str) and not _is_ids(prompt)
+            stream = TextStream(self._tokenizer, [] if is_chat else ids)
+        if "json_schema" in settings:
+            ends = tuple(settings.get("eos_token_id", ()))
+            if ends not in self._grammars:
+                tokenizer = self._require_tokenizer("json_schema")
+                self._grammars = {ends: Grammars(tokenizer, self._decoder.token_count, ends)}
+            constraint = self._grammars[ends].constraint(settings["json_schema"])
+        return Job(request, stream, constraint)
+
+    def _result(self, job: Job, as_ids: bool) -> Any:
+        if not _is_detailed(job.request):
+            return job.tokens if as_ids else "".join(job.pieces)
+        rows = [row for row in job.logprobs if row]
+        return Completion(
+            "".join(job.pieces) if self._tokenizer else None,
+            job.tokens,
+            job.finish_reason,
+            [row[0][1] for row in rows],
+            [dict(row[1:]) for row in rows],
+        )
+
+
+def _is_detailed(settings: abc.Mapping[str, Any]) -> bool:
+    return "logprobs" in settings or bool(settings.get("return_dict_in_generate"))
+
+
+def _is_ids(prompt: Any) -> bool:
+    return not isinstance(prompt, str) and not isinstance(prompt[0], abc.Mapping)
+
+
+def _split(prompt: Any) -> tuple[list[Any], bool]:
+    """The prompts, each a string or a list, and whether they came as a list of such."""
+
+    def checked(one: Any) -> Any:
+        one = as_plain(one)
+        if not isinstance(one, str | list | tuple | range):
+            raise WootzTypeError(
+                "a prompt is a string, a list of messages or a list of token ids, "
+                f"got {type(one).__name__}"
+            )
+        return one
+
+    prompt = checked(prompt)
+    first = None if isinstance(prompt, str) or len(prompt) == 0 else as_plain(prompt[0])
+    if isinstance(first, str | list | tuple | range):
+        return list(map(checked, prompt)), True
+    return [prompt], False
