@@ -39,12 +39,15 @@ PART ?= networks
 BENCH_NEEDS_networks := .venv/bench.installed
 BENCH_NEEDS_deploy := .venv/bench.installed bench-programs
 BENCH_NEEDS_precision := .venv/bench.installed build/torchao
+BENCH_NEEDS_text := .venv/bench-text.installed
 BENCH_NEEDS_opencl := clblast
 bench: build $(BENCH_NEEDS_$(PART)) ## Measure a PART that docs/performance.md lists; ARGS=--help lists its flags
 	PYTHONPATH=$(BUILD)/python:examples $(VENV)/python -m bench.$(PART) $(ARGS)
 
 bench-programs: build
 	cmake --build --preset dev --parallel $(JOBS) --target bench_call bench_server
+
+.venv/bench-text.installed: export CMAKE_ARGS := -DLLAVA_BUILD=OFF
 
 clblast:
 	@scripts/install_packages.sh libclblast-dev

@@ -90,10 +90,10 @@ def from_comparison(results: Results, settings: Settings) -> Iterator[Goal]:
 
 
 def check_lanes(models: list[str], settings: Settings) -> Iterator[Goal]:
-    for lanes in (4, 8, 16):
+    for lanes, setting in [(4, "lanes=4"), (8, "lanes=8"), (16, "emulate=x86-64-v4")]:
         results: dict[str, Result | None] = {}
         for model in models:
-            contender = Contender("wootz", model, {"WOOTZ_TARGET": f"native:lanes={lanes}"})
+            contender = Contender("wootz", model, {"WOOTZ_TARGET": f"native:{setting}"})
             results[model] = compare({model: contender}, settings, timed=False).get(model)
         yield agreement(f"largest error against eager, {lanes} lanes", results)
 

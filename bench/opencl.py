@@ -107,12 +107,13 @@ def compare_matmuls(device: Device) -> None:
     peer.multiply()
     check("CLBlast", peer.result(), expected)
 
-    calls: dict[str, Callable[[], None]] = {"CLBlast": peer.multiply}
     inputs = [Buffer.from_dlpack(x).to(device) for x in (left, right)]
-    for name, target in [("Wootz", None), ('Wootz, target="opencl"', "opencl")]:
-        model = wootz.compile(MatMul(), (left, right), device=device, target=target)
-        check(name, torch.from_numpy(model(*inputs).to_numpy()), expected)
-        calls[name] = partial(run_and_wait, model, inputs)
+    model = wootz.compile(MatMul(), (left, right), device=device)
+    check("Wootz", torch.from_numpy(model(*inputs).to_numpy()), expected)
+    calls: dict[str, Callable[[], None]] = {
+        "CLBlast": peer.multiply,
+        "Wootz": partial(run_and_wait, model, inputs),
+    }
 
     seconds = dict(zip(calls, median_seconds(*calls.values()), strict=True))
     print(f"matmul of {SIZE}x{SIZE} float32 inputs")

@@ -40,5 +40,5 @@ class CacheStep(nn.Module):
 
 class WrittenOutAttention(nn.Module):
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        scores = query @ key.transpose(-2, -1) * query.shape[-1] ** -0.5
+        scores: Tensor = query @ key.transpose(-2, -1) * query.shape[-1] ** -0.5
         return scores.softmax(dim=-1) @ value
