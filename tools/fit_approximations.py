@@ -1,8 +1,10 @@
-"""Fits the coefficients in src/kernel/vector_math.cpp, and prints them with their errors."""
+"""Fits the coefficients in src/kernel/math, and prints them with their errors."""
 
 import math
 from collections.abc import Callable
+from typing import Any
 
+import mpmath as mp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,6 +40,38 @@ def points(low: float, high: float) -> Array:
     )
 
 
+def fit_both(name: str, target: Callable[[Any], Any], span: list[Any], *terms: int) -> None:
+    """For float32 and for float64, which NumPy is too coarse to fit. It interpolates."""
+    for count, digits in zip(terms, (9, 17), strict=True):
+        coefficients, error = mp.chebyfit(target, span, count, error=True)
+        print(f"{name}: absolute error {float(error):.1e}")
+        print("  {" + ", ".join(f"{float(c):.{digits}g}" for c in coefficients[::-1]) + "}")
+
+
+def fit_those_of_both_widths() -> None:
+    mp.mp.dps = 60
+    start = mp.mpf("1e-15")
+
+    def tail(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
+
+    def scaled_erfc(t: Any) -> Any:
+        a = 3 * (1 + t) / (1 - t)
+        return mp.erfc(a) * mp.exp(a * a) * (1 + 2 * a)
+
+    span = [-0.3467, 0.3468]
+    fit_both("(exp(r) - 1 - r) / r^2 in r", lambda r: (mp.expm1(r) - r) / r**2, span, 6, 11)
+    rest = lambda z: 2 * (tail(mp.atanh)(z) - 1 / mp.mpf(3)) / z  # noqa: E731
+    fit_both("(2 atanh(s) - 2s - 2s^3/3) / s^5 in s^2", rest, [start, 0.02944], 3, 8)
+    fit_both("(sinh(x) - x) / x^3 in x^2", tail(mp.sinh), [start, 1], 3, 7)
+    fit_both("(sin(x) - x) / x^3 in x^2", tail(mp.sin), [start, 0.618], 3, 6)
+    fit_both("(cos(x) - 1) / x^2 in x^2", lambda z: (mp.cos(z**0.5) - 1) / z, [start, 0.618], 4, 7)
+    fit_both("(asin(x) - x) / x^3 in x^2", tail(mp.asin), [start, 0.25], 5, 13)
+    fit_both("(atan(x) - x) / x^3 in x^2", tail(mp.atan), [start, 1], 9, 21)
+    fit_both("erf(x) / x in x^2", lambda z: mp.erf(z**0.5) / z**0.5, [start, 1], 7, 12)
+    fit_both("erfc(a) exp(a^2) (1 + 2a) in (a - 3) / (a + 3)", scaled_erfc, [-1, 0.81], 11, 23)
+
+
 def main() -> None:
     erf: Callable[[Array], Array] = np.vectorize(math.erf)
     r = points(-0.3467, 0.3467)
@@ -54,6 +88,7 @@ def main() -> None:
     fit("tanh(x) / x in x^2", x**2, np.tanh(x) / x, 5, 5)
     x = points(0, 3.92)
     fit("erf(x) / x in x^2", x**2, erf(x) / x, 6, 6)
+    fit_those_of_both_widths()
 
 
 if __name__ == "__main__":

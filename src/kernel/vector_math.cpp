@@ -1,190 +1,100 @@
-// The coefficients come from tools/fit_approximations.py.
 #include "kernel/vector_math.h"
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <initializer_list>
-#include <limits>
-#include <numbers>
-#include <ranges>
 
 #include "base/error.h"
+#include "kernel/math/error_functions.h"
+#include "kernel/math/exponentials.h"
+#include "kernel/math/trigonometry.h"
 
 namespace wootz {
 namespace {
 
-using Coefficients = std::initializer_list<double>;
+using math::magnitude;
+using math::with_sign_of;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// ln 2, split so that its first part times any exponent is exact.
-constexpr double kLn2High = 0.693359375;
-constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
-
-/// Coefficients go from the constant term up. `scale` is a power of two, and so costs nothing.
-Reg polynomial(Reg x, Coefficients coefficients, double scale = 1) {
-  Reg sum;
-  for (const double c : std::views::reverse(coefficients)) {
-    sum = sum ? fma(sum, x, x.like(c * scale)) : x.like(c * scale);
-  }
-  return sum;
-}
-
-Reg bits_of(Reg x) {
-  return x.builder->bitcast(x, x.dtype == DType::Float32 ? DType::Int32 : DType::Int64);
-}
-Reg as_float32(Reg bits) { return bits.builder->bitcast(bits, DType::Float32); }
-Reg magnitude(Reg x) { return x.builder->apply(ScalarOp::Abs, {x}); }
-
-/// `positive` with the sign of `x`.
-Reg with_sign_of(Reg positive, Reg x) {
-  return x.builder->bitcast(bits_of(positive) | (bits_of(x) & bits_of(x.like(-0.0))), x.dtype);
-}
-
-/// Adding it rounds a float32 to an integer, which then lies in the low bits.
-constexpr double kRoundingShift = 0x1.8p23;
-constexpr int kExponentBias = 127;
-/// Past these, exp is 0 or infinite in float32.
-constexpr double kLowestExpArgument = -104.5;
-constexpr double kHighestExpArgument = 89;
-
-/// The power of two whose biased exponent is in the low bits.
-Reg power_of_two(Reg bits) { return as_float32(bits << 23); }
-
-struct ReducedExp {
-  Reg fraction;  // exp(x) is fraction * 2^n
-  Reg exponent;  // its low bits hold n + bias
+/// Where a function is computed in vectors. Elsewhere it calls the target's library.
+enum class Reach : uint8_t {
+  Nowhere,
+  CpusWithFma,
+  /// Those, and any CPU in float32. It reduces its argument in float64, which many GPUs lack.
+  CpusInFloat32,
+  /// Those, and any target in float32.
+  AllInFloat32,
 };
 
-/// The fraction is about 2^`moved`.
-ReducedExp reduce_exp(Reg x, int moved, int bias = kExponentBias) {
-  const Reg shift = x.like(kRoundingShift + bias - moved);
-  const Reg shifted = fma(x, x.like(std::numbers::log2e), shift);
-  const Reg n = shifted - shift;
-  const Reg r = fma(n, x.like(-kLn2Low), fma(n, x.like(-kLn2High), x));
-  return {
-      polynomial(r, {1, 1, 0.499999996, 0.166665772, 0.0416668536, 0.00836316214, 0.00139012937},
-                 std::ldexp(1, moved)),
-      bits_of(shifted)};
+struct Function {
+  ScalarOp op;
+  MathFunction library;
+  Reach reach;
+  Reg (*in_vectors)(Reg, Reg);
+};
+
+template <Reg (*Unary)(Reg)>
+Reg of_first(Reg x, Reg /*y*/) {
+  return Unary(x);
 }
 
-Reg exp32(Reg x) {
-  const Reg bounded = at_least(at_most(x, x.like(kHighestExpArgument)), x.like(kLowestExpArgument));
-  // Two factors, because 2^n alone may be out of range where the result is not.
-  const auto [fraction, exponent] = reduce_exp(bounded, 0, 2 * kExponentBias);
-  const Reg half = exponent >> 1;
-  return fraction * power_of_two(half) * power_of_two(exponent - half);
+Reg atan_of(Reg x, Reg /*y*/) { return math::atan2(x, x.like(1)); }
+
+/// The quotient is off by at most one, and the fused remainder is exact.
+Reg fmod_of(Reg x, Reg y) {
+  const Reg a = magnitude(x);
+  const Reg b = magnitude(y);
+  const Reg quotient = x.builder->apply(ScalarOp::Trunc, {a / b});
+  const Reg rest = fma(math::negated(quotient), b, a);
+  const Reg is_usual = (quotient < math::either(x, 0x1p23, 0x1p52)) & (b < x.like(math::kInfinity));
+  const Reg usual = with_sign_of(select(rest < x.like(0), rest + b, rest), x);
+  return math::unless_rare(usual, !is_usual, MathFunction::Fmod, x, y);
 }
 
-Reg expm1_32(Reg x) {
-  const Reg series = x * polynomial(x, {1, 0.500000012, 0.166666655, 0.0416657959, 0.00833345217,
-                                        0.00139819974, 0.000198756284});
-  return select(magnitude(x) < x.like(0.5), series, exp32(x) - x.like(1));
-}
-
-Reg log32(Reg x) {
-  const Reg tiny = x < x.like(std::numeric_limits<float>::min());
-  const Reg bits = bits_of(select(tiny, x * x.like(0x1p24), x));
-  // x = m * 2^e, with m between sqrt(1/2) and sqrt(2), and log m = 2 atanh((m - 1) / (m + 1)).
-  const Reg exponent = (bits - bits_of(x.like(std::numbers::sqrt2 / 2))) >> 23;
-  const Reg f = as_float32(bits - (exponent << 23)) - x.like(1);
-  const Reg e = x.builder->convert(exponent, x.dtype) - select(tiny, x.like(24), x.like(0));
-  const Reg s = f / (f + x.like(2));
-  const Reg square = s * s;
-  const Reg correction = square * polynomial(square, {0.666666852, 0.399887461, 0.295811305}) - f;
-  const Reg result = fma(e, x.like(kLn2High), fma(e, x.like(kLn2Low), fma(s, correction, f)));
-  const Reg not_positive = select(equal(x, x.like(0)), x.like(-kInfinity),
-                                  x.like(std::numeric_limits<double>::quiet_NaN()));
-  return select(x > x.like(0), select(x < x.like(kInfinity), result, x), not_positive);
-}
-
-Reg log1p_32(Reg x) {
-  const Reg u = x + x.like(1);
-  const Reg logarithm = log32(u);
-  const Reg corrected = logarithm + (x - (u - x.like(1))) / u;  // what rounding 1 + x lost
-  const Reg finite = magnitude(logarithm) < x.like(kInfinity);
-  return select(equal(u, x.like(1)), x, select(finite, corrected, logarithm));
-}
-
-Reg sin_or_cos32(Reg x, MathFunction function) {
-  KernelBuilder& b = *x.builder;
-  // Reduced in float64, by a pi/2 whose first part has 33 bits: exact for quotients below 2^20.
-  constexpr double kHalfPiHigh = 0x1.921fb544p0;
-  constexpr double kHalfPiLow = 0x1.0b4611a626331p-34;
-  const Reg shifted = fma(x, x.like(2 / std::numbers::pi), x.like(kRoundingShift));
-  const Reg n = b.convert(shifted - x.like(kRoundingShift), DType::Float64);
-  const Reg r = b.convert(
-      b.convert(x, DType::Float64) - n * n.like(kHalfPiHigh) - n * n.like(kHalfPiLow), x.dtype);
-  const Reg square = r * r;
-  const Reg sine = r * polynomial(square, {1, -0.166666646, 0.00833274326, -0.000195869821});
-  const Reg cosine = polynomial(square, {1, -0.5, 0.0416666504, -0.0013887577, 2.44623812e-05});
-  const Reg whole = bits_of(shifted);
-  const Reg quadrant = whole + whole.like(function == MathFunction::Cos ? 1 : 0);
-  const Reg chosen = select(equal(quadrant & whole.like(1), whole.like(0)), sine, cosine);
-  const Local result =
-      b.local(as_float32(bits_of(chosen) ^ ((quadrant & whole.like(2)) << 30)), x.width);
-  const Reg large = magnitude(x) > x.like(1e5);
-  b.branch(b.any_lane(large),
-           [&] { result.set(select(large, b.call_math(function, x, x), result.get())); });
-  return result.get();
-}
-
-/// An odd function x P(x^2) / Q(x^2) that tends to 1. At `saturation` the quotient is a little
-/// more, with fused multiply-adds and without.
-Reg sigmoidal(Reg x, double saturation, Coefficients numerator, Coefficients denominator) {
-  const auto within = [](Reg y, double bound) {
-    return at_least(at_most(y, y.like(bound)), y.like(-bound));
-  };
-  const Reg a = within(x, saturation);
-  const Reg square = a * a;
-  return within(a * polynomial(square, numerator) / polynomial(square, denominator), 1);
-}
-
-Reg tanh32(Reg x) {
-  return sigmoidal(x, 9.24, {1, 0.133797176, 0.0034940341, 2.05834739e-05, 1.33190625e-08},
-                   {1, 0.467130328, 0.0258710715, 0.000328309209, 7.76201539e-07});
-}
-
-Reg erf32(Reg x) {
-  return sigmoidal(
-      x, 4, {1.12837915, 0.190405059, 0.0527485561, 0.00376556318, 0.000284882597, 2.050111e-06},
-      {1, 0.502074831, 0.114108548, 0.0149691063, 0.00116252461, 3.80919574e-05});
-}
-
-MathFunction function_for(ScalarOp op) {
+const Function& function_for(ScalarOp op) {
   using F = MathFunction;
   using enum ScalarOp;
-  constexpr auto kFunctions = std::to_array<std::pair<ScalarOp, F>>(
-      {{Exp, F::Exp},     {Exp2, F::Exp2},     {Expm1, F::Expm1}, {Log, F::Log},
-       {Log2, F::Log2},   {Log10, F::Log10},   {Log1p, F::Log1p}, {Sin, F::Sin},
-       {Cos, F::Cos},     {Tan, F::Tan},       {Asin, F::Asin},   {Acos, F::Acos},
-       {Atan, F::Atan},   {Sinh, F::Sinh},     {Cosh, F::Cosh},   {Tanh, F::Tanh},
-       {Asinh, F::Asinh}, {Acosh, F::Acosh},   {Atanh, F::Atanh}, {Erf, F::Erf},
-       {Erfc, F::Erfc},   {Lgamma, F::Lgamma}, {Atan2, F::Atan2}, {Pow, F::Pow}});
-  const auto* found = std::ranges::find(kFunctions, op, &std::pair<ScalarOp, F>::first);
+  using enum Reach;
+  static constexpr auto kFunctions = std::to_array<Function>({
+      {Exp, F::Exp, AllInFloat32, of_first<math::exp>},
+      {Exp2, F::Exp2, CpusWithFma, of_first<math::exp2>},
+      {Expm1, F::Expm1, AllInFloat32, of_first<math::expm1>},
+      {Log, F::Log, AllInFloat32, of_first<math::log>},
+      {Log2, F::Log2, CpusWithFma, of_first<math::log2>},
+      {Log10, F::Log10, CpusWithFma, of_first<math::log10>},
+      {Log1p, F::Log1p, AllInFloat32, of_first<math::log1p>},
+      {Sin, F::Sin, CpusInFloat32, of_first<math::sin>},
+      {Cos, F::Cos, CpusInFloat32, of_first<math::cos>},
+      {Tan, F::Tan, CpusWithFma, of_first<math::tan>},
+      {Asin, F::Asin, CpusWithFma, of_first<math::asin>},
+      {Acos, F::Acos, CpusWithFma, of_first<math::acos>},
+      {Atan, F::Atan, CpusWithFma, atan_of},
+      {Sinh, F::Sinh, CpusWithFma, of_first<math::sinh>},
+      {Cosh, F::Cosh, CpusWithFma, of_first<math::cosh>},
+      {Tanh, F::Tanh, AllInFloat32, of_first<math::tanh>},
+      {Asinh, F::Asinh, CpusWithFma, of_first<math::asinh>},
+      {Acosh, F::Acosh, CpusWithFma, of_first<math::acosh>},
+      {Atanh, F::Atanh, CpusWithFma, of_first<math::atanh>},
+      {Erf, F::Erf, AllInFloat32, of_first<math::erf>},
+      {Erfc, F::Erfc, CpusWithFma, of_first<math::erfc>},
+      {Lgamma, F::Lgamma, Nowhere, nullptr},
+      {Atan2, F::Atan2, CpusWithFma, math::atan2},
+      {Pow, F::Pow, CpusWithFma, math::pow},
+      {Rem, F::Fmod, CpusWithFma, fmod_of},
+  });
+  const auto* found = std::ranges::find(kFunctions, op, &Function::op);
   WOOTZ_ASSERT(found != kFunctions.end());
-  return found->second;
+  return *found;
 }
 
-Reg transcendental(ScalarOp op, Reg x, Reg y) {
-  const MathFunction function = function_for(op);
-  // Ours reduce their argument in float64, which many GPUs lack or do slowly.
-  const bool is_left_to_gpu =
-      x.builder->target().is_gpu() && (op == ScalarOp::Sin || op == ScalarOp::Cos);
-  if (x.dtype == DType::Float32 && !is_left_to_gpu) {
-    switch (op) {
-      case ScalarOp::Exp: return exp32(x);
-      case ScalarOp::Expm1: return expm1_32(x);
-      case ScalarOp::Log: return log32(x);
-      case ScalarOp::Log1p: return log1p_32(x);
-      case ScalarOp::Sin:
-      case ScalarOp::Cos: return sin_or_cos32(x, function);
-      case ScalarOp::Tanh: return tanh32(x);
-      case ScalarOp::Erf: return erf32(x);
-      default: break;
-    }
-  }
-  return x.builder->call_math(function, x, y);
+Reg call_function(ScalarOp op, Reg x, Reg y) {
+  const Function& function = function_for(op);
+  const Target& target = x.builder->target();
+  const bool is_narrow = math::is_float32(x);
+  const bool is_ours =
+      target.is_gpu()
+          ? is_narrow && function.reach == Reach::AllInFloat32
+          : function.reach >= (target.has_fma() ? Reach::CpusWithFma : Reach::CpusInFloat32) &&
+                (is_narrow || target.has_fma());
+  return is_ours ? function.in_vectors(x, y) : x.builder->call_math(function.library, x, y);
 }
 
 /// SSE2 has no rounding instructions, and LLVM would call the C library for them.
@@ -231,42 +141,27 @@ Reg compute(ScalarOp op, const std::vector<Reg>& operands) {
   const Reg x = operands.front();
   const Reg y = operands.back();
   KernelBuilder& b = *x.builder;
-  if (is_transcendental(op)) return transcendental(op, x, y);
+  if (is_transcendental(op)) return call_function(op, x, y);
   if (op >= Floor && op <= Round && !b.target().has_vector_rounding()) {
     return round_by_adding(op, x);
   }
   if (op == Max || op == Min) return extremum(op, x, y);
   if ((op == Div || op == Rem) && is_integer(x.dtype)) return divide_integers(op, x, y);
-  if (op == Rem) return b.call_math(MathFunction::Fmod, x, y);
+  if (op == Rem) return call_function(op, x, y);
   if (op == ShiftLeft || op == ShiftRight) return shift(op, x, y);
   return b.apply(op, operands);
 }
 
 Reg exp_of_nonpositive(Reg x) {
-  if (x.dtype != DType::Float32) return compute(ScalarOp::Exp, {x});
-  const auto [fraction, exponent] = reduce_exp(at_least(x, x.like(kLowestExpArgument)), -63);
-  return fraction * power_of_two(exponent);
+  return math::is_float32(x) ? math::exp_of_nonpositive(x) : compute(ScalarOp::Exp, {x});
 }
 
 Reg one_plus_exp(Reg x) {
-  if (x.dtype != DType::Float32) return x.like(1) + compute(ScalarOp::Exp, {x});
-  // What is lost below the normal range would vanish in the sum.
-  const auto [fraction, exponent] =
-      reduce_exp(at_least(at_most(x, x.like(kHighestExpArgument)), x.like(-87)), 1);
-  return fma(fraction, power_of_two(exponent), x.like(1));
+  return math::is_float32(x) ? math::one_plus_exp(x) : x.like(1) + compute(ScalarOp::Exp, {x});
 }
 
 Reg attention_weight(Reg x) {
-  if (x.dtype != DType::Float32) return compute(ScalarOp::Exp, {x});
-  // At the bound the biased exponent is 0, which makes the scale, and so the result, 0.
-  const Reg bounded = at_least(x, x.like(-88));
-  const Reg log2e = x.like(std::numbers::log2e);
-  const Reg shift = x.like(kRoundingShift + kExponentBias);
-  const Reg shifted = fma(bounded, log2e, shift);
-  const Reg fraction =
-      polynomial(fma(bounded, log2e, shift - shifted),
-                 {1, 0.693147144, 0.240223513, 0.0555050021, 0.00966624542, 0.00133335382});
-  return fraction * power_of_two(bits_of(shifted));
+  return math::is_float32(x) ? math::attention_weight(x) : compute(ScalarOp::Exp, {x});
 }
 
 Reg reduce_lanes(ScalarOp op, Reg x) {

@@ -1,8 +1,7 @@
 // Scalar operations with PyTorch's meaning, built from what the hardware has.
 //
-// In float32, exp, expm1, log, log1p, sin, cos, tanh and erf are computed in vectors, within the
-// error bounds that docs/architecture.md lists. The other functions, and all of float64, call the
-// C library lane by lane. A lane's result never depends on its neighbours.
+// Functions are computed in vectors, within the error bounds that docs/architecture.md lists, or
+// else call the C library lane by lane. A lane's result never depends on its neighbours.
 #pragma once
 
 #include <vector>

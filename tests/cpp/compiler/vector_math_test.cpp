@@ -1,10 +1,11 @@
-// The error bounds that docs/architecture.md states, against the C library in float64.
+// The error bounds that docs/architecture.md states, against the C library in long double.
 #include <gtest/gtest.h>
 
 #include <bit>
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <random>
 
 #include "compiler/run_graph.h"
 
@@ -25,32 +26,80 @@ std::vector<float> sample_floats() {
   return values;
 }
 
+/// Those of `sample_floats`, with random low bits, and some of each binade.
+std::vector<double> sample_doubles() {
+  std::mt19937_64 random;  // NOLINT(cert-msc51-cpp): the test must repeat
+  std::vector<double> values;
+  const std::vector<float> floats = sample_floats();
+  for (size_t i = 0; i < floats.size(); i += 16) {
+    values.push_back(floats[i] * (1 + static_cast<double>(random() >> 11) * 0x1p-76));
+    if (i % 64 == 0) values.push_back(std::bit_cast<double>(random()));
+  }
+  values.insert(values.end(), floats.end() - 100, floats.end());
+  for (const double x :
+       {26.6, 27.2, 708.5, 709.78, 709.79, 710.4, 710.5, 745.1, 745.2, 1e9, 5e-324}) {
+    values.insert(values.end(), {x, -x});
+  }
+  return values;
+}
+
 /// In units of the last place of `exact`. Infinite if a NaN, an infinity or a zero's sign is wrong.
-double error_in_ulps(float actual, double exact) {
-  const auto rounded = static_cast<float>(exact);
+template <class T>
+double error_in_ulps(T actual, long double exact) {
+  using Limits = std::numeric_limits<T>;
+  const auto rounded = static_cast<T>(exact);
   const double wrong = std::numeric_limits<double>::infinity();
   if (std::isnan(rounded) || std::isnan(actual))
     return std::isnan(rounded) == std::isnan(actual) ? 0 : wrong;
   if (std::signbit(rounded) != std::signbit(actual)) return wrong;
   if (std::isinf(rounded)) return rounded == actual ? 0 : wrong;
-  return std::abs(actual - exact) / std::ldexp(1.0, std::max(std::ilogb(rounded), -126) - 23);
+  const int place = std::max(std::ilogb(rounded), Limits::min_exponent - 1) - Limits::digits + 1;
+  return static_cast<double>(std::ldexp(std::abs(actual - exact), -place));
+}
+
+/// What an argument's result is measured against. Float32 needs no more than double, which is fast.
+template <class T>
+using Wider = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+
+/// `exact` takes the number of an element of the `operands`.
+template <class T>
+void expect_each_within(double bound, const std::vector<std::vector<T>>& operands,
+                        const std::function<Value(GraphBuilder&, const Values&)>& build,
+                        const std::function<Wider<T>(size_t)>& exact) {
+  const DType dtype = std::is_same_v<T, float> ? DType::Float32 : DType::Float64;
+  std::vector<Wider<T>> expected(operands[0].size());
+  for (size_t i = 0; i < expected.size(); ++i) expected[i] = exact(i);
+  for (const Target& target : test_targets()) {
+    GraphBuilder b;
+    Values inputs;
+    std::vector<Buffer> buffers;
+    for (const std::vector<T>& values : operands) {
+      inputs.push_back(b.input(format("x{}", inputs.size()), dtype, {std::ssize(values)}));
+      buffers.push_back(buffer_of(dtype, values));
+    }
+    const Buffer output = run_graph(b, build(b, inputs), buffers, target);
+    const std::span<T> results = elements<T>(output);
+    std::pair<double, size_t> worst{0, 0};
+    for (size_t i = 0; i < expected.size(); ++i) {
+      if (results[i] == static_cast<T>(expected[i]) && results[i] != 0 && bound >= 0.5) continue;
+      worst = std::max(worst, {error_in_ulps(results[i], expected[i]), i});
+    }
+    EXPECT_LE(worst.first, bound) << "at " << operands[0][worst.second] << " and "
+                                  << operands.back()[worst.second] << " in " << to_string(dtype)
+                                  << " on " << to_string(target);
+  }
 }
 
 void expect_within(double bound, const std::vector<float>& values,
                    const std::function<Value(GraphBuilder&, Value)>& build,
                    double (*exact)(double)) {
-  for (const Target& target : test_targets()) {
-    GraphBuilder b;
-    Value x = b.input("x", DType::Float32, {static_cast<int64_t>(values.size())});
-    const Buffer output = run_graph(b, build(b, x), {buffer_of(DType::Float32, values)}, target);
-    const std::span<float> results = elements<float>(output);
-    std::pair<double, float> worst{0, 0};
-    for (size_t i = 0; i < values.size(); ++i) {
-      const double error = error_in_ulps(results[i], exact(values[i]));
-      if (error > worst.first) worst = {error, values[i]};
-    }
-    EXPECT_LE(worst.first, bound) << "at " << worst.second << " on " << to_string(target);
-  }
+  expect_each_within<float>(
+      bound, {values}, [&](GraphBuilder& b, const Values& x) { return build(b, x[0]); },
+      [&](size_t i) { return exact(values[i]); });
+}
+
+auto applying(ScalarOp op) {
+  return [op](GraphBuilder& b, const Values& x) { return b.pointwise(op, x); };
 }
 
 TEST(CheaperExp, OfASigmoidIsAsExact) {
@@ -84,8 +133,10 @@ TEST(Saturation, IsExact) {
 
 struct Function {
   ScalarOp op;
-  double (*exact)(double);
-  double bound;
+  double (*narrow)(double);
+  long double (*wide)(long double);
+  double bound32;
+  double bound64;
 };
 
 std::ostream& operator<<(std::ostream& out, const Function& function) {
@@ -95,21 +146,118 @@ std::ostream& operator<<(std::ostream& out, const Function& function) {
 class VectorMath : public testing::TestWithParam<Function> {};
 
 TEST_P(VectorMath, StaysWithinItsBound) {
-  const auto build = [](GraphBuilder& b, Value x) { return b.pointwise(GetParam().op, {x}); };
-  expect_within(GetParam().bound, sample_floats(), build, GetParam().exact);
+  const Function& function = GetParam();
+  const std::vector<float> floats = sample_floats();
+  expect_each_within<float>(function.bound32, {floats}, applying(function.op),
+                            [&](size_t i) { return function.narrow(floats[i]); });
+  const std::vector<double> doubles = sample_doubles();
+  expect_each_within<double>(function.bound64, {doubles}, applying(function.op),
+                             [&](size_t i) { return function.wide(doubles[i]); });
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Float32, VectorMath,
-    testing::Values(
-        Function{ScalarOp::Exp, std::exp, 1.5}, Function{ScalarOp::Expm1, std::expm1, 3},
-        Function{ScalarOp::Log, std::log, 1.5}, Function{ScalarOp::Log1p, std::log1p, 2},
-        Function{ScalarOp::Sin, std::sin, 2.5}, Function{ScalarOp::Cos, std::cos, 2.5},
-        Function{ScalarOp::Tanh, std::tanh, 8}, Function{ScalarOp::Erf, std::erf, 8},
-        Function{ScalarOp::Atan, std::atan, 0.501}, Function{ScalarOp::Floor, std::floor, 0},
-        Function{ScalarOp::Ceil, std::ceil, 0}, Function{ScalarOp::Trunc, std::trunc, 0},
-        Function{ScalarOp::Round, std::nearbyint, 0}),
-    [](const auto& test) { return to_string(test.param.op); });
+constexpr Function kFunctions[] = {
+    {ScalarOp::Exp, std::exp, std::exp, 1.5, 1},
+    {ScalarOp::Exp2, std::exp2, std::exp2, 1, 1},
+    {ScalarOp::Expm1, std::expm1, std::expm1, 3, 3},
+    {ScalarOp::Log, std::log, std::log, 1.5, 1},
+    {ScalarOp::Log2, std::log2, std::log2, 1, 1},
+    {ScalarOp::Log10, std::log10, std::log10, 2, 2},
+    {ScalarOp::Log1p, std::log1p, std::log1p, 2, 2},
+    {ScalarOp::Sin, std::sin, std::sin, 2.5, 2.5},
+    {ScalarOp::Cos, std::cos, std::cos, 2.5, 2.5},
+    {ScalarOp::Tan, std::tan, std::tan, 4, 4},
+    {ScalarOp::Asin, std::asin, std::asin, 2.5, 2.5},
+    {ScalarOp::Acos, std::acos, std::acos, 2, 2},
+    {ScalarOp::Atan, std::atan, std::atan, 2, 2},
+    {ScalarOp::Sinh, std::sinh, std::sinh, 2, 2},
+    {ScalarOp::Cosh, std::cosh, std::cosh, 2, 2},
+    {ScalarOp::Tanh, std::tanh, std::tanh, 8, 3},
+    {ScalarOp::Asinh, std::asinh, std::asinh, 3, 3},
+    {ScalarOp::Acosh, std::acosh, std::acosh, 3, 3},
+    {ScalarOp::Atanh, std::atanh, std::atanh, 3, 3},
+    {ScalarOp::Erf, std::erf, std::erf, 8, 2},
+    {ScalarOp::Erfc, std::erfc, std::erfc, 4, 4},
+    {ScalarOp::Floor, std::floor, std::floor, 0, 0},
+    {ScalarOp::Ceil, std::ceil, std::ceil, 0, 0},
+    {ScalarOp::Trunc, std::trunc, std::trunc, 0, 0},
+    {ScalarOp::Round, std::nearbyint, std::nearbyint, 0, 0},
+};
+
+INSTANTIATE_TEST_SUITE_P(OfOneArgument, VectorMath, testing::ValuesIn(kFunctions),
+                         [](const auto& test) { return to_string(test.param.op); });
+
+template <class T>
+class OfEitherWidth : public testing::Test {};
+using Widths = testing::Types<float, double>;
+TYPED_TEST_SUITE(OfEitherWidth, Widths);
+
+/// All pairs of special values, and random ones whose powers span the whole range.
+template <class T>
+std::vector<std::vector<T>> sample_pairs() {
+  using Limits = std::numeric_limits<T>;
+  std::vector<T> special;
+  for (const T x :
+       std::initializer_list<T>{0, Limits::denorm_min(), Limits::min(), 0.5, 1, 2, 2.5, 3, 8388609,
+                                0x1p60, Limits::max(), Limits::infinity(), Limits::quiet_NaN()}) {
+    special.insert(special.end(), {x, -x});
+  }
+  std::vector<std::vector<T>> pairs(2);
+  const auto add = [&](double x, double y) {
+    pairs[0].push_back(static_cast<T>(x));
+    pairs[1].push_back(static_cast<T>(y));
+  };
+  for (const T x : special) {
+    for (const T y : special) add(x, y);
+  }
+  std::mt19937_64 random;  // NOLINT(cert-msc51-cpp): the test must repeat
+  std::uniform_real_distribution<double> unit(-1, 1);
+  for (int i = 0; i < 30000; ++i) {
+    const double logarithm = unit(random) * std::exp2(6 * unit(random));
+    add(std::exp2(logarithm), 1.2 * Limits::max_exponent * unit(random) / logarithm);
+    add(10 * unit(random), std::round(20 * unit(random)));
+    const auto divisor = static_cast<T>(unit(random));
+    add(divisor * std::round(std::exp2(30 + 30 * unit(random))), divisor);
+  }
+  return pairs;
+}
+
+TYPED_TEST(OfEitherWidth, FunctionsOfTwoArgumentsStayWithinTheirBounds) {
+  using Wide = Wider<TypeParam>;
+  const auto pairs = sample_pairs<TypeParam>();
+  const auto expect = [&](ScalarOp op, Wide (*exact)(Wide, Wide), double bound) {
+    SCOPED_TRACE(to_string(op));
+    expect_each_within<TypeParam>(bound, pairs, applying(op),
+                                  [&](size_t i) { return exact(pairs[0][i], pairs[1][i]); });
+  };
+  expect(ScalarOp::Pow, std::pow, 1.5);
+  expect(ScalarOp::Atan2, std::atan2, 2.5);
+  expect(ScalarOp::Rem, std::fmod, 0);
+}
+
+TYPED_TEST(OfEitherWidth, WholePowersAndTheirLogarithmsAreExact) {
+  using T = TypeParam;
+  std::vector<T> bases, exponents, powers;
+  for (int base = 2; base < 300; ++base) {
+    T power = 1;
+    for (int exponent = 0; power < 1 / std::numeric_limits<T>::epsilon();
+         ++exponent, power *= base) {
+      bases.push_back(base);
+      exponents.push_back(exponent);
+      powers.push_back(power);
+    }
+  }
+  expect_each_within<T>(0, {bases, exponents}, applying(ScalarOp::Pow),
+                        [&](size_t i) { return powers[i]; });
+  const auto of_base = [&](const std::vector<T>& all, T base) {
+    return std::vector(all.begin() + (std::ranges::lower_bound(bases, base) - bases.begin()),
+                       all.begin() + (std::ranges::upper_bound(bases, base) - bases.begin()));
+  };
+  const auto number = [](size_t i) { return static_cast<T>(i); };
+  expect_each_within<T>(0, {of_base(powers, 2)}, applying(ScalarOp::Log2), number);
+  expect_each_within<T>(0, {of_base(powers, 10)}, applying(ScalarOp::Log10), number);
+  expect_each_within<T>(0, {of_base(exponents, 2)}, applying(ScalarOp::Exp2),
+                        [&](size_t i) { return powers[i]; });
+}
 
 }  // namespace
 }  // namespace wootz
