@@ -49,9 +49,16 @@ int64_t Scheduler::add(GenerationRequest request) {
   return next_number_++;
 }
 
+std::list<Scheduler::Job>::iterator Scheduler::find(int64_t request) {
+  // They are in order, and the one that is asked for is usually the latest or has been running.
+  if (!jobs_.empty() && jobs_.back().number == request) return std::prev(jobs_.end());
+  const auto job = std::ranges::find_if(jobs_, [&](const Job& x) { return x.number >= request; });
+  return job != jobs_.end() && job->number == request ? job : jobs_.end();
+}
+
 void Scheduler::cancel(int64_t request) {
   const std::lock_guard lock(decoder_->lock());
-  const auto job = std::ranges::find(jobs_, request, &Job::number);
+  const auto job = find(request);
   if (job == jobs_.end()) return;
   prefixes_.keep(std::move(job->tokens), std::move(job->cache));
   jobs_.erase(job);
@@ -60,7 +67,7 @@ void Scheduler::cancel(int64_t request) {
 
 void Scheduler::allow(int64_t request, std::vector<uint32_t> tokens) {
   const std::lock_guard lock(decoder_->lock());
-  const auto job = std::ranges::find(jobs_, request, &Job::number);
+  const auto job = find(request);
   if (job != jobs_.end()) job->allowed = std::move(tokens);
 }
 
@@ -142,7 +149,8 @@ void Scheduler::take_tokens(Job& job, const Feed& feed,
 }
 
 void Scheduler::drop_ended() {
-  for (auto job = jobs_.begin(); job != jobs_.end();) {
+  auto job = jobs_.begin();
+  for (int64_t rank = 0; rank < kMostRunning && job != jobs_.end(); ++rank) {
     if (!job->has_ended) {
       ++job;
       continue;

@@ -85,6 +85,7 @@ class Scheduler {
   bool make_room(Job& job, const Feed& feed);
   void take_tokens(Job& job, const Feed& feed, std::vector<GenerationEvent>& events) const;
   void drop_ended();
+  std::list<Job>::iterator find(int64_t request);
 
   std::shared_ptr<Decoder> decoder_;
   PrefixStore prefixes_;

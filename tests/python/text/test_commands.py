@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,11 +11,11 @@ import transformers
 
 import wootz.text
 from tests.support.decoders import eager_tokens, save_chat_model
-from tests.support.harness import ROOT, blocks, run_program, run_python, user_environment
+from tests.support.harness import BUILD, blocks, run_program, run_python, user_environment
 
 NAME = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # The program hands these commands to the `python3` of the path.
-PATH = {"PATH": f"{ROOT / '.venv/bin'}:{user_environment()['PATH']}"}
+PATH = {"PATH": f"{Path(sys.executable).parent}:{user_environment()['PATH']}"}
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +75,7 @@ def test_bad_commands(home, command, status, words):
 
 
 def test_without_python_the_program_says_what_to_install(tmp_path):
-    program = subprocess.run(["which", "wootz"], env=user_environment(), capture_output=True)
-    result = run_program(program.stdout.decode().strip(), "chat", "m", PATH=str(tmp_path))
+    result = run_program(BUILD / "wootz", "chat", "m", PATH=str(tmp_path))
     assert (result.returncode, "wootz[text]" in result.stderr) == (1, True)
 
 
