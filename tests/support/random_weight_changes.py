@@ -110,7 +110,7 @@ def offloaded_and_restored(layer: nn.Module, name: str) -> None:
 
 def grown_and_written(layer: nn.Module, name: str) -> None:
     x = getattr(layer, name).data
-    if x.untyped_storage().resizable():
+    if x.untyped_storage().resizable() and not x.is_shared():  # PyTorch crashes on those
         x.data.resize_(4 * x.numel())
     x.add_(0.5)
 
