@@ -255,6 +255,12 @@ void declare_reductions(Family& ops) {
          [](Tensor x) { return quantify<Min>(x, std::nullopt, false); }, "; t(0)")
       .with(Complex::OfTruths);
   ops.add(
+      "_is_any_true(Tensor self) -> Tensor",
+      [](Tensor x) { return quantify<Max>(x, std::nullopt, false); }, "t(3, 19) > 3; t(5) > 9");
+  ops.add(
+      "_is_all_true(Tensor self) -> Tensor",
+      [](Tensor x) { return quantify<Min>(x, std::nullopt, false); }, "t(3, 19) < 3; t(5) < 9");
+  ops.add(
          "any.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
          [](Tensor x, int64_t dim, bool keep) { return quantify<Max>(x, Ints{dim}, keep); },
          "edges(3, 19), 0")
