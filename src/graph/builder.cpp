@@ -209,7 +209,13 @@ Value GraphBuilder::scan(ReduceOp op, Value x, int axis) {
 }
 
 Value GraphBuilder::argsort(Value x, int axis, bool descending) {
-  return add(prim::ArgSort{axis, descending}, {x}, DType::Int64, x->shape);
+  return argsort(x, {axis, descending}, x->shape.at(axis));
+}
+
+Value GraphBuilder::argsort(Value x, const prim::ArgSort& sort, const Sym& count) {
+  Shape shape = x->shape;
+  shape.at(sort.axis) = count;
+  return add(sort, {x}, DType::Int64, shape);
 }
 
 Value GraphBuilder::matmul(Value a, Value b) {

@@ -53,6 +53,7 @@ class GraphBuilder {
   Value reduce(ReduceOp op, Value x, std::vector<int> axes);
   Value scan(ReduceOp op, Value x, int axis);
   Value argsort(Value x, int axis, bool descending);
+  Value argsort(Value x, const prim::ArgSort& sort, const Sym& count);
 
   Value matmul(Value a, Value b);
   Value convolution(Value x, Value weight, prim::Convolution attributes);

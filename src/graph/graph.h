@@ -125,9 +125,12 @@ struct Scan {
 };
 
 /// The int64 positions that sort along `axis`. The sort is stable, and NaN is the largest value.
+/// The result may be shorter than the operand along that axis, and then has the first positions.
 struct ArgSort {
   int axis = 0;
   bool descending = false;
+  /// Only the result's last position must be in its place. The others may come in any order.
+  bool orders_only_last = false;
   bool operator==(const ArgSort&) const = default;
 };
 

@@ -52,7 +52,8 @@ std::string print_attributes(const Primitive& primitive) {
           [](const prim::Reduce& p) { return format(" {} axes [{}]", p.op, join(p.axes)); },
           [](const prim::Scan& p) { return format(" {} axis {}", p.op, p.axis); },
           [](const prim::ArgSort& p) {
-            return format(" axis {}{}", p.axis, p.descending ? " descending" : "");
+            return format(" axis {}{}{}", p.axis, p.descending ? " descending" : "",
+                          p.orders_only_last ? " only the last" : "");
           },
           [](const prim::MatMul& p) {
             return std::string(p.packing == prim::Packing::SmallBytes ? " of small pairs" : "");

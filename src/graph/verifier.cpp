@@ -105,8 +105,11 @@ class NodeRules {
     require(!gives_position(scan.op) && accepts(combiner(scan.op), node_.dtype), "cannot scan so");
   }
   void operator()(const prim::ArgSort& sort) const {
-    keeps_shape();
+    takes(1);
     has_axis(sort.axis);
+    Shape shape = operand(0)->shape;
+    shape[sort.axis] = node_.shape.at(sort.axis);
+    require(shape == node_.shape, "only the sorted axis may change its size");
     require(accepts(ScalarOp::Less, operand(0)->dtype), "cannot compare this dtype");
   }
   void operator()(const prim::MatMul& matmul) const {

@@ -1,7 +1,5 @@
 #include "schedule/lines.h"
 
-#include <utility>
-
 #include "schedule/expr_emitter.h"
 #include "schedule/register_tile.h"
 
@@ -18,17 +16,12 @@ Index Lines::position(const Sym& line, const Sym& i) const {
   return position;
 }
 
-Reg Lines::load(KernelBuilder& builder, const Sym& line, const Sym& i) const {
-  return builder.load(memory_of(input_), input_.offset_at(position(line, i)));
+Reg Lines::load(KernelBuilder& builder, const Sym& line, const Sym& i, const Lanes& lanes) const {
+  return builder.load(memory_of(input_), input_.offset_at(position(line, i)), lanes);
 }
 
 void Lines::finish(const Sym& line, const Sym& i, Reg value) const {
   emit_epilogue(nest_, position(line, i), {}, value);
-}
-
-Reg sorts_before(Reg a, Reg b, bool descending) {
-  if (descending) std::swap(a, b);
-  return is_floating(a.dtype) ? (a < b) | (is_nan(b) & !is_nan(a)) : a < b;
 }
 
 }  // namespace wootz

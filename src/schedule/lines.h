@@ -12,10 +12,12 @@ class Lines {
   Lines(const Nest& nest, int axis);
 
   const Sym& length() const { return input_.shape[axis_]; }
+  /// That of the result, which a sort may cut short.
+  const Sym& kept() const { return nest_.axes[axis_].extent; }
   Sym count() const { return element_count(starts_); }
   DType dtype() const { return input_.dtype; }
 
-  Reg load(KernelBuilder& builder, const Sym& line, const Sym& i) const;
+  Reg load(KernelBuilder& builder, const Sym& line, const Sym& i, const Lanes& lanes = {}) const;
   /// Hands the anchor's result for that element to the epilogue.
   void finish(const Sym& line, const Sym& i, Reg value) const;
 
@@ -27,8 +29,5 @@ class Lines {
   int axis_;
   Shape starts_;
 };
-
-/// The strict order of a sort, in which NaN is the largest value.
-Reg sorts_before(Reg a, Reg b, bool descending);
 
 }  // namespace wootz

@@ -1,5 +1,7 @@
 // Comparisons, operations on truth values and bits, and choices between elements.
+#include "aten/call.h"
 #include "aten/families/families.h"
+#include "tensor/addressing.h"
 #include "tensor/fill_value.h"
 
 namespace wootz::ops {
@@ -28,12 +30,33 @@ Tensor is_close(Tensor a, Tensor b, Tensor relative, Tensor absolute, bool equal
   return equal_nan ? close | (is_nan(a) & is_nan(b)) : close;
 }
 
+/// Whatever the inputs' sizes: comparing all pairs would be quadratic in a size that is not
+/// bounded.
+bool is_few(Tensor x) { return x.numel().bounds().max <= 64; }
+
+Tensor is_among_sorted(Tensor elements, Tensor candidates) {
+  GraphBuilder& graph = elements.graph();
+  const DType dtype = result_type({elements, candidates});
+  elements = elements.to(dtype).widened();
+  candidates = candidates.to(dtype).widened();
+  const Tensor sorted =
+      take_slices(candidates, 0, candidates.wrap(graph.argsort(candidates.value(), 0, false)));
+  // A NaN would mislead the search. They are last, where an infinity is in order too.
+  const Tensor ordered = is_floating(dtype) ? where(is_nan(sorted), kInfinity, sorted) : sorted;
+  const Tensor place = call(graph, "aten.searchsorted.Tensor", {{ordered}, {elements}})[0];
+  const Tensor there = take_slices(pad_last(sorted, {0}, {1}, 0), 0, place);
+  return (place < place.number(sorted.size(0))) & (there == elements);
+}
+
 Tensor is_in(Tensor elements, Tensor candidates, bool /*assume_unique*/, bool invert) {
   // A number must stay one, or it would not give way in type promotion.
   if (candidates.is_number()) return invert ? elements != candidates : elements == candidates;
   const Axes last{elements.rank()};
-  const Tensor found =
-      (elements.unsqueeze(-1) == candidates.flatten()).reduce(ReduceOp::Max, last).squeeze(last);
+  const Tensor found = is_few(elements) || is_few(candidates)
+                           ? (elements.unsqueeze(-1) == candidates.flatten())
+                                 .reduce(ReduceOp::Max, last)
+                                 .squeeze(last)
+                           : is_among_sorted(elements, candidates.flatten());
   return invert ? ~found : found;
 }
 

@@ -16,8 +16,10 @@ Tensors sorted_range(Tensor x, int64_t dim, bool descending, const Sym& skipped,
         logical_and(less_equal(0, min(skipped, count)), less_equal(skipped + count, x.size(dim))),
         "k is out of range for dim {} of size {}", dim, x.size(dim));
   if (x.rank() == 0) return {x, full(x.graph(), DType::Int64, {}, 0)};
+  const prim::ArgSort how{axis, descending, count == 1};
+  const Sym end = max(min(skipped + count, x.size(dim)), 0);
   const Tensor order =
-      x.wrap(x.graph().argsort(x.widened().value(), axis, descending)).slice(axis, skipped, count);
+      x.wrap(x.graph().argsort(x.widened().value(), how, end)).slice(axis, skipped, count);
   return {take_elements(x, axis, order), order};
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "schedule/gpu/templates.h"
 #include "schedule/lines.h"
@@ -15,6 +16,12 @@ constexpr int64_t kMergedAtOnce = 16;
 /// The last kernel merges however many runs there are, which is slow if they are very many. So a
 /// length that varies is taken to reach this, if it may.
 constexpr int64_t kLikelyLongest = 1 << 16;
+
+/// The strict order of a sort, in which NaN is the largest value.
+Reg sorts_before(Reg a, Reg b, bool descending) {
+  if (descending) std::swap(a, b);
+  return is_floating(a.dtype) ? (a < b) | (is_nan(b) & !is_nan(a)) : a < b;
+}
 
 class Sort {
  public:
@@ -67,7 +74,9 @@ class Sort {
   void put(KernelBuilder& b, const Runs* runs, const Sym& line, Reg rank, Reg key,
            Reg position) const {
     const Sym place = b.bind(rank, length_);
-    if (runs == nullptr) return lines_.finish(line, place, position);
+    if (runs == nullptr) {
+      return b.branch(less(place, lines_.kept()), [&] { lines_.finish(line, place, position); });
+    }
     b.store(runs->keys, line * length_ + place, key);
     b.store(runs->positions, line * length_ + place, position);
   }
