@@ -151,3 +151,26 @@ def test_a_model_that_mixes_tokens_in_a_way_of_its_own_is_refused(options):
     model.model.layers[0].mlp.register_forward_hook(lambda _, x, y: y + 0.01 * y.cumsum(1))
     with pytest.raises(NotImplementedError, match="past where Wootz cannot see it"):
         wootz.text.load(model, **options)
+
+
+GROWTH_AND_SIZE = """
+import os, re, sys, wootz.text
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+small, large, saved = sys.argv[1:]
+wootz.text.load(small, weight_dtype="int4")  # imports all that compiling needs
+before = peak()
+wootz.text.load(large, weight_dtype="int4").save(saved, "native")
+print(peak() - before, os.path.getsize(saved))
+"""
+
+
+@pytest.mark.slow
+def test_compiling_needs_little_more_memory_than_its_result(pristine, tmp_path):
+    model = decoder("llama", vocab_size=100_000, hidden_size=2048, tie_word_embeddings=True)
+    model.to(torch.bfloat16).save_pretrained(tmp_path)
+    arguments = pristine, tmp_path, tmp_path / "m.wootz"
+    growth, size = map(
+        int, run_python("-c", GROWTH_AND_SIZE, *arguments, WOOTZ_CACHE_DIR="").split()
+    )
+    assert growth < size + 200e6

@@ -17,6 +17,9 @@ from wootz._errors import WootzValueError
 aten = torch.ops.aten
 _BAND_ELEMENTS = 1 << 22
 """A larger weight is widened only in parts."""
+_LEAST_ROOM = 9 << 20
+"""In elements. malloc gives so large a block back to the system, where smaller ones would fragment
+its heap by as much as the whole model. What is not written of it costs nothing."""
 
 
 @contextmanager
@@ -99,7 +102,10 @@ class _Streamed(Tensor):
         return self
 
     def read(self, part: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
-        widened = part(self.stored).to(torch.float32, copy=True)
+        source = part(self.stored)
+        room = torch.empty(max(source.numel(), _LEAST_ROOM), dtype=torch.float32, device="cpu")
+        strides = torch.empty_like(source, device="meta").stride()
+        widened = room.as_strided(source.shape, strides).copy_(source)
         if self.mirror is not None:
             _core.release_pages(self.mirror)
         return widened
