@@ -21,6 +21,7 @@ import wootz
 from bench import models, report
 from bench.goals import TOLERANCE, Goal
 from bench.measure import Settings, add_settings, measure_machine, settings_from
+from bench.worker import seconds_of
 
 NOTHING = "nothing"
 """In place of an optimisation's name, it measures the noise."""
@@ -58,18 +59,12 @@ def _compile(
         return wootz.compile(program, threads=settings.threads)
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 def _paired_ratio(over: Callable[[], object], under: Callable[[], object], seconds: float) -> float:
     """Each goes first as often as the other."""
     ratios: list[float] = []
     end = time.perf_counter() + seconds
     while len(ratios) < 3 or time.perf_counter() < end:
-        first, second, third, fourth = map(_seconds, (over, under, under, over))
+        first, second, third, fourth = map(seconds_of, (over, under, under, over))
         ratios.append((first + fourth) / (second + third))
     return statistics.median(ratios)
 

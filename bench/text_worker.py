@@ -2,13 +2,11 @@
 
 import ctypes
 import sys
-import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from bench.worker import Timer, serve
+from bench.worker import Timer, seconds_of, serve
 
 CONTEXT = 2304
 STEPS = 16
@@ -51,12 +49,6 @@ class LlamaSequence:
         return self._length
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def _log_softmax(logits: Any) -> Any:
     shifted = logits.astype(np.float64) - logits.max()
     return shifted - np.log(np.exp(shifted).sum())
@@ -82,11 +74,11 @@ class TextSession(Timer):
     def prompt(self, length: int) -> float:
         """Tokens a second, as are the next two."""
         self._go_to(0)
-        return length / _seconds(lambda: self._go_to(length))
+        return length / seconds_of(lambda: self._go_to(length))
 
     def decode(self, position: int) -> float:
         self._go_to(position)
-        times = [_seconds(lambda: self._sequence.extend([7])) for _ in range(STEPS)]
+        times = [seconds_of(lambda: self._sequence.extend([7])) for _ in range(STEPS)]
         return 1 / float(np.median(times))
 
     def together(self, count: int) -> float:
@@ -98,7 +90,7 @@ class TextSession(Timer):
             self._model.generate(prompts, prompt_lookup_num_tokens=0, **lengths)
 
         generate(1)  # from now on the prompts are in the cache
-        return count * 2 * STEPS / _seconds(lambda: generate(2 * STEPS))
+        return count * 2 * STEPS / seconds_of(lambda: generate(2 * STEPS))
 
     def divergence(self, reference: str) -> float:
         """The mean KL divergence from eager's next token."""

@@ -103,7 +103,7 @@ std::optional<Address> Placement::release(Value value) {
 }
 
 Address Placement::allocate(const Sym& bytes) {
-  if (!segment_) segment_ = arena_.open_segment(steps_);
+  open_segment();
   return arena_.allocate(*segment_, bytes);
 }
 

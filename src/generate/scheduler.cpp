@@ -56,13 +56,16 @@ std::list<Scheduler::Job>::iterator Scheduler::find(int64_t request) {
   return job != jobs_.end() && job->number == request ? job : jobs_.end();
 }
 
+std::list<Scheduler::Job>::iterator Scheduler::retire(std::list<Job>::iterator job) {
+  prefixes_.keep(std::move(job->tokens), std::move(job->cache));
+  most_running_ = kMostRunning;
+  return jobs_.erase(job);
+}
+
 void Scheduler::cancel(int64_t request) {
   const std::lock_guard lock(decoder_->lock());
   const auto job = find(request);
-  if (job == jobs_.end()) return;
-  prefixes_.keep(std::move(job->tokens), std::move(job->cache));
-  jobs_.erase(job);
-  most_running_ = kMostRunning;
+  if (job != jobs_.end()) retire(job);
 }
 
 void Scheduler::allow(int64_t request, std::vector<uint32_t> tokens) {
@@ -151,13 +154,7 @@ void Scheduler::take_tokens(Job& job, const Feed& feed,
 void Scheduler::drop_ended() {
   auto job = jobs_.begin();
   for (int64_t rank = 0; rank < kMostRunning && job != jobs_.end(); ++rank) {
-    if (!job->has_ended) {
-      ++job;
-      continue;
-    }
-    prefixes_.keep(std::move(job->tokens), std::move(job->cache));
-    job = jobs_.erase(job);
-    most_running_ = kMostRunning;
+    job = job->has_ended ? retire(job) : std::next(job);
   }
 }
 

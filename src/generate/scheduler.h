@@ -86,6 +86,8 @@ class Scheduler {
   void take_tokens(Job& job, const Feed& feed, std::vector<GenerationEvent>& events) const;
   void drop_ended();
   std::list<Job>::iterator find(int64_t request);
+  /// Keeps its cache for later prompts, and gives the job after it.
+  std::list<Job>::iterator retire(std::list<Job>::iterator job);
 
   std::shared_ptr<Decoder> decoder_;
   PrefixStore prefixes_;

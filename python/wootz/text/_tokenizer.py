@@ -39,10 +39,6 @@ class Tokenizer:
         added = self.library.get_added_tokens_decoder()
         return {number: token.content for number, token in added.items() if token.special}
 
-    @property
-    def has_chat_template(self) -> bool:
-        return bool(self._templates)
-
     def encode(self, text: str) -> list[int]:
         return list(self.library.encode(_checked(text)).ids)
 

@@ -96,6 +96,11 @@ Tensor quantify(Tensor x, const std::optional<Ints>& dims, bool keepdim) {
   return x.dtype() == DType::UInt8 ? result.to(DType::UInt8) : result;
 }
 
+template <ReduceOp Op>
+Tensor quantify_all(Tensor x) {
+  return quantify<Op>(x, std::nullopt, false);
+}
+
 Tensors var_mean(Tensor x, const Ints& dims, std::optional<double> correction, bool keepdim) {
   const Axes axes = reduced_axes(x, dims);
   const Moments result = moments(x, axes, correction.value_or(1));
@@ -246,20 +251,10 @@ void declare_reductions(Family& ops) {
   ops.add("argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", position_of<ArgMin>,
           "; edges(3, 19), 0");
 
-  ops.add(
-         "any(Tensor self) -> Tensor",
-         [](Tensor x) { return quantify<Max>(x, std::nullopt, false); }, "; t(0)")
-      .with(Complex::OfTruths);
-  ops.add(
-         "all(Tensor self) -> Tensor",
-         [](Tensor x) { return quantify<Min>(x, std::nullopt, false); }, "; t(0)")
-      .with(Complex::OfTruths);
-  ops.add(
-      "_is_any_true(Tensor self) -> Tensor",
-      [](Tensor x) { return quantify<Max>(x, std::nullopt, false); }, "t(3, 19) > 3; t(5) > 9");
-  ops.add(
-      "_is_all_true(Tensor self) -> Tensor",
-      [](Tensor x) { return quantify<Min>(x, std::nullopt, false); }, "t(3, 19) < 3; t(5) < 9");
+  ops.add("any(Tensor self) -> Tensor", quantify_all<Max>, "; t(0)").with(Complex::OfTruths);
+  ops.add("all(Tensor self) -> Tensor", quantify_all<Min>, "; t(0)").with(Complex::OfTruths);
+  ops.add("_is_any_true(Tensor self) -> Tensor", quantify_all<Max>, "t(3, 19) > 3; t(5) > 9");
+  ops.add("_is_all_true(Tensor self) -> Tensor", quantify_all<Min>, "t(3, 19) < 3; t(5) < 9");
   ops.add(
          "any.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
          [](Tensor x, int64_t dim, bool keep) { return quantify<Max>(x, Ints{dim}, keep); },

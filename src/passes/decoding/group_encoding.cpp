@@ -16,10 +16,7 @@ const ops::Axes kWithinGroup{4};
 /// The last axis as two: groups, and their elements.
 Tensor in_groups(Tensor x) {
   x = encodings::padded(x, x.axis(-1), kGroupDepth);
-  Shape shape = x.shape();
-  shape.back() = floor_div(shape.back(), kGroupDepth);
-  shape.emplace_back(kGroupDepth);
-  return x.reshape(shape);
+  return x.unflatten(-1, {floor_div(x.size(-1), kGroupDepth), kGroupDepth});
 }
 
 Tensor nearest_codes(Tensor x, int bits) {
@@ -56,9 +53,8 @@ Tensor scale_of(Tensor groups, const GroupEncoding& encoding) {
 Tensor part_of_groups(Tensor matrices, const GroupEncoding& encoding, int first, int count) {
   const auto part = [&](Tensor x) { return in_groups(x).slice(x.axis(-1) + 1, first, count); };
   const Tensor columns = encodings::padded(matrices.transpose(1, 2), 1, kQuantizedPanelWidth);
-  Tensor x =
-      part(columns.reshape({columns.size(0), floor_div(columns.size(1), kQuantizedPanelWidth),
-                            kQuantizedPanelWidth, columns.size(2)}));
+  Tensor x = part(columns.unflatten(
+      1, {floor_div(columns.size(1), kQuantizedPanelWidth), kQuantizedPanelWidth}));
   if (encoding.shift) x = x - part(*encoding.shift);
   return encoding.factor ? x * part(1 / *encoding.factor) : x;
 }

@@ -51,7 +51,8 @@ def _compile(
 ) -> _core.Model:
     model = weights.model
     name = type(model).__name__
-    attachments = _attachments(model, tokenizer)
+    library = _library_tokenizer(tokenizer) if tokenizer is not None else None
+    attachments = _attachments(model, tokenizer, library)
     token_count = model.get_input_embeddings().weight.shape[0]
     context_length = _context_length(model)
     with torch.no_grad(), _quietly():
@@ -59,7 +60,7 @@ def _compile(
             reference = agreement.run_eager(weights, token_count, context_length)
         with progress(f"tracing {name}"):
             methods = tracing.trace(weights, reference.states)
-    start = _library_tokenizer(tokenizer).encode("").ids[:1] if tokenizer is not None else []
+    start = library.encode("").ids[:1] if library is not None else []
     with progress(f"compiling {name}"):
         compiled = _core.compile_decoder(
             methods,
@@ -117,7 +118,7 @@ def _library_tokenizer(tokenizer: Any) -> Any:
     return copy
 
 
-def _attachments(model: Any, tokenizer: Any) -> list[tuple[str, bytes]]:
+def _attachments(model: Any, tokenizer: Any, library: Any) -> list[tuple[str, bytes]]:
     own = getattr(model, "generation_config", None)
     generation = json.loads(own.to_json_string()) if own is not None else {}
     for name in ("transformers_version", "_from_model_config"):
@@ -131,6 +132,6 @@ def _attachments(model: Any, tokenizer: Any) -> list[tuple[str, bytes]]:
         "special_tokens": getattr(tokenizer, "special_tokens_map", {}),
     }
     attachments = [(SETTINGS_ATTACHMENT, json.dumps(settings).encode())]
-    if tokenizer is not None:
-        attachments.append((TOKENIZER_ATTACHMENT, _library_tokenizer(tokenizer).to_str().encode()))
+    if library is not None:
+        attachments.append((TOKENIZER_ATTACHMENT, library.to_str().encode()))
     return attachments

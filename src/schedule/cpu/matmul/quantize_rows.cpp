@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "graph/quantized_groups.h"
+#include "kernel/math/float_parts.h"
 #include "kernel/vector_math.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/expr_emitter.h"
@@ -43,7 +44,7 @@ KernelCode quantize_rows_kernel(const Nest& nest, const CpuTarget& target) {
     }
     const Reg size = largest_size(x);
     const Reg inverse = size.like(INT8_MAX) / size;
-    const Reg shift = size.like(0x1.8p23);  // adding it leaves the nearest integer in the low bits
+    const Reg shift = size.like(math::rounding_shift(size));
     Reg words = b.constant(DType::Int32, 0);
     Reg sum = words;
     for (int i = 0; i < std::ssize(x); ++i) {
