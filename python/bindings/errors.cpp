@@ -11,7 +11,8 @@
 namespace wootz::python {
 namespace {
 
-const char* class_name(ErrorKind kind) {
+/// What makes the error, in wootz._errors.
+const char* maker_of(ErrorKind kind) {
   switch (kind) {
     case ErrorKind::Value: return "WootzValueError";
     case ErrorKind::Type: return "WootzTypeError";
@@ -20,6 +21,7 @@ const char* class_name(ErrorKind kind) {
     case ErrorKind::OS: return "WootzOSError";
     case ErrorKind::NotImplemented: return "WootzNotImplementedError";
     case ErrorKind::ZeroDivision: return "WootzZeroDivisionError";
+    case ErrorKind::LinAlg: return "linalg_error";
     case ErrorKind::Runtime:
     case ErrorKind::Internal: break;
   }
@@ -29,7 +31,7 @@ const char* class_name(ErrorKind kind) {
 void set_error(const nb::object& error) { PyErr_SetObject(error.type().ptr(), error.ptr()); }
 
 void set_error(nb::handle errors, ErrorKind kind, std::string_view message) {
-  set_error(errors.attr(class_name(kind))(as_text(message)));
+  set_error(errors.attr(maker_of(kind))(as_text(message)));
 }
 
 void translate(const std::exception_ptr& exception, void* payload) {

@@ -46,8 +46,9 @@ void bind_reports(nb::module_& module) {
   nb::class_<TensorSpec>(module, "TensorInfo", "One input or output of a model.")
       .def_ro("name", &TensorSpec::name, "The argument's name, or the output's.")
       .def_ro("dtype", &TensorSpec::dtype, "The type of its elements.")
-      .def_prop_ro("shape", shape_of,
-                   "An int for each fixed size, and text such as 's0' or '2*s0 + 1' for the rest.")
+      .def_prop_ro(
+          "shape", shape_of,
+          "An int for each fixed size, and text such as 'batch' or '2*s0 + 1' for the rest.")
       .def_prop_ro("ranges", ranges_of,
                    "The least and greatest value of each symbol in the shape; None is no limit.")
       .def_ro("mutated", &TensorSpec::mutated, "Whether the model writes to this input.")
@@ -60,6 +61,7 @@ void bind_reports(nb::module_& module) {
       .def_prop_ro("operators", distinct<&Origin::op>, "The operators that are fused into it.")
       .def_prop_ro("module_paths", distinct<&Origin::module_path>,
                    "The modules that those came from; '' is the top level.")
+      .def_ro("shapes", &KernelProfile::shapes, "The shapes that it works on, as text.")
       .def_ro("seconds", &KernelProfile::seconds, "Its median time.")
       .def_prop_ro("gigaflops_per_second", &KernelProfile::gigaflops_per_second,
                    "Its rate of arithmetic.")

@@ -1,6 +1,7 @@
 """`wootz.register_op`, which supplies a model's own `torch.library` operator."""
 
 import ctypes
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,6 +23,9 @@ def register_op(schema: str, kernel: Callable[..., Any] | None) -> None:
 
     A model on a GPU waits for the arguments of a C or Python function, and copies them to the host.
 
+    A Python function may give results whose sizes depend on data. Any other kernel then needs a
+    second one, which docs/c-api.md describes.
+
     Register it before loading a .pt2 file. A .wootz file records only the operator's name, and
     needs it by the first call.
     """
@@ -30,6 +34,7 @@ def register_op(schema: str, kernel: Callable[..., Any] | None) -> None:
     parsed = OperatorSchema(schema)
     if kernel is None:
         parsed.register_c_function(0, None)
+        _sizes_schema(schema).register_c_function(0, None)
     elif isinstance(kernel, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         address = ctypes.cast(kernel, ctypes.c_void_p).value
         if not address:
@@ -47,7 +52,16 @@ def register_op(schema: str, kernel: Callable[..., Any] | None) -> None:
     elif isinstance(kernel, Shader):
         parsed.register_python_function(partial(_launch_shader, parsed, kernel), kernel.device)
     else:
-        parsed.register_python_function(partial(_call_function, parsed, kernel))
+        function = _PythonKernel(parsed, kernel)
+        parsed.register_python_function(function.fill_results)
+        _sizes_schema(schema).register_python_function(function.fill_sizes)
+
+
+def _sizes_schema(schema: str) -> OperatorSchema:
+    """That of the operator which gives the sizes of this one's results."""
+    name, _, rest = schema.partition("(")
+    name = name.strip().removesuffix(".default")
+    return OperatorSchema(f"{name}{'_' if '.' in name else '.'}sizes({rest}")
 
 
 def _is_tensor_list(type_name: str) -> bool:
@@ -82,21 +96,50 @@ def _arguments(
     ]
 
 
-def _call_function(
-    schema: OperatorSchema, function: Any, arguments: list[Buffer], results: list[Buffer]
-) -> None:
-    returned = function(*_arguments(schema, arguments, Buffer.to_numpy))
-    answers = returned if isinstance(returned, tuple | list) else [returned]
-    if len(answers) != len(results):
-        raise WootzValueError(f"{schema.name} has {len(results)} results, got {len(answers)}")
-    for result, answer in zip(results, answers, strict=True):
-        given = _core.as_buffer(answer, f"a result of {schema.name}")
-        if (given.dtype, given.shape) != (result.dtype, result.shape):
+class _PythonKernel:
+    """A call whose sizes were asked for keeps its results, so that the function runs only once."""
+
+    def __init__(self, schema: OperatorSchema, function: Any) -> None:
+        self._schema = schema
+        self._function = function
+        self._kept = threading.local()
+
+    def _call(self, arguments: list[Buffer]) -> list[Buffer]:
+        returned = self._function(*_arguments(self._schema, arguments, Buffer.to_numpy))
+        answers = returned if isinstance(returned, tuple | list) else [returned]
+        return [_core.as_buffer(x, f"a result of {self._schema.name}") for x in answers]
+
+    def fill_sizes(self, arguments: list[Buffer], results: list[Buffer]) -> None:
+        given = _contents(arguments)
+        answers = self._call(arguments)
+        sizes = [size for answer in answers for size in answer.shape]
+        if (len(sizes),) != results[0].shape:
             raise WootzValueError(
-                f"{schema.name} must give {result.dtype.name} {list(result.shape)}, "
-                f"got {given.dtype.name} {list(given.shape)}"
+                f"the results of {self._schema.name} must have {results[0].shape[0]} axes in all, "
+                f"got {len(sizes)}"
             )
-        result.inplace_copy_from(given)
+        results[0].to_numpy()[:] = sizes
+        self._kept.call = given, answers
+
+    def fill_results(self, arguments: list[Buffer], results: list[Buffer]) -> None:
+        # A model that failed in between leaves the results of other arguments.
+        given, answers = vars(self._kept).pop("call", (None, None))
+        if given is None or given != _contents(arguments):
+            answers = self._call(arguments)
+        name = self._schema.name
+        if len(answers) != len(results):
+            raise WootzValueError(f"{name} has {len(results)} results, got {len(answers)}")
+        for result, answer in zip(results, answers, strict=True):
+            if (answer.dtype, answer.shape) != (result.dtype, result.shape):
+                raise WootzValueError(
+                    f"{name} must give {result.dtype.name} {list(result.shape)}, "
+                    f"got {answer.dtype.name} {list(answer.shape)}"
+                )
+            result.inplace_copy_from(answer)
+
+
+def _contents(buffers: list[Buffer]) -> list[tuple[Any, ...]]:
+    return [(x.dtype, x.shape, x.to_numpy().tobytes()) for x in buffers]
 
 
 def _launch_shader(

@@ -33,7 +33,7 @@ std::string describe_tensors(std::string_view heading, std::span<const TensorSpe
 }
 
 /// One line for each module, with its operators.
-std::string describe_origins(const std::vector<Origin>& origins) {
+std::string describe_origins(const std::vector<Origin>& origins, const std::string& indent) {
   std::vector<TableRow> rows;
   for (const Origin& origin : origins) {
     const std::string module = origin.module_path.empty() ? "(top level)" : origin.module_path;
@@ -44,7 +44,29 @@ std::string describe_origins(const std::vector<Origin>& origins) {
       row->back() += ", " + origin.op;
     }
   }
-  return format_table(rows, "<<", "      ");
+  return format_table(rows, "<<", indent);
+}
+
+struct Repeat {
+  size_t period = 1;
+  size_t count = 1;
+};
+
+/// Of the kernels at the start, in modules that differ only in their numbers.
+Repeat longest_repeat(std::span<const LaunchSummary> launches) {
+  constexpr size_t kLongestPeriod = 256;
+  const auto modules = [](const Origin& origin) { return without_numbers(origin.module_path); };
+  const auto are_alike = [&](const LaunchSummary& a, const LaunchSummary& b) {
+    return a.kernel == b.kernel && std::ranges::equal(a.origins, b.origins, {}, modules, modules);
+  };
+  Repeat best;
+  for (size_t period = 1; period <= std::min(launches.size() / 2, kLongestPeriod); ++period) {
+    const auto later = launches.subspan(period);
+    const size_t matched = std::ranges::mismatch(later, launches, are_alike).in1 - later.begin();
+    const size_t count = 1 + matched / period;
+    if (period * (count - 1) > best.period * (best.count - 1)) best = {period, count};
+  }
+  return best;
 }
 
 std::string describe_arena(const Sym& bytes) {
@@ -61,7 +83,8 @@ void summarize(const Program& program, const Steps& steps, std::vector<LaunchSum
   for (const Step& step : steps) {
     std::visit(Overloaded{
                    [&](const step::Launch& launch) {
-                     launches.push_back({program.kernels[launch.kernel].name, launch.origins});
+                     launches.push_back(
+                         {program.kernels[launch.kernel].name, launch.origins, launch.shapes});
                    },
                    [&](const step::Allocate& allocate) {
                      if (allocate.region.kind != Region::Kind::Arena) return;
@@ -127,9 +150,22 @@ Explanation explain(const Program& program, const Signature& signature) {
 
 std::string to_string(const Explanation& explanation) {
   std::string text = to_string(explanation.interface) + "launches:\n";
-  for (size_t i = 0; i < explanation.launches.size(); ++i) {
-    const LaunchSummary& launch = explanation.launches[i];
-    text += format("{:4}  {}\n{}", i, launch.kernel, describe_origins(launch.origins));
+  const std::span<const LaunchSummary> launches = explanation.launches;
+  for (size_t first = 0; first < launches.size();) {
+    const auto [period, count] = longest_repeat(launches.subspan(first));
+    if (count > 1)
+      text +=
+          format("  {} times, for launches {} to {}:\n", count, first, first + period * count - 1);
+    for (size_t i = first; i < first + period; ++i) {
+      std::vector<Origin> origins = launches[i].origins;
+      for (Origin& origin : origins) {
+        if (count > 1) origin.module_path = without_numbers(origin.module_path);
+      }
+      const std::string indent = count > 1 ? "    " : "";
+      text += format("{}{:4}  {}  {}\n{}", indent, i, launches[i].kernel, launches[i].shapes,
+                     describe_origins(origins, indent + "      "));
+    }
+    first += period * count;
   }
   return text +
          format_table({{"target:", to_string(explanation.target)},

@@ -31,6 +31,7 @@ std::string to_string(const Interface& interface);
 struct LaunchSummary {
   std::string kernel;
   std::vector<Origin> origins;
+  std::string shapes;
 };
 
 struct Explanation {
@@ -48,6 +49,7 @@ struct Explanation {
 
 Explanation explain(const Program& program, const Signature& signature);
 Explanation explain(const Model& model);
+/// Launches that repeat, as those of equal layers do, are shown once.
 std::string to_string(const Explanation& explanation);
 
 }  // namespace wootz

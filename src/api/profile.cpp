@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 #include <unordered_map>
 
 #include "api/text.h"
@@ -70,6 +71,37 @@ std::string first_module(const std::vector<Origin>& origins) {
   return "";
 }
 
+struct KernelGroup {
+  KernelProfile sum;
+  std::vector<std::string> modules;
+  int launches = 0;
+};
+
+std::vector<KernelGroup> group_by_kernel(const Profile& profile) {
+  std::vector<KernelGroup> groups;
+  std::unordered_map<std::string, size_t> places;
+  for (const KernelProfile& kernel : profile.kernels) {
+    const auto [place, is_new] = places.try_emplace(kernel.name, groups.size());
+    if (is_new) groups.push_back({{kernel.name, kernel.origins, kernel.shapes}});
+    KernelGroup& group = groups[place->second];
+    group.sum.seconds += kernel.seconds;
+    group.sum.flops += kernel.flops;
+    group.sum.bytes_moved += kernel.bytes_moved;
+    group.modules.push_back(first_module(kernel.origins));
+    ++group.launches;
+  }
+  return groups;
+}
+
+/// "layers.*.mlp" for those of all layers, and how many others there are.
+std::string describe_modules(const std::vector<std::string>& paths) {
+  std::set<std::string> kinds;
+  for (const std::string& path : paths) kinds.insert(without_numbers(path));
+  if (std::ranges::count(paths, paths[0]) == std::ssize(paths)) return paths[0];
+  return without_numbers(paths[0]) +
+         (kinds.size() > 1 ? format(" and {} more", kinds.size() - 1) : "");
+}
+
 }  // namespace
 
 double Profile::seconds() const {
@@ -95,6 +127,7 @@ Profile profile(const Model& model, std::span<const Buffer> inputs) {
     const std::vector<double>& seconds = samples[first.launch];
     result.kernels.push_back({.name = model.program().kernels[first.launch->kernel].name,
                               .origins = first.launch->origins,
+                              .shapes = first.launch->shapes,
                               .seconds = seconds.empty() ? first.seconds : median(seconds),
                               .flops = first.flops,
                               .bytes_moved = first.bytes_moved});
@@ -104,17 +137,20 @@ Profile profile(const Model& model, std::span<const Buffer> inputs) {
 
 std::string to_string(const Profile& profile) {
   const double total = profile.seconds();
+  std::vector<KernelGroup> groups = group_by_kernel(profile);
+  std::ranges::stable_sort(groups, std::greater(),
+                           [](const KernelGroup& x) { return x.sum.seconds; });
   std::vector<TableRow> rows = {
-      {"kernel", "time", "share", "GFLOP/s", "GB/s", "module", "operators"}};
-  for (const KernelProfile& kernel : profile.kernels) {
-    rows.push_back({kernel.name, format_seconds(kernel.seconds),
+      {"kernel", "launches", "time", "share", "GFLOP/s", "GB/s", "shapes", "module", "operators"}};
+  for (const auto& [kernel, modules, launches] : groups) {
+    rows.push_back({kernel.name, std::to_string(launches), format_seconds(kernel.seconds),
                     format("{:.1f}%", total > 0 ? 100 * kernel.seconds / total : 0),
                     format("{:.1f}", kernel.gigaflops_per_second()),
-                    format("{:.1f}", kernel.gigabytes_per_second()), first_module(kernel.origins),
-                    list_operators(kernel.origins)});
+                    format("{:.1f}", kernel.gigabytes_per_second()), kernel.shapes,
+                    describe_modules(modules), list_operators(kernel.origins)});
   }
-  rows.push_back({"total", format_seconds(total)});
-  return format_table(rows, "<>>>><<");
+  rows.push_back({"total", std::to_string(profile.kernels.size()), format_seconds(total)});
+  return format_table(rows, "<>>>>><<<");
 }
 
 std::vector<Buffer> copy_mutated_inputs(const Model& model, std::span<const Buffer> inputs) {

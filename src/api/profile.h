@@ -15,6 +15,7 @@ namespace wootz {
 struct KernelProfile {
   std::string name;
   std::vector<Origin> origins;
+  std::string shapes;
   double seconds = 0;
   int64_t flops = 0;
   int64_t bytes_moved = 0;
@@ -39,6 +40,7 @@ struct Profile {
 /// model writes to, so profiling changes nothing.
 Profile profile(const Model& model, std::span<const Buffer> inputs);
 
+/// A row for all the launches of one kernel, the slowest first.
 std::string to_string(const Profile& profile);
 
 /// `inputs`, with a copy in place of each that the model writes to.

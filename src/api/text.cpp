@@ -50,4 +50,15 @@ std::string format_seconds(double seconds) {
   return format_quantity(seconds * 1e9, kUnits);
 }
 
+std::string without_numbers(std::string_view path) {
+  std::vector<std::string_view> parts;
+  for (size_t start = 0; start <= path.size(); start += parts.back().size() + 1)
+    parts.push_back(path.substr(start, path.find('.', start) - start));
+  return join(parts, ".", [](std::string_view part) {
+    return std::string(
+        !part.empty() && part.find_first_not_of("0123456789") == std::string_view::npos ? "*"
+                                                                                        : part);
+  });
+}
+
 }  // namespace wootz

@@ -19,4 +19,7 @@ std::string format_bytes(int64_t bytes);
 /// Such as "1.25 ms".
 std::string format_seconds(double seconds);
 
+/// A module's path with "*" for each part that is a number, as in "layers.*.mlp".
+std::string without_numbers(std::string_view path);
+
 }  // namespace wootz

@@ -40,6 +40,7 @@ Registry::Registry() {
   declare("normalization", declare_normalization);
   declare("losses", declare_losses);
   declare("losses", declare_margin_losses);
+  declare("losses", declare_sequence_losses);
   declare("views", declare_views);
   declare("layouts", declare_layouts);
   declare("assembly", declare_assembly);
@@ -47,15 +48,19 @@ Registry::Registry() {
   declare("factories", declare_factories);
   declare("conversions", declare_conversions);
   declare("quantization", declare_quantization);
+  declare("quantization", declare_fake_quantization);
   declare("indexing", declare_indexing);
   declare("indexing", declare_embedding_bags);
   declare("scatter", declare_scatter);
   declare("linear algebra", declare_linear_algebra);
-  declare("linear algebra", declare_linear_systems);
+  declare("linear systems", declare_linear_systems);
+  declare("linear algebra", declare_matrix_functions);
+  declare("decompositions", declare_decompositions);
   declare("convolution", declare_convolution);
   declare("pooling", declare_pooling);
   declare("resampling", declare_resampling);
   declare("resampling", declare_grid_sampling);
+  declare("vision", declare_vision);
   declare("attention", declare_attention);
   declare("recurrent", declare_recurrent);
   declare("random", declare_random);

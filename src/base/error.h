@@ -9,7 +9,8 @@
 
 namespace wootz {
 
-/// Each kind stands for the Python built-in of the same name. `Internal` is a fault of Wootz.
+/// Each kind stands for the Python built-in of the same name. `Internal` is a fault of Wootz, and
+/// `LinAlg` is a `Value` that a factorisation cannot take, such as a singular matrix.
 enum class ErrorKind : uint8_t {
   Value,
   Type,
@@ -20,6 +21,7 @@ enum class ErrorKind : uint8_t {
   ZeroDivision,
   Runtime,
   Internal,
+  LinAlg,
 };
 
 class Error : public std::runtime_error {

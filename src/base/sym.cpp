@@ -104,7 +104,7 @@ std::string print_atom(const AtomPtr& atom) {
   };
   switch (atom->kind) {
     case Kind::Variable: return format("i{}", atom->id);
-    case Kind::Symbol: return format("s{}", atom->id);
+    case Kind::Symbol: return atom->name.empty() ? format("s{}", atom->id) : atom->name;
     case Kind::FloorDiv: return format("({}//{})", grouped(atom->lhs), grouped(atom->rhs));
     case Kind::Mod: return format("({}%{})", grouped(atom->lhs), grouped(atom->rhs));
     case Kind::Min: return format("min({}, {})", atom->lhs, atom->rhs);
@@ -117,8 +117,9 @@ std::string print_atom(const AtomPtr& atom) {
 
 }  // namespace
 
-Sym Sym::symbol(int id, Range range, int64_t hint) {
-  return seal({.kind = Kind::Symbol, .id = id, .range = range, .hint = hint});
+Sym Sym::symbol(int id, Range range, int64_t hint, std::string name) {
+  return seal(
+      {.kind = Kind::Symbol, .id = id, .range = range, .hint = hint, .name = std::move(name)});
 }
 
 Sym Sym::variable(int id, const Sym& extent) {

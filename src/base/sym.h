@@ -34,9 +34,10 @@ class Sym {
  public:
   Sym(int64_t value = 0) : offset_(value) {}
 
-  /// A size known only at run time, printed `s<id>`. `hint` is a typical value, for cost models.
-  /// Ids are small and dense within one program: they number the executor's size registers.
-  static Sym symbol(int id, Range range, int64_t hint);
+  /// A size known only at run time, printed as its `name` or else `s<id>`. `hint` is a typical
+  /// value, for cost models. Ids are small and dense within one program: they number the executor's
+  /// size registers.
+  static Sym symbol(int id, Range range, int64_t hint, std::string name = {});
   /// A coordinate in [0, extent), printed `i<id>`. It is the constant 0 if the extent is at most 1.
   static Sym variable(int id, const Sym& extent);
   /// The sum of `offset` and `terms`, in any order.
@@ -93,6 +94,7 @@ struct Atom {
   int64_t hint = 0;
   uint64_t hash = 0;
   bool has_variables = false;
+  std::string name;  // of a symbol, if its user gave it one
 
   bool is_leaf() const { return kind == Kind::Variable || kind == Kind::Symbol; }
   /// An operation as it stands, not simplified. Prefer the functions below.

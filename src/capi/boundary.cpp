@@ -25,6 +25,7 @@ thread_local const char* last_error = "";
 
 wootz_status status_of(ErrorKind kind) {
   switch (kind) {
+    case ErrorKind::LinAlg:
     case ErrorKind::Value: return WOOTZ_ERROR_VALUE;
     case ErrorKind::Type: return WOOTZ_ERROR_TYPE;
     case ErrorKind::Index: return WOOTZ_ERROR_INDEX;

@@ -108,7 +108,7 @@ void note_given_sizes(const TensorSpec& spec, const Buffer& input, SymbolValues&
 
 Sizes concrete_shape(const TensorSpec& spec, const SymbolValues& values) {
   const auto value_of = [&](const Atom& symbol) -> std::optional<Sym> {
-    const auto found = values.find(format("s{}", symbol.id));
+    const auto found = values.find(to_string(Sym::symbol(symbol.id, {}, 0, symbol.name)));
     return found != values.end() ? found->second : symbol.hint;
   };
   Sizes shape;

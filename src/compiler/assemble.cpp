@@ -184,7 +184,7 @@ class Assembler {
       places_.put(node, {{Region::Kind::Weight, static_cast<int>(weights.size())}, 0});
       weights.push_back(weight->data.copy());
     } else if (const auto* check = node->as<prim::Check>()) {
-      add(step::Check{check->condition, check->message});
+      add(step::Check{check->condition, check->message, check->kind});
     } else if (const auto* bind = node->as<prim::BindSymbol>()) {
       add(step::ReadScalar{bind->symbol, places_.of(node->operands[0])});
       places_.close_segment();

@@ -27,6 +27,21 @@ std::string kind_of(const Nest& nest) {
   return nest.store.lookups.empty() ? "pointwise" : "scatter";
 }
 
+/// For reports: those of a template's first two operands, or else all that the nest goes through.
+std::string shapes_of(const Nest& nest) {
+  if (nest.anchor) {
+    const std::span<const AnchorOperand> operands = nest.anchor->operands;
+    return join(operands.first(std::min<size_t>(operands.size(), 2)), " ",
+                [](const AnchorOperand& x) { return to_string(x.shape); });
+  }
+  std::string text = to_string(extents_of(nest.axes));
+  for (const Expr& expr : nest.exprs) {
+    if (const auto* reduce = expr.as<expr::Reduce>())
+      return format("{} over {}", text, extents_of(reduce->axes));
+  }
+  return text;
+}
+
 }  // namespace
 
 KernelTable::KernelTable(const Target& target, std::string prefix, const CompileOptions& options)
@@ -81,6 +96,7 @@ std::vector<step::Launch> KernelTable::launches_for(const BoundNest& bound) {
     launches.push_back(add(kind_of(nest), text, cpu_kernel(nest, target_.cpu(), tunings_[text])));
   }
   launches.front().flops = count_flops(nest);
+  for (step::Launch& launch : launches) launch.shapes = shapes_of(nest);
   return launches;
 }
 

@@ -19,6 +19,7 @@
 #include "passes/precision/pack_tables.h"
 #include "passes/precision/widen_bfloat16.h"
 #include "passes/recognize_attention.h"
+#include "passes/separate_updates.h"
 #include "passes/share_subexpressions.h"
 #include "passes/simplify.h"
 #include "passes/sparsity/sparsify_weights.h"
@@ -112,6 +113,7 @@ constexpr auto kOptimisations = std::to_array<Optimisation>({
     {"hoist_packing", Pass{run<hoist_packing>}},
     {"simplify", Pass{run<simplify>}},
     {"share_subexpressions", Pass{run<share_subexpressions>}},
+    {"separate_updates", Pass{run<separate_updates>}},
     {"fold_constants", &Switches::fold_constants},
     {"widen_bfloat16", Pass{run<widen_bfloat16>, for_cpu_that_lacks_bfloat16, Stage::PerTarget},
      true},

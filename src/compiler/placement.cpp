@@ -73,7 +73,8 @@ bool Placement::reuse_memory(Value node, const MayUpdate& may_update) {
   const auto is_spare = [&](Value value) {
     return places_[value->id].address && std::ranges::count(dying_at(node), value) > 0 &&
            std::all_of(nests.begin() + 1, nests.end(), [&](const BoundNest& later) {
-             return std::ranges::count(later.buffers, value, &BufferBinding::value) == 0;
+             return std::ranges::count(later.buffers, value, &BufferBinding::value) == 0 ||
+                    std::ranges::count(later.written[0].overwritable, value) > 0;
            });
   };
   bool is_copy_onto_itself = false;

@@ -1,7 +1,7 @@
 #include "execute/input_checker.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 namespace wootz {
 namespace {
@@ -43,8 +43,8 @@ InputChecker::InputChecker(std::span<const TensorSpec> specs, int symbol_count) 
   for (const Axis where : checked_axes_) {
     size_at(where).for_each_leaf([&](const AtomPtr& leaf) {
       if (known[leaf->id]) return;
-      fail(ErrorKind::NotImplemented, "cannot work out s{} from size {} of input '{}'", leaf->id,
-           size_at(where), specs_[where.input].name);
+      fail(ErrorKind::NotImplemented, "cannot work out {} from size {} of input '{}'",
+           Sym::of(leaf), size_at(where), specs_[where.input].name);
     });
   }
 }
@@ -58,7 +58,7 @@ bool InputChecker::add_equation(Axis where, std::vector<bool>& known) {
     bool solvable = true;
     rest.for_each_leaf([&](const AtomPtr& leaf) { solvable = solvable && known[leaf->id]; });
     if (!solvable) return false;
-    equations_.push_back({where, atom.id, atom.range, term.coefficient, rest});
+    equations_.push_back({where, term.factors.front(), term.coefficient, rest});
     known[atom.id] = true;
     return true;
   }
@@ -69,7 +69,8 @@ void InputChecker::check(std::span<const TensorView> inputs, std::span<int64_t> 
   WOOTZ_ASSERT(inputs.size() == specs_.size());
   for (size_t i = 0; i < inputs.size(); ++i) check_form(specs_[i], inputs[i]);
 
-  for (const auto& [where, symbol, range, coefficient, rest] : equations_) {
+  for (const auto& [where, symbol, coefficient, rest] : equations_) {
+    const Range range = symbol->range;
     int64_t multiple = 0;
     const bool overflows = __builtin_sub_overflow(inputs[where.input].shape[where.axis],
                                                   rest.evaluate(symbols), &multiple);
@@ -78,10 +79,10 @@ void InputChecker::check(std::span<const TensorView> inputs, std::span<int64_t> 
       refuse_size(inputs, where,
                   coefficient == 1 && rest == 0
                       ? describe_range(range)
-                      : format("{} for a whole number s{} that is {}", size_at(where), symbol,
-                               describe_range(range)));
+                      : format("{} for a whole number {} that is {}", size_at(where),
+                               Sym::of(symbol), describe_range(range)));
     }
-    symbols[symbol] = value;
+    symbols[symbol->id] = value;
   }
   for (const Axis where : checked_axes_) {
     const Sym& size = size_at(where);
@@ -107,20 +108,19 @@ void InputChecker::refuse_size(std::span<const TensorView> inputs, Axis where,
 
 std::string InputChecker::describe_symbols(const Sym& expression,
                                            std::span<const int64_t> symbols) const {
-  std::set<int> ids;
-  const auto source_of = [&](int id) {
-    return std::ranges::find(equations_, id, &Equation::symbol);
-  };
+  std::map<int, std::string> descriptions;
   expression.for_each_leaf([&](const AtomPtr& leaf) {
-    const bool is_flag = leaf->range.min == 0 && leaf->range.max == 1;
-    if (!is_flag || source_of(leaf->id) != equations_.end()) ids.insert(leaf->id);
+    const auto source = std::ranges::find_if(
+        equations_, [&](const Equation& x) { return x.symbol->id == leaf->id; });
+    const std::string value = format("{} = {}", Sym::of(leaf), symbols[leaf->id]);
+    if (source != equations_.end()) {
+      descriptions[leaf->id] = format("{} from axis {} of input '{}'", value, source->where.axis,
+                                      specs_[source->where.input].name);
+    } else if (leaf->range.min != 0 || leaf->range.max != 1) {
+      descriptions[leaf->id] = value;
+    }
   });
-  return join(ids, ", ", [&](int id) {
-    const auto source = source_of(id);
-    if (source == equations_.end()) return format("s{} = {}", id, symbols[id]);
-    return format("s{} = {} from axis {} of input '{}'", id, symbols[id], source->where.axis,
-                  specs_[source->where.input].name);
-  });
+  return join(descriptions, ", ", [](const auto& entry) { return entry.second; });
 }
 
 }  // namespace wootz

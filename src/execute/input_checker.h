@@ -31,8 +31,7 @@ class InputChecker {
   /// An axis whose size is `coefficient * symbol + rest`, where `rest` is known by then.
   struct Equation {
     Axis where;
-    int symbol;
-    Range range;
+    AtomPtr symbol;
     int64_t coefficient;
     Sym rest;
   };

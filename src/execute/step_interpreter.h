@@ -34,8 +34,8 @@ class StepInterpreter {
   void operator()(const step::Check& check) {
     if (value(check.condition) != 0) return;
     const std::string sizes = checker_.describe_symbols(check.condition, state_.symbols);
-    if (sizes.empty()) throw Error(ErrorKind::Value, check.message);
-    fail(ErrorKind::Value, "{} ({})", check.message, sizes);
+    if (sizes.empty()) throw Error(check.kind, check.message);
+    fail(check.kind, "{} ({})", check.message, sizes);
   }
 
   void operator()(const step::If& branch) {

@@ -82,12 +82,17 @@ class Decoder {
     return sizes_[number].value;
   }
 
+  std::string if_present(const flatbuffers::String* text) {
+    return text != nullptr ? get(text) : "";
+  }
+
   Sym factor(const stored::Factor& stored, Size& whole) {
     const Atom::Kind kind = value_of(kStoredFactorKinds, stored.kind());
     const Range range{stored.least(), stored.most()};
     require(range.min <= range.max, "a size has an empty range");
     ++whole.nodes;
-    if (kind == Atom::Kind::Symbol) return Sym::symbol(stored.symbol(), range, stored.hint());
+    if (kind == Atom::Kind::Symbol)
+      return Sym::symbol(stored.symbol(), range, stored.hint(), if_present(stored.name()));
     const Sym lhs = get(stored.lhs());
     const Sym rhs = get(stored.rhs());
     for (const uint32_t operand : {stored.lhs(), stored.rhs()}) {
@@ -159,7 +164,8 @@ class Decoder {
             .joins_previous = launch->joins_previous(),
             .origins = list(launch->origins()),
             .flops = get(launch->flops()),
-            .bytes_moved = get(launch->bytes_moved())};
+            .bytes_moved = get(launch->bytes_moved()),
+            .shapes = if_present(launch->shapes())};
   }
 
   step::HostTensor get(const stored::HostTensor* tensor) {
@@ -182,7 +188,8 @@ class Decoder {
       return {step::Allocate{region, get(allocate->bytes())}};
     }
     if (const auto* check = step->action_as_Check()) {
-      return {step::Check{get(check->condition()), get(check->message())}};
+      return {step::Check{get(check->condition()), get(check->message()),
+                          value_of(kStoredErrorKinds, check->kind())}};
     }
     if (const auto* branch = step->action_as_If()) {
       return {step::If{get(branch->condition()), list(branch->then_steps()),

@@ -73,7 +73,7 @@ class Encoder {
     const uint32_t rhs = is_leaf ? 0 : put(atom->rhs);
     return stored::CreateFactor(out_, code_of<stored::FactorKind>(kStoredFactorKinds, atom->kind),
                                 atom->id, lhs, rhs, atom->range.min, atom->range.max,
-                                is_leaf ? atom->hint : 0);
+                                is_leaf ? atom->hint : 0, atom->name.empty() ? 0 : put(atom->name));
   }
 
   Offset<stored::Tensor> put(const Buffer& tensor) {
@@ -114,9 +114,10 @@ class Encoder {
     const uint32_t grain = put(launch.grain);
     const uint32_t scratch_bytes = put(launch.scratch_bytes);
     const uint32_t flops = put(launch.flops);
+    const auto shapes = put(launch.shapes);
     return stored::CreateLaunch(out_, launch.kernel, buffers, scalars, tasks, grain, scratch_bytes,
                                 faults, launch.joins_previous, origins, flops,
-                                put(launch.bytes_moved));
+                                put(launch.bytes_moved), shapes);
   }
 
   Offset<stored::Copy> put(const step::Copy& copy) {
@@ -141,7 +142,8 @@ class Encoder {
 
   Offset<stored::Check> put(const step::Check& check) {
     const uint32_t condition = put(check.condition);
-    return stored::CreateCheck(out_, condition, put(check.message));
+    return stored::CreateCheck(out_, condition, put(check.message),
+                               code_of<stored::ErrorKind>(kStoredErrorKinds, check.kind));
   }
 
   Offset<stored::If> put(const step::If& branch) {

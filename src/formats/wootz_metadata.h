@@ -28,9 +28,9 @@ inline constexpr std::array kStoredFactorKinds = {
 inline constexpr std::array kStoredRegionKinds = {Region::Kind::Input, Region::Kind::Output,
                                                   Region::Kind::Weight, Region::Kind::Arena};
 inline constexpr std::array kStoredErrorKinds = {
-    ErrorKind::Value,        ErrorKind::Type,    ErrorKind::Index,
-    ErrorKind::Memory,       ErrorKind::OS,      ErrorKind::NotImplemented,
-    ErrorKind::ZeroDivision, ErrorKind::Runtime, ErrorKind::Internal};
+    ErrorKind::Value,    ErrorKind::Type,           ErrorKind::Index,        ErrorKind::Memory,
+    ErrorKind::OS,       ErrorKind::NotImplemented, ErrorKind::ZeroDivision, ErrorKind::Runtime,
+    ErrorKind::Internal, ErrorKind::LinAlg};
 inline constexpr std::array kStoredTreeKinds = {
     Tree::Kind::Tensor, Tree::Kind::Number, Tree::Kind::Constant,   Tree::Kind::Tuple,
     Tree::Kind::List,   Tree::Kind::Dict,   Tree::Kind::NamedTuple, Tree::Kind::Object};

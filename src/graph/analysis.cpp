@@ -93,6 +93,13 @@ bool looks_up_rows(Value x) {
          x->operands[0]->rank() == 2 && (x->dtype == DType::Float32 || is_half(x->dtype));
 }
 
+bool works_by_element(const Graph& graph) {
+  return std::ranges::all_of(graph.nodes, [](const std::unique_ptr<Node>& node) {
+    return node->is<prim::Input, prim::Full, prim::Iota, prim::Pointwise, prim::Cast, prim::Bitcast,
+                    prim::View, prim::Gather, prim::Materialize>();
+  });
+}
+
 bool applies(Value x, ScalarOp op) { return x->primitive == Primitive(prim::Pointwise{op}); }
 
 bool takes_dot_products(const Graph& graph, prim::Packing packing) {

@@ -33,6 +33,9 @@ const prim::Weight* weight_behind(Value x);
 /// Whether it takes rows from a matrix of floats, as an embedding does.
 bool looks_up_rows(Value x);
 
+/// Whether each element of the outputs is one expression of elements of the inputs.
+bool works_by_element(const Graph& graph);
+
 bool applies(Value x, ScalarOp op);
 
 /// Whether a matmul outside of control flow takes dot products of such words.

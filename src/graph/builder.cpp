@@ -256,8 +256,8 @@ void GraphBuilder::bind_symbol(const Sym& symbol, Value scalar) {
   add(prim::BindSymbol{atom->id}, {scalar}, DType::Bool, {});
 }
 
-void GraphBuilder::check(const Sym& condition, std::string message) {
-  if (condition != 1) add(prim::Check{condition, std::move(message)}, {}, DType::Bool, {});
+void GraphBuilder::check(const Sym& condition, std::string message, ErrorKind kind) {
+  if (condition != 1) add(prim::Check{condition, std::move(message), kind}, {}, DType::Bool, {});
 }
 
 Values GraphBuilder::cond(Value predicate, Graph then_branch, Graph else_branch,

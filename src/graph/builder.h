@@ -14,6 +14,7 @@ class GraphBuilder {
  public:
   /// Nodes added from now on are attributed to `origin`.
   void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
+  const std::shared_ptr<const Origin>& origin() const { return origin_; }
   /// The graph so far, for setting its outputs, mutations and symbol count.
   Graph& graph() { return graph_; }
   Graph finish() { return std::move(graph_); }
@@ -64,7 +65,7 @@ class GraphBuilder {
   /// `symbol` is a bare `Sym::symbol`.
   void bind_symbol(const Sym& symbol, Value scalar);
   /// Adds nothing if the condition is provably true.
-  void check(const Sym& condition, std::string message);
+  void check(const Sym& condition, std::string message, ErrorKind kind = ErrorKind::Value);
   Values cond(Value predicate, Graph then_branch, Graph else_branch, const Values& operands);
   Values while_loop(Graph test, Graph body, const Values& operands);
   Values host_call(prim::HostCall call, const Values& arguments);

@@ -137,7 +137,7 @@ struct ArgSort {
 /// How the right side of a MatMul holds several steps along K in each 32-bit word. See packing.h.
 enum class Packing : uint8_t { None, BFloat16s, Bytes, SmallBytes, Nibbles, Float4s };
 
-/// [batch..., M, K] times [batch..., K, N], in float32 or float64. The batch axes are equal.
+/// [batch..., M, K] times [batch..., K, N], in a type of 32 or 64 bits. The batch axes are equal.
 /// In float32 the right side may be of any narrower type, which converts as it is read.
 /// On a GPU both sides may be of one half type instead.
 struct MatMul {
@@ -190,6 +190,31 @@ struct Attention {
   /// Such a bias takes the place even of a NaN or an infinity, as `masked_fill` does.
   bool low_bias_replaces = false;
   bool operator==(const Attention&) const = default;
+};
+
+/// Attention whose scaled products pass through a function. Operands: Q, K and V of rank 4; for
+/// each square of `kBlock` queries and keys, a bool that is false if all of its scores are minus
+/// infinity; and the tensors that the function reads, each a Materialize.
+struct FlexAttention {
+  static constexpr int kBlock = 32;
+  static constexpr int kFirstCaptured = 4;
+  /// The score, then its batch, head, query and key as integers. The captured tensors follow.
+  static constexpr int kArguments = 5;
+
+  Attention attention;
+  /// From inputs of rank 0, and the captured ones, to the new score. See `works_by_element`.
+  std::shared_ptr<const Graph> score_function;
+  bool operator==(const FlexAttention&) const = default;
+};
+
+enum class RoutineKind : uint8_t;
+
+/// An algorithm that needs loops of its own, as routines.h lists them. The operands and the result
+/// start with the same `batch_rank` axes.
+struct Routine {
+  RoutineKind kind{};
+  int batch_rank = 0;
+  bool operator==(const Routine&) const = default;
 };
 
 enum class SparseSide : uint8_t { Left, Right, Result };
@@ -276,6 +301,7 @@ struct BindSymbol {
 struct Check {
   Sym condition;
   std::string message;
+  ErrorKind kind = ErrorKind::Value;
   bool operator==(const Check&) const = default;
 };
 
@@ -319,11 +345,11 @@ using Primitive =
     std::variant<prim::Input, prim::Weight, prim::Full, prim::Iota, prim::Pointwise, prim::Cast,
                  prim::Bitcast, prim::View, prim::Pad, prim::Concat, prim::Gather, prim::Scatter,
                  prim::Reduce, prim::Scan, prim::ArgSort, prim::MatMul, prim::Convolution,
-                 prim::WinogradInput, prim::WinogradOutput, prim::Attention, prim::SparseMatMul,
-                 prim::SemiStructuredMatMul, prim::ExpertMatMul, prim::QuantizeRows,
-                 prim::QuantizedMatMul, prim::SequenceAttention, prim::PagedAttention,
-                 prim::JoinAttention, prim::Materialize, prim::BindSymbol, prim::Check, prim::Cond,
-                 prim::While, prim::HostCall, prim::Result>;
+                 prim::WinogradInput, prim::WinogradOutput, prim::Attention, prim::FlexAttention,
+                 prim::Routine, prim::SparseMatMul, prim::SemiStructuredMatMul, prim::ExpertMatMul,
+                 prim::QuantizeRows, prim::QuantizedMatMul, prim::SequenceAttention,
+                 prim::PagedAttention, prim::JoinAttention, prim::Materialize, prim::BindSymbol,
+                 prim::Check, prim::Cond, prim::While, prim::HostCall, prim::Result>;
 
 struct Node;
 /// A tensor is known by the node that computes it.

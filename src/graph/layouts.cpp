@@ -25,10 +25,10 @@ class LayoutChooser {
           *std::ranges::max_element(value->operands, {}, [&](Value x) { return weight_of(x); });
       order = axis_order(offset_of(leader), leader->shape);
     } else if (value->is<prim::Cast, prim::Bitcast, prim::Pad, prim::Scatter, prim::Reduce,
-                         prim::Scan, prim::Attention>()) {
+                         prim::Scan, prim::Attention, prim::FlexAttention>()) {
       order = axis_order(offset_of(value->operands[0]), value->operands[0]->shape);
       // The template stores its rows as vectors.
-      if (value->is<prim::Attention>())
+      if (value->is<prim::Attention, prim::FlexAttention>())
         std::ranges::stable_partition(order, [&](int d) { return d != value->rank() - 1; });
     }
     return order;

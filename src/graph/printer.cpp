@@ -5,6 +5,7 @@
 #include "base/overloaded.h"
 #include "graph/graph.h"
 #include "graph/packing.h"
+#include "graph/routines.h"
 
 namespace wootz {
 namespace {
@@ -73,6 +74,9 @@ std::string print_attributes(const Primitive& primitive) {
                           p.nan_if_masked ? " nan_if_masked" : "",
                           p.low_bias_replaces ? " low_bias_replaces" : "");
           },
+          [](const prim::FlexAttention& p) {
+            return print_attributes(p.attention) + print_subgraph("score", *p.score_function);
+          },
           [](const prim::SparseMatMul& p) {
             return format(" {}",
                           std::array{"left", "right", "result"}[static_cast<size_t>(p.side)]);
@@ -119,6 +123,8 @@ std::string name_of(const Primitive& primitive) {
                                         "winograd_input",
                                         "winograd_output",
                                         "attention",
+                                        "flex_attention",
+                                        "routine",
                                         "sparse_matmul",
                                         "semi_structured_matmul",
                                         "expert_matmul",
@@ -135,6 +141,8 @@ std::string name_of(const Primitive& primitive) {
                                         "host_call",
                                         "result"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
+  if (const auto* routine = std::get_if<prim::Routine>(&primitive))
+    return std::string(traits_of(routine->kind).name);
   if (const auto* pointwise = std::get_if<prim::Pointwise>(&primitive)) {
     return to_string(pointwise->op);
   }

@@ -30,11 +30,12 @@ bool is_transcendental(ScalarOp op) { return op >= ScalarOp::Exp && op <= Scalar
 ScalarOp combiner(ReduceOp op) {
   if (op == ReduceOp::Sum) return ScalarOp::Add;
   if (op == ReduceOp::Product) return ScalarOp::Mul;
+  if (op == ReduceOp::Xor) return ScalarOp::Xor;
   return op == ReduceOp::Max || op == ReduceOp::ArgMax ? ScalarOp::Max : ScalarOp::Min;
 }
 
 Scalar identity(ReduceOp op, DType dtype) {
-  if (op == ReduceOp::Sum) return 0;
+  if (op == ReduceOp::Sum || op == ReduceOp::Xor) return 0;
   if (op == ReduceOp::Product) return 1;
   const bool lowest = combiner(op) == ScalarOp::Max;
   if (is_floating(dtype)) return (lowest ? -1 : 1) * std::numeric_limits<double>::infinity();
@@ -56,7 +57,7 @@ std::string to_string(ScalarOp op) {
 }
 
 std::string to_string(ReduceOp op) {
-  static constexpr std::array kNames = {"sum", "product", "max", "min", "argmax", "argmin"};
+  static constexpr std::array kNames = {"sum", "product", "max", "min", "argmax", "argmin", "xor"};
   return kNames[static_cast<size_t>(op)];
 }
 

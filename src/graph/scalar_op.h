@@ -73,7 +73,7 @@ enum class ScalarOp : uint8_t {
 };
 
 /// `Max` and `Min` let NaN win. `ArgMax` and `ArgMin` give the first such position, as int64.
-enum class ReduceOp : uint8_t { Sum, Product, Max, Min, ArgMax, ArgMin };
+enum class ReduceOp : uint8_t { Sum, Product, Max, Min, ArgMax, ArgMin, Xor };
 
 int arity(ScalarOp op);
 bool is_comparison(ScalarOp op);

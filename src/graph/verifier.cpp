@@ -6,6 +6,7 @@
 #include "graph/graph.h"
 #include "graph/packing.h"
 #include "graph/quantized_groups.h"
+#include "graph/routines.h"
 
 namespace wootz {
 namespace {
@@ -122,6 +123,9 @@ class NodeRules {
       require(operand(0)->dtype == step.left && node_.dtype == step.result &&
                   (!is_packed || operand(1)->dtype == DType::Int32),
               "the dtypes do not fit the packing");
+    } else if (is_integer(node_.dtype)) {
+      require(operand(0)->dtype == node_.dtype && operand(1)->dtype == node_.dtype,
+              "dtypes differ");
     } else {
       contracts();
     }
@@ -162,6 +166,23 @@ class NodeRules {
         node_.operands.size() == 3 || (may_equal(rows_of(operand(3)), rows_of(operand(0))) &&
                                        may_equal(operand(3)->shape.back(), rows_of(operand(1)))),
         "the bias does not have the shape of the scores");
+  }
+  void operator()(const prim::FlexAttention& flex) const {
+    require(node_.operands.size() + flex.kArguments ==
+                flex.score_function->inputs.size() + flex.kFirstCaptured,
+            "the function takes other tensors");
+    require(node_.rank() == 4 && operand(3)->rank() == 4 && operand(3)->dtype == DType::Bool,
+            "the blocks do not fit the heads");
+  }
+  void operator()(const prim::Routine& routine) const {
+    const auto batch = [&](Value x) { return std::span(x->shape).first(routine.batch_rank); };
+    const std::string_view ranks = traits_of(routine.kind).operand_ranks;
+    takes(ranks.size());
+    for (size_t i = 0; i < ranks.size(); ++i) {
+      require(operand(i)->rank() == routine.batch_rank + ranks[i] - '0' &&
+                  may_equal(batch(operand(i)), batch(&node_)),
+              "an operand has the wrong rank or batch");
+    }
   }
   void operator()(const prim::SparseMatMul& product) const {
     takes(4);

@@ -79,7 +79,7 @@ class Importer {
         program_(program),
         repeats_(repeats),
         state_(state),
-        translation_{Symbols(program_.ranges)},
+        translation_{Symbols(program_)},
         scope_(translation_, builder_, program_.graph),
         signature_(program_.signature) {}
 

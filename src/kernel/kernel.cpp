@@ -69,7 +69,7 @@ std::string to_string(const KernelCode& kernel) {
       "constant", "index",    "apply",  "fma",      "dot",      "convert",     "bitcast", "splat",
       "shuffle",  "assemble", "any",    "call",     "exchange", "warp_matmul", "load",    "gather",
       "store",    "scatter",  "atomic", "prefetch", "local",    "get",         "set",     "bind",
-      "loop",     "if",       "else",   "end",      "barrier",  "fault"};
+      "loop",     "break",    "if",     "else",     "end",      "barrier",     "fault"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::Fault) + 1);
 
   const auto print_symbol = [](const Sym& symbol) {

@@ -41,6 +41,7 @@ enum class Opcode : uint8_t {
   Set,         // operands: the Local and its new value
   Bind,        // names its int64 operand as variable `slot`
   Loop,        // runs up to the matching End with variable `slot` from 0 to below `index`
+  Break,       // leaves the Loop that it is directly in, if its operand is true
   If,          // runs up to the matching Else or End if its operand is true
   Else,        //
   End,         //

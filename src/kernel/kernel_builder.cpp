@@ -113,6 +113,14 @@ void KernelBuilder::loop(const Sym& count, const std::function<void(Sym)>& body)
   add({.opcode = Opcode::End});
 }
 
+void KernelBuilder::loop_while(const Sym& most, const std::function<Reg()>& test,
+                               const Body& body) {
+  add({.opcode = Opcode::Loop, .slot = next_variable_++, .index = most});
+  add(Opcode::Break, DType::Bool, 1, {!test()});
+  body();
+  add({.opcode = Opcode::End});
+}
+
 void KernelBuilder::vector_loop(const Sym& count, int width,
                                 const std::function<void(Sym, Lanes)>& body) {
   const Lanes full = Lanes::all(width);
@@ -251,6 +259,7 @@ Reg KernelBuilder::apply(ScalarOp op, std::vector<Reg> operands) {
 }
 
 Reg KernelBuilder::fma(Reg a, Reg b, Reg c) {
+  if (!is_floating(a.dtype)) return a * b + c;
   const int width = widest({a, b, c});
   return add(Opcode::Fma, a.dtype, width, {splat(a, width), splat(b, width), splat(c, width)});
 }

@@ -90,6 +90,8 @@ class KernelBuilder {
 
   // Control flow. What a body computes is not visible after it, except through a Local.
   void loop(const Sym& count, const std::function<void(Sym)>& body);
+  /// Runs `body` for as long as `test` holds, but at most `most` times.
+  void loop_while(const Sym& most, const std::function<Reg()>& test, const Body& body);
   /// Covers [0, count) with calls `body(first, length)`, of about one length and at most `longest`.
   void in_even_runs(const Sym& count, int64_t longest, const std::function<void(Sym, Sym)>& body);
   /// Covers [0, count) with whole vectors, then a partial one. The position includes the lane.
@@ -131,6 +133,8 @@ class KernelBuilder {
   Reg bitcast(Reg x, DType dtype);
   Reg splat(Reg x, int width);
   Reg extract(Reg x, int first_lane, int width = 1);
+  /// The `lanes` of one or two vectors of one width, which are numbered through.
+  Reg shuffle(const std::vector<Reg>& sources, std::vector<int> lanes);
   /// Turns a square of vectors about its diagonal.
   std::vector<Reg> transpose(std::vector<Reg> rows);
   Reg any_lane(Reg mask);
@@ -156,7 +160,6 @@ class KernelBuilder {
 
   Reg add(Instruction instruction);
   Reg add(Opcode opcode, DType dtype, int width, const std::vector<Reg>& operands, int slot = 0);
-  Reg shuffle(const std::vector<Reg>& sources, std::vector<int> lanes);
   void in_groups(const Sym& threads, int group_size, const std::function<void(Sym)>& body);
   int width_of(const Sym& value) const;
   bool is_contiguous(const Sym& offset) const;

@@ -30,7 +30,7 @@ Sym count_flops(const Nest& nest) {
     }
     if (std::holds_alternative<prim::SemiStructuredMatMul>(primitive))
       return points * operands[0].shape.back();
-    if (std::holds_alternative<prim::Attention>(primitive)) {
+    if (std::holds_alternative<prim::Attention>(primitive) || nest.anchor->score_function) {
       const Sym queries = element_count(std::span(shape).first(shape.size() - 1));
       return 2 * queries * operands[1].shape.end()[-2] * (operands[1].shape.back() + shape.back());
     }

@@ -47,8 +47,9 @@ class NestBuilder {
     }
     note_origin(group_.root);
     count_bytes();
-    const bool writes_all = group_.domain == group_.root->shape && !group_.writes_updates;
-    note_written(kResultBuffer, nest.store.offset, writes_all);
+    note_written(
+        kResultBuffer, nest.store.offset,
+        group_.writes_updates ? !may_collide(group_) : group_.domain == group_.root->shape);
     // In a nest of several passes, a later one may read what a side store would have overwritten.
     for (const SideStore& side : nest.side_stores)
       note_written(side.buffer, side.offset, !nest.rows);
@@ -225,8 +226,34 @@ class NestBuilder {
       const expr::Load place = locate(source_of(operand), position_in_source(operand));
       anchor.operands.push_back({place.buffer, operand->dtype, operand->shape, place.offset});
     }
+    if (const auto* flex = value->as<prim::FlexAttention>())
+      anchor.score_function = std::make_shared<const Nest>(score_function(*flex, anchor));
     result_.nest.anchor = std::move(anchor);
     return add(expr::AnchorValue{}, {}, value->dtype);
+  }
+
+  Nest score_function(const prim::FlexAttention& flex, const Anchor& anchor) {
+    const Graph& function = *flex.score_function;
+    BoundNest inner =
+        fuse(function, {.stores_only_outputs = true})[function.outputs[0].value->id].at(0);
+    const auto first_fault = static_cast<int>(result_.faults.size());
+    result_.faults.insert(result_.faults.end(), inner.faults.begin(), inner.faults.end());
+    for (Expr& expr : inner.nest.exprs) {
+      if (auto* lookup = std::get_if<expr::Lookup>(&expr.operation)) lookup->fault += first_fault;
+      auto* apply = std::get_if<expr::Apply>(&expr.operation);
+      if (apply != nullptr && apply->fault >= 0) apply->fault += first_fault;
+      auto* load = std::get_if<expr::Load>(&expr.operation);
+      if (load == nullptr) continue;
+      const auto& [input, offset] = inner.buffers[load->buffer];
+      const int argument = input->as<prim::Input>()->index;
+      if (argument < flex.kArguments) {
+        expr.operation = expr::AnchorValue{argument};
+      } else {
+        load->buffer = anchor.operands[flex.kFirstCaptured + argument - flex.kArguments].buffer;
+        load->offset = load->offset + offset;
+      }
+    }
+    return std::move(inner.nest);
   }
 
   const FusionPlan& plan_;

@@ -22,8 +22,8 @@ struct BufferBinding {
 
 struct WrittenBuffer {
   int buffer = 0;
-  /// If the nest writes all of it: the values that it reads only where it then writes, so that the
-  /// result may take their memory.
+  /// If the nest writes all of it, or a Scatter's updates that cannot collide: the values that it
+  /// reads only where it then writes, so that the result may take their memory.
   Values overwritable;
 };
 
@@ -44,6 +44,8 @@ struct FusionOptions {
   bool layouts = true;      // false stores everything in row-major order
   bool in_place = true;     // false gives each result memory of its own
   bool side_stores = true;  // false gives each stored value a nest of its own
+  /// Whether a value is computed wherever it is read, for a graph that `works_by_element`.
+  bool stores_only_outputs = false;
   /// How many tensors a kernel can take.
   int64_t max_buffers = INT64_MAX;
 };

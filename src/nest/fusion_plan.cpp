@@ -52,7 +52,7 @@ class Planner {
     if (comes_from_elsewhere(value)) return;
     // A copy, since expanding a use adds to the lists.
     const std::vector<int> uses = uses_of_[value->id];
-    const bool inlined = is_free(value)
+    const bool inlined = is_free(value) || options_.stores_only_outputs
                              ? !stored_[value->id] || value->is<prim::Full, prim::Iota>()
                              : !stored_[value->id] && uses.size() == 1 && admission_.admit(uses[0]);
     if (inlined) {

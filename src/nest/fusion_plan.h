@@ -55,9 +55,10 @@ FusionPlan plan_fusion(const Graph& graph, const FusionOptions& options);
 
 inline bool has_template(Value value) {
   return value->is<prim::MatMul, prim::Convolution, prim::WinogradInput, prim::WinogradOutput,
-                   prim::Attention, prim::SparseMatMul, prim::SemiStructuredMatMul,
-                   prim::ExpertMatMul, prim::QuantizeRows, prim::QuantizedMatMul,
-                   prim::PagedAttention, prim::JoinAttention, prim::Scan, prim::ArgSort>();
+                   prim::Attention, prim::FlexAttention, prim::Routine, prim::SparseMatMul,
+                   prim::SemiStructuredMatMul, prim::ExpertMatMul, prim::QuantizeRows,
+                   prim::QuantizedMatMul, prim::PagedAttention, prim::JoinAttention, prim::Scan,
+                   prim::ArgSort>();
 }
 
 /// The number of elements at typical sizes. An empty axis counts as 1.

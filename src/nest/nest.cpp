@@ -46,7 +46,7 @@ std::string print_operation(const Expr& expr) {
                           return format("{} over ({})", e.op, print_axes(e.axes)) +
                                  (gives_position(e.op) ? format(" at {}", e.position) : "");
                         },
-                        [](const expr::AnchorValue&) { return std::string("anchor"); },
+                        [](const expr::AnchorValue& e) { return format("anchor {}", e.argument); },
                     },
                     expr.operation);
 }
@@ -131,6 +131,7 @@ std::string to_string(const Nest& nest) {
     for (const AnchorOperand& x : nest.anchor->operands) {
       text += format("    {}{} b{}[{}]\n", x.dtype, x.shape, x.buffer, x.offset);
     }
+    if (nest.anchor->score_function) text += to_string(*nest.anchor->score_function);
   }
   for (size_t id = 0; id < nest.exprs.size(); ++id) {
     const Expr& expr = nest.exprs[id];

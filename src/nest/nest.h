@@ -4,6 +4,7 @@
 
 #include <bitset>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -76,8 +77,10 @@ struct Reduce {
   Sym position;
 };
 
-/// What the nest's anchor computed for this point.
-struct AnchorValue {};
+/// What the nest's anchor computed for this point. In a score function, one of its arguments.
+struct AnchorValue {
+  int argument = 0;
+};
 
 }  // namespace expr
 
@@ -107,11 +110,15 @@ struct AnchorOperand {
   Sym offset_at(const Index& position) const { return evaluate_at(offset, position); }
 };
 
+struct Nest;
+
 /// An operation that a template computes. The nest's axes are those of its result, and the nest's
 /// expression is its epilogue.
 struct Anchor {
   Primitive primitive;
   std::vector<AnchorOperand> operands;
+  /// That of a FlexAttention. It has no axes, and the buffers and faults of the outer nest.
+  std::shared_ptr<const Nest> score_function;
 };
 
 /// Writes to buffer `kResultBuffer`.

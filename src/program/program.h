@@ -77,6 +77,7 @@ struct Launch {
   std::vector<Origin> origins;
   Sym flops;
   Sym bytes_moved;
+  std::string shapes;
 };
 
 struct Copy {
@@ -107,6 +108,7 @@ struct Allocate {
 struct Check {
   Sym condition;
   std::string message;
+  ErrorKind kind = ErrorKind::Value;
 };
 
 struct If {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensor/elementwise.h"
+#include "tensor/matrices.h"
 #include "tensor/statistics.h"
 
 namespace wootz::ops {
@@ -124,15 +125,17 @@ Tensors nonzero_coordinates(Tensor x, const std::optional<Sym>& known) {
   GraphBuilder& graph = x.graph();
   const Sym total = x.numel();
   const Tensor is_kept = truth(x).flatten();
-  const Tensor ones = is_kept.to(DType::Int64);
+  const Sym blocks = ceil_div(total, kCompactedBlock);
+  const Sym block =
+      min(total, kCompactedBlock).is_constant() ? min(total, kCompactedBlock) : kCompactedBlock;
+  const Tensor in_blocks = resized(is_kept, {blocks * block}).unflatten(0, {blocks, block});
+  const Tensor counts = in_blocks.to(DType::Int32).sum({1}).flatten().to(DType::Int64);
+  const Tensor before = scan(ReduceOp::Sum, counts, 0) - counts;
   const Sym count =
-      known ? *known : read_size(ones.sum({0}), {0, total.bounds().max}, ceil_div(total, 2).hint());
-  // Each kept element goes to its rank among them, and all the others to one spare place.
-  const Tensor spare = x.number(count);
-  const Tensor place = where(is_kept, minimum(scan(ReduceOp::Sum, ones, 0) - 1, spare), spare);
-  const Tensor places = full(graph, DType::Int64, {count + 1}, 0);
-  Tensor offsets =
-      Selection::elements(places, 0, place).write(places, arange(graph, total)).slice(0, 0, count);
+      known ? *known
+            : read_size(counts.sum({0}), {0, total.bounds().max}, ceil_div(total, 2).hint());
+  Tensor offsets = routine(prim::RoutineKind::Compact, {is_kept, before}, {count}, DType::Int64);
+  if (known) offsets = where(arange(graph, count) < counts.sum({0}), stored(offsets), 0);
   Tensors result(x.rank());
   for (int d = x.rank() - 1; d > 0; --d) {
     const Tensor size = x.number(max(x.size(d), 1));

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "tensor/elementwise.h"
+#include "tensor/matrices.h"
 
 namespace wootz::ops {
 namespace {
@@ -149,7 +150,6 @@ Tensor matmul(Tensor a, Tensor b) {
   }
   if (a.rank() == 1) return matmul(a.unsqueeze(0), b).select(-2, 0);
 
-  const auto batch_of = [](Tensor x) { return Shape(x.shape().begin(), x.shape().end() - 2); };
   const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
   const auto batched = [&](Tensor x, const Sym& rows, const Sym& columns) {
     Shape shape = batch;
@@ -158,9 +158,10 @@ Tensor matmul(Tensor a, Tensor b) {
   };
   a = batched(a, a.size(-2), b.size(-2));
   b = batched(b, b.size(-2), b.size(-1));
-  if (is_floating(a.dtype())) return a.wrap(a.graph().matmul(a.value(), b.value()));
-  const Axes inner{a.rank() - 1};
-  return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(inner).squeeze(inner);
+  const DType wide = is_floating(a.dtype())          ? a.dtype()
+                     : size_in_bits(a.dtype()) == 64 ? DType::Int64
+                                                     : DType::Int32;
+  return a.wrap(a.graph().matmul(a.to(wide).value(), b.to(wide).value())).to(a.dtype());
 }
 
 Tensor linear(Tensor x, Tensor weight, MaybeTensor bias) {
@@ -201,6 +202,18 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
   require(product.labels.size() == result.size(),
           "the result's subscripts must be distinct ones of the operands");
   return arrange(product, result);
+}
+
+Tensor share_heads(Tensor x, const Sym& heads) {
+  if (x.size(-3) == heads) return x;
+  const Sym group = floor_div(heads, x.size(-3));
+  check(x.graph(), equal(group * x.size(-3), heads),
+        "the heads of the keys must divide those of the queries");
+  Shape shape = x.shape();
+  shape[x.axis(-3)] = heads;
+  Index position = coordinates(shape);
+  position[x.axis(-3)] = floor_div(position[x.axis(-3)], group);
+  return x.view(shape, position);
 }
 
 }  // namespace wootz::ops

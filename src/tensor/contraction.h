@@ -13,5 +13,7 @@ Tensor matmul(Tensor a, Tensor b);
 Tensor linear(Tensor x, Tensor weight, MaybeTensor bias);
 /// `torch.einsum`. The operands are contracted from left to right.
 Tensor einsum(std::string_view equation, const Tensors& operands);
+/// Repeats each head of keys or values, along dim -3, for the queries of its group.
+Tensor share_heads(Tensor x, const Sym& heads);
 
 }  // namespace wootz::ops

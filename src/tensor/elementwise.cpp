@@ -180,9 +180,9 @@ Sym read_size(Tensor scalar, Range range, int64_t hint) {
   return symbol;
 }
 
-void check_everywhere(Tensor holds, std::string_view rule) {
+void check_everywhere(Tensor holds, std::string_view rule, ErrorKind kind) {
   const Tensor all = holds.reduce(ReduceOp::Min, axis_range(0, holds.rank()));
-  check(holds.graph(), read_size(all, {0, 1}, 1), "{}", rule);
+  holds.graph().check(read_size(all, {0, 1}, 1), std::string(rule), kind);
 }
 
 Tensor apply(ScalarOp op, Tensor x) { return apply_to_all(op, {x}); }

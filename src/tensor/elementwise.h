@@ -44,7 +44,7 @@ void require_short(const Sym& size);
 /// A new symbol that takes the value of a tensor of one integer, known to lie in `range`.
 Sym read_size(Tensor scalar, Range range, int64_t hint);
 /// Raises `rule` when the model runs, unless every element is true.
-void check_everywhere(Tensor holds, std::string_view rule);
+void check_everywhere(Tensor holds, std::string_view rule, ErrorKind kind = ErrorKind::Value);
 
 Tensor where(Tensor condition, Tensor a, Tensor b);
 inline Tensor maximum(Tensor a, Tensor b) { return apply(ScalarOp::Max, a, b); }
@@ -52,6 +52,7 @@ inline Tensor minimum(Tensor a, Tensor b) { return apply(ScalarOp::Min, a, b); }
 inline Tensor clamp(Tensor x, Tensor low, Tensor high) { return minimum(maximum(x, low), high); }
 inline Tensor abs(Tensor x) { return x.dtype() == DType::Bool ? x : apply(ScalarOp::Abs, x); }
 inline Tensor floor(Tensor x) { return apply(ScalarOp::Floor, x); }
+inline Tensor ceil(Tensor x) { return apply(ScalarOp::Ceil, x); }
 inline Tensor sqrt(Tensor x) { return apply(ScalarOp::Sqrt, x); }
 inline Tensor rsqrt(Tensor x) { return 1 / sqrt(x); }
 inline Tensor exp(Tensor x) { return apply(ScalarOp::Exp, x); }

@@ -1,5 +1,7 @@
 #include "tensor/iteration.h"
 
+#include <algorithm>
+
 #include "tensor/elementwise.h"
 
 namespace wootz::ops {
@@ -18,6 +20,7 @@ Tensors iterate(Tensor count, const Tensors& carried, const Tensors& fixed, cons
     Tensors inputs;
     for (const Value x : operands) inputs.emplace_back(inner, inner.input("", x->dtype, x->shape));
     for (const Tensor x : compute(inputs)) inner.graph().outputs.push_back({"", x.value()});
+    graph.graph().symbol_count = inner.graph().symbol_count;
     return inner.finish();
   };
   Graph test = subgraph([](const Tensors& all) { return Tensors{all.front() < all.back()}; });
@@ -32,6 +35,10 @@ Tensors iterate(Tensor count, const Tensors& carried, const Tensors& fixed, cons
   Tensors results;
   for (size_t i = 1; i < values.size(); ++i) results.emplace_back(graph, values[i]);
   return results;
+}
+
+Sym step_as_size(Tensor number, const Sym& count) {
+  return read_size(number, {0, std::max<int64_t>(count.bounds().max - 1, 0)}, count.hint() / 3);
 }
 
 }  // namespace wootz::ops

@@ -8,10 +8,13 @@
 namespace wootz::ops {
 
 /// Takes the number of the step, an int64 of rank 0, and gives the next `carried`, of the same
-/// types. It may use no other tensor than its arguments, and reads no size from data.
+/// types. It may use no other tensor than its arguments.
 using Step = std::function<Tensors(Tensor number, const Tensors& carried, const Tensors& fixed)>;
 
 /// `carried` after `count` steps. `count` is an integer of one element.
 Tensors iterate(Tensor count, const Tensors& carried, const Tensors& fixed, const Step& step);
+
+/// The number of a step, as a size.
+Sym step_as_size(Tensor number, const Sym& count);
 
 }  // namespace wootz::ops

@@ -22,6 +22,7 @@ from tests.conformance.verdicts import (
     worst_of,
 )
 from tests.support.eager_oracle import load
+from tests.support.reconstruction import determined_by
 
 BATCH_SIZE = 16
 NEARBY_INPUTS = 256
@@ -105,16 +106,16 @@ def _run(model: Callable[..., Any], samples: Sequence[Sample]) -> list[list[Any]
     ]
 
 
-def _in_eager(sample: Sample, widen: bool = False) -> list[Any]:
+def _in_eager(name: str, sample: Sample, widen: bool = False) -> list[Any]:
     tensors = [_widened(x) if widen else x for x in sample.tensors()]
-    return [*sample(iter(tensors)), *tensors]
+    return determined_by(name, [*sample(iter(tensors)), *tensors])
 
 
 def _widened(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float64)) if x.is_floating_point() else x
 
 
-def _errors_nearby(sample: Sample, i: int) -> torch.Tensor:
+def _errors_nearby(name: str, sample: Sample, i: int) -> torch.Tensor:
     """Eager's worst error in each element of result `i`, as the inputs' last bits change."""
     generator = torch.Generator().manual_seed(0)
     errors = []
@@ -125,7 +126,7 @@ def _errors_nearby(sample: Sample, i: int) -> torch.Tensor:
             places = torch.randint(-16, 17, memory.shape, generator=generator)
             memory += memory * places * torch.finfo(x.dtype).eps
         wide = [_widened(x.clone()) for x in tensors]
-        eagers, exact = ([*sample(iter(xs)), *xs][i] for xs in (tensors, wide))
+        eagers, exact = (determined_by(name, [*sample(iter(xs)), *xs])[i] for xs in (tensors, wide))
         errors.append((eagers - exact).abs().nan_to_num(0, 0))
     return torch.stack(errors).amax(0)
 
@@ -134,11 +135,12 @@ def _fault_in(
     name: str, sample: Sample, actual: list[Any], draws: Callable[[], list[Any]] | None
 ) -> str | None:
     state = torch.get_rng_state()
-    expected = _in_eager(sample)
+    expected = _in_eager(name, sample)
     is_random = not torch.equal(state, torch.get_rng_state())
-    exact = cache(partial(_in_eager, sample, widen=True))
+    exact = cache(partial(_in_eager, name, sample, widen=True))
     place = "the results"
     try:
+        actual = determined_by(name, actual)
         assert len(actual) == len(expected), f"{len(actual)} results for {len(expected)}"
         for i, (ours, eagers) in enumerate(zip(actual, expected, strict=True)):
             place = f"result {i}"
@@ -147,11 +149,12 @@ def _fault_in(
             elif isinstance(eagers, str | None):
                 assert ours == eagers
             else:
-                nearby = partial(_errors_nearby, sample, i)
+                nearby = partial(_errors_nearby, name, sample, i)
                 assert_agrees(ours, eagers, lambda i=i: exact()[i], nearby)
         if is_random and draws is not None:
             place = "the range of the draws"
-            _assert_same_range(draws(), [_in_eager(sample) for _ in range(128)])
+            ours_drawn = [determined_by(name, x) for x in draws()]
+            _assert_same_range(ours_drawn, [_in_eager(name, sample) for _ in range(128)])
     except (AssertionError, RuntimeError, TypeError) as error:
         return f"{place}: {one_line(error)}"
     return None

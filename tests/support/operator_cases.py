@@ -5,16 +5,24 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 import torch.ao.quantization.fx._decomposed  # registers the operators of PT2E
-import transformers.integrations.moe  # noqa: F401  (registers an operator that Wootz declares)
+import torch.nn.modules.linear_cross_entropy  # registers operators that Wootz declares
+import transformers.integrations.moe  # noqa: F401  (as does this)
 from torch.utils import _pytree as pytree
 
+from tests.support import vision_operators
 from tests.support.eager_oracle import archive_of, load
+from tests.support.reconstruction import determined_by
 from wootz._core import OperatorInfo
+from wootz._export.whole_operators import kept_whole
+
+vision_operators.register()
 
 # Their operators are also given NaN, infinities, zeros and the limits of the integers.
 ELEMENTWISE_FAMILIES = {"arithmetic", "math", "logic", "activations"}
@@ -63,12 +71,31 @@ class Vocabulary:
     def mask(self, *shape: int) -> torch.Tensor:
         return self.index(2, *shape).bool()
 
-    def evaluate(self, sample: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        functions = ("t", "edges", "nonzero", "distinct", "index", "places", "mask")
+    def regular(self, *shape: int) -> torch.Tensor:
+        """Square matrices, of the last size, that are far from singular and need pivoting."""
+        n = shape[-1]
+        noise = self.t(*shape, n, low=-1, high=1).double() / math.sqrt(n)
+        return (noise + 2 * torch.eye(n)[self.places(n, n)]).to(self.dtype)
+
+    def definite(self, *shape: int) -> torch.Tensor:
+        factor = self.regular(*shape).double()
+        return (factor @ factor.mT / 2).to(self.dtype)
+
+    def regions(self, images: int, extent: int, count: int) -> torch.Tensor:
+        """An image and two corners in each row. Some reach past the edges of the image."""
+        corners = self.t(count, 2, low=-extent / 8, high=extent)
+        sizes = self.t(count, 2, low=0, high=extent / 2)
+        return torch.cat([self.index(images, count, 1).to(self.dtype), corners, corners + sizes], 1)
+
+    def names(self) -> dict[str, Any]:
+        functions = "t edges nonzero distinct index places mask regular definite regions".split()
         dtypes = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
         names = {name: getattr(self, name) for name in functions}
         names |= {name: getattr(torch, name) for name in dtypes}
-        names |= {"torch": torch, "inf": math.inf, "call": lambda *args, **kwargs: (args, kwargs)}
+        return names | {"torch": torch, "inf": math.inf}
+
+    def evaluate(self, sample: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        names = self.names() | {"call": lambda *args, **kwargs: (args, kwargs)}
         return eval(f"call({sample})", names)
 
 
@@ -240,7 +267,8 @@ def failures_of(
     tensors = [x.clone() for case in cases for x in case.tensors()] or [torch.zeros(1)]
     archive = None
     try:
-        archive = archive_of(Batch(cases), tensors, decompose=decompose)
+        with nullcontext() if decompose else kept_whole():
+            archive = archive_of(Batch(cases), tensors, decompose=decompose)
         results = load(archive)(tensors)
     except Exception as error:
         if len(cases) > 1:
@@ -252,11 +280,12 @@ def failures_of(
         return [f"{cases[0].label}: {type(error).__name__}: {' '.join(str(error).split())}"]
     failures = []
     for case, actual in zip(cases, results, strict=True):
-        for i, pair in enumerate(zip(actual, case.in_eager(), strict=True)):
+        comparable = partial(determined_by, case.operator.split(".")[1])
+        for i, pair in enumerate(zip(comparable(actual), comparable(case.in_eager()), strict=True)):
             if ".empty" in case.operator or ".new_empty" in case.operator:
                 pair = (pair[0], torch.zeros_like(pair[1]))
             try:
-                assert_agrees(*pair, exact=lambda case=case, i=i: case.in_float64()[i])
+                assert_agrees(*pair, lambda case=case, f=comparable, i=i: f(case.in_float64())[i])
             except (AssertionError, RuntimeError) as error:
                 failures.append(f"{case.label}, result {i}: {' '.join(str(error).split())}")
     return failures

@@ -5,10 +5,11 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx
+from torch._higher_order_ops.effects import with_effects
 from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
@@ -18,6 +19,8 @@ from wootz._backend.segment import Segment, Subgraph
 from wootz._backend.serialize import operator_name
 from wootz._backend.settings import Settings
 from wootz._errors import Error, WootzNotImplementedError
+
+_CHECK_OF_A_MATRIX = torch.ops.aten._linalg_check_errors.default
 
 
 class Boxed:
@@ -41,6 +44,7 @@ def compile_graph(
     is_backward: bool = False,
 ) -> Boxed:
     """`resident` are the inputs that were there before the call: weights, or saved tensors."""
+    _unwrap_checks(module.graph)
     seeds.give_seeds(module.graph, module.graph.nodes)
     collectives.overlap(module.graph, resident)
     partition = Partition(module)
@@ -63,6 +67,17 @@ def compile_graph(
         segments = make_segments()
     graph = _Joiner(partition, is_backward).join(segments)
     return Boxed(fx.GraphModule(module, graph).forward)
+
+
+def _unwrap_checks(graph: fx.Graph) -> None:
+    """PyTorch threads a token through these to keep them alive, which Wootz does anyway."""
+    for node in list(graph.nodes):
+        if node.target is with_effects and node.args[1] is _CHECK_OF_A_MATRIX:
+            token, _, *arguments = node.args
+            for item in list(node.users):
+                item.replace_all_uses_with(cast("fx.Node", token))
+                graph.erase_node(item)
+            node.target, node.args, node.meta["val"] = _CHECK_OF_A_MATRIX, tuple(arguments), None
 
 
 def _has_fixed_shape(traced: object) -> bool:

@@ -26,6 +26,7 @@ from wootz import _core
 from wootz._backend import records, seeds
 from wootz._backend.records import Json
 from wootz._errors import WootzNotImplementedError
+from wootz._flex_attention import is_flex_attention, plain_arguments
 
 _HIGHEST_POWER = 16  # of a size, in what the importer reads
 _DESTINATION = "destination of results"
@@ -217,6 +218,9 @@ class _GraphWriter:
             return self.add_tensor_input(node.name, records.tensor_meta(value))
         if not isinstance(value, fx.GraphModule):
             raise WootzNotImplementedError(f"it takes a {type(value).__name__}")
+        return self._subgraph(value)
+
+    def _subgraph(self, value: fx.GraphModule) -> Json:
         if any(map(seeds.is_random, value.graph.nodes)):
             raise WootzNotImplementedError("its subgraph draws random numbers")
         inner = _GraphWriter(value, self.ranges)
@@ -247,6 +251,8 @@ class _GraphWriter:
         if isinstance(value, list | tuple):
             # Of the kinds of list, this one may hold anything.
             return {"as_optional_tensors": [self._argument(item) for item in value]}
+        if isinstance(value, fx.GraphModule):
+            return self._subgraph(value)
         return records.literal(value)
 
 
@@ -255,6 +261,8 @@ def _named_arguments(node: fx.Node) -> list[tuple[str, Any]]:
     args, kwargs = node.args, node.kwargs
     if target is seeds.seeded:
         target, args, kwargs = args[0], args[2:], kwargs | {_core.SEED_ARGUMENT: args[1]}
+    if is_flex_attention(node):
+        args = plain_arguments(node)
     if isinstance(target, OpOverload):
         names = [parameter.name for parameter in target._schema.arguments]
     elif isinstance(target, HigherOrderOperator):

@@ -6,10 +6,12 @@ import operator
 import threading
 from collections import namedtuple
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
+from torch import fx
 from torch._export.serde import serialize
 from torch.export import ExportedProgram
 from torch.export.graph_signature import SymBoolArgument
@@ -19,6 +21,8 @@ from wootz._errors import (
     WootzNotImplementedError,
     WootzRuntimeError,
 )
+from wootz._export.sizes import names_of_sizes
+from wootz._flex_attention import is_flex_attention, plain_arguments
 
 _saving = threading.Lock()
 
@@ -30,10 +34,41 @@ def save(program: ExportedProgram, path: str) -> None:
             "return it as a tensor"
         )
     try:
-        with _saving, _containers_named(program), _signs_resolved(program), _rounding_allowed():
+        with (
+            _saving,
+            _containers_named(program),
+            _signs_resolved(program),
+            _rounding_allowed(),
+            _sizes_named(program),
+            _plain_flex_attention(program),
+        ):
             torch.export.save(program, path)
     except Exception as error:
         raise WootzRuntimeError(f"torch.export cannot save the model: {error}") from error
+
+
+@contextmanager
+def _sizes_named(program: ExportedProgram) -> Iterator[None]:
+    """A file has no place for the names of Dims but among the user's own notes."""
+    meta = program.graph_module.meta
+    notes = {**meta.get("custom", {}), "wootz_size_names": names_of_sizes(program)}
+    with mock.patch.dict(meta, custom=notes):
+        yield
+
+
+@contextmanager
+def _plain_flex_attention(program: ExportedProgram) -> Iterator[None]:
+    """PyTorch can save neither its block mask nor the indexing in its functions."""
+    with ExitStack() as changes:
+        for module in list(program.graph_module.modules()):
+            nodes = module.graph.nodes if isinstance(module, fx.GraphModule) else ()
+            for node, plain in [(x, plain_arguments(x)) for x in nodes if is_flex_attention(x)]:
+                references = node.args[3], node.args[4][-1]
+                functions = {x.target: y for x, y in zip(references, plain[3:5], strict=True)}
+                changes.enter_context(mock.patch.dict(module._modules, functions))
+                changes.callback(setattr, node, "args", node.args)
+                node.args = (*plain[:3], *references, *plain[5:])
+        yield
 
 
 @contextmanager

@@ -8,8 +8,11 @@ from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from wootz._errors import WootzRuntimeError, WootzTypeError
+from wootz._errors import WootzNotImplementedError, WootzRuntimeError, WootzTypeError
 from wootz._export.advice import explain_failure
+from wootz._export.sizes import warn_of_fixed_sizes
+from wootz._export.sparse_constants import sparse_matrices_replaced
+from wootz._export.whole_operators import kept_whole
 
 
 def export(
@@ -23,14 +26,15 @@ def export(
             f"got {type(args).__name__}"
             + ("; pass arguments by name as kwargs=" if isinstance(args, Mapping) else "")
         )
+    example = _without_repeats((args, dict(kwargs or {})))
     try:
-        example_args, example_kwargs = _without_repeats((args, dict(kwargs or {})))
-        with _RecordContiguous():
-            program = torch.export.export(
-                module, example_args, example_kwargs, dynamic_shapes=dynamic_shapes
-            )
+        with sparse_matrices_replaced(module), kept_whole(), _RecordContiguous():
+            program = torch.export.export(module, *example, dynamic_shapes=dynamic_shapes)
+    except WootzNotImplementedError:
+        raise
     except Exception as error:
         raise WootzRuntimeError(explain_failure(module, error)) from error
+    warn_of_fixed_sizes(program, module, example, dynamic_shapes)
     return program
 
 

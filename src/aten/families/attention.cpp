@@ -8,19 +8,6 @@
 namespace wootz::ops {
 namespace {
 
-/// Repeats each head of keys or values for the queries of its group.
-Tensor share_heads(Tensor x, const Sym& heads) {
-  if (x.size(-3) == heads) return x;
-  const Sym group = floor_div(heads, x.size(-3));
-  check(x.graph(), equal(group * x.size(-3), heads),
-        "the heads of the keys must divide those of the queries");
-  Shape shape = x.shape();
-  shape[x.axis(-3)] = heads;
-  Index position = coordinates(shape);
-  position[x.axis(-3)] = floor_div(position[x.axis(-3)], group);
-  return x.view(shape, position);
-}
-
 /// Written out, since the weights are needed one by one.
 Tensor attend_with_dropout(Tensor query, Tensor key, Tensor value, MaybeTensor bias,
                            const prim::Attention& attributes, double probability) {

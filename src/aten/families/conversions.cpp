@@ -2,6 +2,7 @@
 #include "aten/families/families.h"
 #include "tensor/complex.h"
 #include "tensor/elementwise.h"
+#include "tensor/statistics.h"
 
 namespace wootz::ops {
 namespace {
@@ -57,6 +58,15 @@ Tensor reinterpret(Tensor x, DType dtype) {
   return bitcast(regroup(bitcast(x, word_of(x.dtype())), word_of(dtype)), dtype);
 }
 
+/// The exclusive or of the elements' bits, in the widest type of their kind.
+Tensor hash(Tensor x, const Ints& dims, bool keepdim, int64_t mode) {
+  require(mode == 0, "the only mode is 0");
+  const Axes axes = reduced_axes(x, dims);
+  const Tensor bits =
+      bitcast(x.to(is_floating(x.dtype()) ? DType::Float64 : DType::Int64), DType::UInt64);
+  return bits.reduce(ReduceOp::Xor, axes).squeeze(keepdim ? Axes() : axes);
+}
+
 }  // namespace
 
 void declare_conversions(Family& ops) {
@@ -98,6 +108,10 @@ void declare_conversions(Family& ops) {
       .aliases(UnlessCopied);
   ops.add("prims::convert_element_type(Tensor a, ScalarType dtype) -> Tensor", convert,
           "dtype=float64");
+  ops.add("hash_tensor(Tensor self, int[1] dim=[], *, bool keepdim=False, int mode=0) -> Tensor",
+          hash, "; dim=[1], keepdim=True")
+      .without(Trait::Elementwise)
+      .with(Complex::Refused);
   ops.add("view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)", reinterpret,
           "t(3, 19).float(), int32; t(3, 4).float(), torch.cfloat; t(3, 4).cfloat(), float32; "
           "t(3, 19).float(), torch.uint8; t(5).double(), torch.int16; t(3, 20).half(), int64; "

@@ -1,6 +1,7 @@
 // Sums, means and maxima over bags of an embedding table's rows, and their backward forms.
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
+#include "tensor/bags.h"
 #include "tensor/statistics.h"
 
 namespace wootz::ops {
@@ -27,11 +28,6 @@ Tensor bags_of(Tensor indices, Tensor owner, const Sym& bags, const Sym& padding
   return where(is_padding, indices.number(bags), owner.to(DType::Int64));
 }
 
-Tensor fold_rows(const Sym& count, Tensor into, Tensor rows, Tensor first, ScalarOp op) {
-  const Tensor start = full(rows.graph(), rows.dtype(), {count + 1, rows.size(1)}, first);
-  return Selection::slices(start, 0, into).write(start, rows, op).slice(0, 0, count);
-}
-
 /// The results after the first serve the backward pass, and are laid out as PyTorch traces them for
 /// the CPU: each index's bag, each bag's size, and the row of each maximum.
 Tensors embedding_bag(Tensor table, Tensor indices, Tensor offsets, Ignored /*scale_grad_by_freq*/,
@@ -43,21 +39,32 @@ Tensors embedding_bag(Tensor table, Tensor indices, Tensor offsets, Ignored /*sc
   const Sym bags = offsets.size(0) - (include_last_offset ? 1 : 0);
   check(graph, less_equal(0, bags), "the offsets are empty");
   const Tensor owner = owners(indices, offsets);
-  const Tensor bag = bags_of(indices, owner, bags, padding);
-  const Tensor sizes = tally(bags + 1, bag).slice(0, 0, bags);
-  Tensor rows = take_slices(table, 0, indices).widened();
-  if (weights) rows = rows * weights->widened().unsqueeze(1);
+  const Tensor end = table.number(indices.size(0));
+  const Tensor given = offsets.to(DType::Int64);
+  const Tensor starts =
+      include_last_offset ? given : concat({given, end.to(DType::Int64).flatten()}, 0);
+  const Tensor lengths = starts.slice(0, 1, bags) - starts.slice(0, 0, bags);
+  check_everywhere(
+      (lengths >= 0) & (starts.slice(0, 0, 1) == 0) & (starts.slice(0, bags, 1) <= end),
+      "the offsets must rise from 0, and lie within the indices", ErrorKind::Index);
+  check_everywhere((indices >= 0) & (indices < table.number(table.size(0))),
+                   format("an index is out of range for the table's {} rows", table.size(0)),
+                   ErrorKind::Index);
+  const Tensor rows = padding == -1
+                          ? indices.to(DType::Int64)
+                          : where(indices == table.number(padding), -1, indices.to(DType::Int64));
+  const Tensor sizes =
+      padding == -1 ? lengths
+                    : tally(bags + 1, bags_of(indices, owner, bags, padding)).slice(0, 0, bags);
+  table = table.widened();
 
   Tensors results;
   if (mode == kMax) {
-    const Tensor peaks = fold_rows(bags, bag, rows, -kInfinity, ScalarOp::Max);
-    const Tensor length = table.number(indices.size(0));
-    const Tensor is_peak = rows == take_slices(pad_last(peaks, {0, 0}, {1, 0}, 0), 0, bag);
-    const Tensor place = where(is_peak, arange(graph, indices.size(0)).unsqueeze(1), length);
-    const Tensor first = fold_rows(bags, bag, place, length, ScalarOp::Min);
-    results = {where(sizes.unsqueeze(1) == 0, 0, peaks), owner, sizes,
-               take_slices(pad_last(indices, {0}, {1}, 0), 0, first)};
-  } else if (const Tensor sums = fold_rows(bags, bag, rows, 0, ScalarOp::Add); mode == kMean) {
+    const Tensor chosen = argmax_rows(table, rows, starts);
+    const Tensor row = maximum(chosen, 0);
+    results = {where(chosen < 0, 0, take_elements(table, 0, row)), owner, sizes, row};
+  } else if (const Tensor sums = sum_rows(table, rows, starts, weights.value_or(1));
+             mode == kMean) {
     results = {sums / maximum(sizes, 1).unsqueeze(1), owner, sizes, sizes};
   } else {
     const bool omits_owners =
@@ -95,15 +102,15 @@ Tensor table_gradient(Tensor gradient, Tensor indices, Tensor offsets, Ignored /
     check(gradient.graph(), less_equal(gradient.size(0), sizes.size(0)), "a bag has no size");
     sizes = sizes.slice(0, 0, gradient.size(0)).unsqueeze(1);
   }
+  const Tensor zeros = full(gradient.graph(), gradient.dtype(), {row_count, gradient.size(1)}, 0);
   if (mode == kMax) {
-    const Tensor zeros = full(gradient.graph(), gradient.dtype(), {row_count, gradient.size(1)}, 0);
     return Selection::elements(zeros, 0, peak_rows)
         .write(zeros, where(sizes == 0, 0, gradient), ScalarOp::Add);
   }
   if (mode == kMean) gradient = gradient / maximum(sizes, 1);
   Tensor rows = spread_over_indices(gradient, indices, offsets, padding);
   if (weights) rows = rows * weights->unsqueeze(1);
-  return fold_rows(row_count, indices, rows, 0, ScalarOp::Add);
+  return Selection::slices(zeros, 0, indices).write(zeros, rows, ScalarOp::Add);
 }
 
 Tensor weights_gradient(Tensor gradient, Tensor table, Tensor indices, Tensor offsets,

@@ -43,7 +43,7 @@ Tensor pad_with_zeros(Tensor x, int64_t dim, const Sym& before, const Sym& after
 }
 
 /// Cut off, or extended with zeros.
-Tensor resized(Tensor x, int64_t dim, const Sym& length) {
+Tensor fitted(Tensor x, int64_t dim, const Sym& length) {
   return pad_with_zeros(x, dim, 0, max(length - x.size(dim), 0)).slice(dim, 0, length);
 }
 
@@ -79,7 +79,7 @@ Tensor transform(Tensor x, const Ints& dims, const Shape& lengths, Real real, Di
   for (size_t i = 0; i < dims.size(); ++i) {
     check(x.graph(), less(0, lengths[i]), "dim {} must have at least one point", dims[i]);
     const bool is_halved = real == Real::Output && i + 1 == dims.size();
-    x = resized(x, dims[i], is_halved ? half_of(lengths[i]) : lengths[i]);
+    x = fitted(x, dims[i], is_halved ? half_of(lengths[i]) : lengths[i]);
   }
   for (size_t step = 0; step < dims.size(); ++step) {
     // The last dim is halved first, or made whole last.
@@ -209,7 +209,7 @@ struct Framing {
     const Sym count = frames.size(-2);
     const int64_t depth = ceil_div(size, hop).offset();
     const Tensor padded =
-        pad_with_zeros(resized(frames, -1, Sym(depth) * hop), -2, depth - 1, depth - 1);
+        pad_with_zeros(fitted(frames, -1, Sym(depth) * hop), -2, depth - 1, depth - 1);
     const int last = frames.rank() - 1;
     Shape shape(frames.shape().begin(), frames.shape().end() - 2);
     shape.insert(shape.end(), {count + depth - 1, depth, hop});
@@ -275,7 +275,7 @@ Tensor istft(Tensor spectra, int64_t n_fft, MaybeInt hop, MaybeInt win_length, M
   const Tensor weights = envelope.slice(0, margin, covered);
   constexpr double kLeastWeight = 1e-11;
   check_everywhere(~(abs(weights) < kLeastWeight), "the windows leave a sample uncovered");
-  return resized(signal.slice(-1, margin, covered) / weights, -1, wanted);
+  return fitted(signal.slice(-1, margin, covered) / weights, -1, wanted);
 }
 
 }  // namespace

@@ -151,6 +151,10 @@ Operator& add(Family& ops, const std::string& schema, Lowering lowering, std::st
 
 }  // namespace
 
+Sym is_contiguous_in_eager(Arguments& arguments) {
+  return arguments.size() > 1 ? Layout(items_of(arguments[1])).is_in(MemoryFormat::Contiguous) : 1;
+}
+
 void declare_layouts(Family& ops) {
   using enum Aliasing;
   ops.all_with(Trait::TakesLayout, Complex::AsWritten);

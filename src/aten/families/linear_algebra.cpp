@@ -152,6 +152,16 @@ void declare_linear_algebra(Family& ops) {
       .with(Complex::Multilinear);
   ops.add("bmm(Tensor self, Tensor mat2) -> Tensor", Contraction, matmul, "t(2, 3, 5), t(2, 5, 19)")
       .with(Complex::Multilinear);
+  ops.add(
+      "_int_mm(Tensor self, Tensor mat2) -> Tensor",
+      [](Tensor a, Tensor b) {
+        require(a.rank() == 2 && b.rank() == 2 && size_in_bits(a.dtype()) == 8 &&
+                    is_integer(a.dtype()) && b.dtype() == DType::Int8,
+                "expected matrices of int8");
+        return matmul(a.to(DType::Int32), b.to(DType::Int32));
+      },
+      "index(256, 33, 41).char(), index(256, 41, 19).char(); index(256, 2, 3).char(), index(256, "
+      "3, 4).char()");
   ops.add("mv(Tensor self, Tensor vec) -> Tensor", Contraction, matmul, "vec=t(19)")
       .with(Complex::Multilinear);
   ops.add("dot(Tensor self, Tensor tensor) -> Tensor", Widened, matmul, "t(19), t(19)")

@@ -3,6 +3,8 @@
 
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
+#include "tensor/matrices.h"
+#include "tensor/spectra.h"
 #include "tensor/statistics.h"
 
 namespace wootz::ops {
@@ -19,11 +21,24 @@ Tensor norm(Tensor x, MaybeOrder order, const Ints& dims, bool keepdim, MaybeDTy
       .squeeze(keepdim ? Axes() : axes);
 }
 
-/// The greatest or least sum of magnitudes in a column, or in a row.
+/// Folds the singular values of the matrices along `dims`.
+Tensor spectral_norm(Tensor x, ReduceOp op, const Ints& dims, bool keepdim, MaybeDType dtype) {
+  const Axes axes = axes_of(x, dims.empty() ? Ints{0, 1} : dims);
+  require(axes.size() == 2, "two dims are needed");
+  x = x.to(dtype.value_or(x.dtype()));
+  const Tensor matrices = x.move_axis(axes[1], -1).move_axis(axes[0], -2);
+  require_matrices(matrices, false);
+  const Tensor folded = singular_values(matrices).reduce(op, {x.rank() - 2}).select(-1, 0);
+  const Tensor result = op == ReduceOp::Max ? maximum(folded, 0) : folded;
+  return keepdim ? result.unsqueeze(axes[0]).unsqueeze(axes[1]) : result;
+}
+
+/// For other orders than 2, the greatest or least sum of magnitudes in a column, or in a row.
 Tensor matrix_norm(Tensor x, double order, const Ints& dims, bool keepdim, MaybeDType dtype) {
   const Axes axes = axes_of(x, dims);
   require(axes.size() == 2, "two dims are needed");
-  support_only(std::abs(order) != 2, "the norm of order {} needs singular values", order);
+  if (std::abs(order) == 2)
+    return spectral_norm(x, order > 0 ? ReduceOp::Max : ReduceOp::Min, dims, keepdim, dtype);
   const bool is_of_rows = std::isinf(order);
   require(is_of_rows || std::abs(order) == 1, "{} is no order of a matrix's norm", order);
   x = x.to(dtype.value_or(x.dtype()));
@@ -35,7 +50,7 @@ Tensor matrix_norm(Tensor x, double order, const Ints& dims, bool keepdim, Maybe
 
 Tensor named_norm(Tensor x, std::string_view name, const Ints& dims, bool keepdim,
                   MaybeDType dtype) {
-  support_only(name != "nuc", "the nuclear norm needs singular values");
+  if (name == "nuc") return spectral_norm(x, ReduceOp::Sum, dims, keepdim, dtype);
   require(name == "fro", "'{}' is no norm", name);
   return norm(x, 2, dims, keepdim, dtype);
 }
@@ -114,9 +129,9 @@ void declare_norms(Family& ops) {
   ops.add(format("linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None, {}", kRest),
           linalg_norm, "; ord=1, dim=[1]; ord=-1");
   ops.add(format("linalg_norm.ord_str(Tensor self, str ord, int[1]? dim=None, {}", kRest),
-          named_norm, "ord='fro'");
+          named_norm, "ord='fro'; ord='nuc'");
   ops.add(format("linalg_matrix_norm(Tensor self, Scalar ord, int[] dim=[-2,-1], {}", kRest),
-          matrix_norm, "ord=1; t(2, 3, 4), inf, [2, 0], True");
+          matrix_norm, "ord=1; t(2, 3, 4), inf, [2, 0], True; t(2, 3, 4), 2, [2, 0], True; ord=-2");
   ops.add(
       format("linalg_matrix_norm.str_ord(Tensor self, str ord='fro', int[] dim=[-2,-1], {}", kRest),
       named_norm);
@@ -130,6 +145,20 @@ void declare_norms(Family& ops) {
          },
          "p=2, dim=[1]")
       .with(Complex::OfMagnitudes);
+  ops.add("nuclear_norm(Tensor self, bool keepdim=False) -> Tensor",
+          [](Tensor x, bool keepdim) { return spectral_norm(x, ReduceOp::Sum, {}, keepdim, {}); })
+      .without(Trait::Reduction)
+      .without(Trait::AlongDims);
+  ops.add(
+      "nuclear_norm.dim(Tensor self, int[2] dim, bool keepdim=False) -> Tensor",
+      [](Tensor x, const Ints& dims, bool keepdim) {
+        return spectral_norm(x, ReduceOp::Sum, dims, keepdim, {});
+      },
+      "t(2, 3, 4), [0, 2]");
+  ops.add(
+      "frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
+      [](Tensor x, const Ints& dims, bool keepdim) { return norm(x, 2, dims, keepdim, {}); },
+      "dim=[0, 1]");
   ops.add("renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", Widened, renorm,
           "maxnorm=4");
 

@@ -151,6 +151,7 @@ class Translator {
       case Opcode::Set: return ir_.CreateStore(x(1), x(0));
       case Opcode::Bind: indices_.define_variable(instruction.slot, x(0)); return nullptr;
       case Opcode::Loop: open_loop(instruction); return nullptr;
+      case Opcode::Break: leave_loop_if(x(0)); return nullptr;
       case Opcode::If: open_if(x(0)); return nullptr;
       case Opcode::Else: open_else(); return nullptr;
       case Opcode::End: close_scope(); return nullptr;
@@ -374,6 +375,12 @@ class Translator {
     counter->addIncoming(ir_.getInt64(0), before);
     indices_.define_variable(instruction.slot, counter);
     scopes_.push_back({.exit = exit, .counter = counter, .count = count});
+  }
+
+  void leave_loop_if(llvm::Value* condition) {
+    llvm::BasicBlock* rest = new_block();
+    ir_.CreateCondBr(condition, scopes_.back().exit, rest);
+    ir_.SetInsertPoint(rest);
   }
 
   void open_if(llvm::Value* condition) {

@@ -157,6 +157,7 @@ class BodyPrinter {
              indices_.integer(x.index));
         ++depth_;
         return;
+      case Opcode::Break: return line("if ({}) break;", operand(x, 0).lanes[0]);
       case Opcode::If:
         line("if ({}) {{", operand(x, 0).lanes[0]);
         ++depth_;

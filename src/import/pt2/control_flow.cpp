@@ -1,10 +1,9 @@
-// Higher-order operators. Their arguments have no names, and their subgraphs take inputs by
-// position.
+// Branches, loops and regions.
 #include <algorithm>
 #include <array>
 
-#include "aten/call.h"
 #include "execute/host_call.h"
+#include "import/pt2/higher_order.h"
 #include "import/pt2/scope.h"
 #include "tensor/addressing.h"
 #include "tensor/complex.h"
@@ -13,78 +12,12 @@
 namespace wootz::pt2 {
 namespace {
 
-using ops::require;
-using ops::support_only;
-using ops::Tensor;
-using ops::Tensors;
-
-const Argument& argument_at(const Node& node, size_t position) {
-  require(position < node.inputs.size(), "{} has too few arguments", node.target);
-  return node.inputs[position].argument;
-}
-
-template <class T>
-const T& as(const Argument& argument) {
-  const T* value = argument.as<T>();
-  if (value == nullptr)
-    fail(ErrorKind::Value, "a higher-order operator has an argument of the wrong kind");
-  return *value;
-}
-
 const Graph& as_graph(const Argument& argument, size_t input_count) {
   const Graph& graph = *as<std::shared_ptr<const Graph>>(argument);
   require(graph.inputs.size() == input_count, "a subgraph has {} inputs, but is given {}",
           graph.inputs.size(), input_count);
   return graph;
 }
-
-Tensors operator+(Tensors a, const Tensors& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
-/// The number that a tensor of rank 0 holds.
-Tensor number_in(Tensor x) { return ops::call(x.graph(), "aten.item.default", {{x}})[0]; }
-
-/// A graph nested in another, with an input for each operand. An integer needs none, because the
-/// graphs share their symbols, unless it is one of the first `carried` operands, which change.
-struct Nested {
-  Nested(GraphBuilder& outer, const Tensors& operands, size_t carried = 0) {
-    builder.graph().symbol_count = outer.graph().symbol_count;
-    for (const Tensor x : operands) {
-      const bool is_carried = inputs.size() < carried;
-      if (const std::optional<Sym> integer = x.symbolic(); integer && !is_carried) {
-        inputs.push_back(Tensor::number(builder, *integer, x.dtype()));
-        continue;
-      }
-      Value stored = arguments.emplace_back(ops::as_real(x).value());
-      const Tensor input =
-          ops::from_real({builder, builder.input("", stored->dtype, stored->shape)}, x.dtype());
-      inputs.push_back(x.is_number() ? number_in(input) : input);
-    }
-  }
-  Nested(const Nested&) = delete;
-  Nested& operator=(const Nested&) = delete;
-
-  /// Adds an output in the form of `shape`, which it must have when the model runs.
-  void give(Tensor x, DType dtype, const Shape& shape) {
-    const size_t i = builder.graph().outputs.size();
-    require(x.dtype() == dtype && x.shape().size() == shape.size(),
-            "result {} of a subgraph must be {}{}", i, dtype, shape);
-    for (size_t d = 0; d < shape.size(); ++d) {
-      ops::check(builder, equal(x.shape()[d], shape[d]),
-                 "result {} of a subgraph must have the shape {}", i, shape);
-    }
-    builder.graph().outputs.push_back(
-        {"", ops::as_real(x.view(shape, coordinates(shape))).value()});
-  }
-  void give(Tensor x) { give(x, x.dtype(), x.shape()); }
-
-  GraphBuilder builder;
-  Tensors inputs;
-  /// What the outer graph passes.
-  Values arguments;
-};
 
 /// The results of control flow, each of the kind of its model.
 Tensors results_like(const Tensors& models, GraphBuilder& graph, const Values& values) {
@@ -123,6 +56,10 @@ void Scope::lower_higher_order(const Node& node) {
     lower_scan(node, {}, 1);
   } else if (name == "scan") {
     lower_scan(node, read_list(node, 1), 2);
+  } else if (name == "associative_scan") {
+    lower_associative_scan(node);
+  } else if (name == "flex_attention") {
+    lower_flex_attention(node);
   } else if (name == "wrap_with_set_grad_enabled") {
     lower_inline(node, 1, 2, autocasts_);
   } else if (name == "invoke_subgraph") {

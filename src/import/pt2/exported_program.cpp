@@ -379,6 +379,11 @@ ExportedProgram parse_root(const Json& root) {
   program.signature = parse_signature(module, program);
   for (const auto& [symbol, range] : members(root.at("range_constraints")))
     program.ranges[symbol] = parse_range(range);
+  const Json* metadata = optional(module, "metadata");
+  if (const Json* custom = metadata != nullptr ? optional(*metadata, "custom") : nullptr) {
+    const Json notes = parse_json(text(*custom), false);
+    if (const Json* names = optional(notes, "wootz_size_names")) names->get_to(program.size_names);
+  }
   if (const Json* guards = optional(root, "guards_code")) {
     for (const Json& guard : items(*guards)) program.guards.push_back(text(guard));
   }

@@ -140,6 +140,8 @@ struct ExportedProgram {
   /// Each leaf is a Tensor whose slot counts the user's inputs, or outputs. It has no state.
   Signature signature;
   std::unordered_map<std::string, Range> ranges;
+  /// What the user called each symbol, where `wootz.compile` made the file.
+  std::unordered_map<std::string, std::string> size_names;
   /// Conditions on the inputs, as Python source.
   std::vector<std::string> guards;
 };

@@ -168,16 +168,16 @@ void Scope::lower_nodes() {
                  "its operators come to more than {} primitives", kMaxPrimitives);
   }
   builder_.set_origin(nullptr);
+  require(regions_.empty(), "a vmap does not end");
   for (const Argument& output : source_.outputs) loose_axes_.require_rank(output);
 }
 
 void Scope::lower(const Node& node) {
-  if (node.target.starts_with("higher_order.")) {
-    for (const NamedArgument& input : node.inputs) loose_axes_.require_rank(input.argument);
-    lower_higher_order(node);
-  } else {
-    lower_operator(node);
-  }
+  const bool is_higher_order = node.target.starts_with("higher_order.");
+  if (!is_higher_order && !node.target.starts_with("torch._functorch.predispatch."))
+    return lower_operator(node);
+  for (const NamedArgument& input : node.inputs) loose_axes_.require_rank(input.argument);
+  is_higher_order ? lower_higher_order(node) : lower_vmap_step(node);
 }
 
 void Scope::lower_operator(const Node& node) {
@@ -343,7 +343,8 @@ void Scope::bind_results(const Node& node, std::vector<Variable> results) {
     std::string problem;
     ErrorKind kind = ErrorKind::NotImplemented;
     if (i < results.size()) require_within_limits(results[i].read().shape(), "a result");
-    if (i >= results.size()) {
+    if (i >= results.size() ||
+        (i > 0 && meta(node.outputs[i]) != nullptr && results[i].read().constant())) {
       problem = "is not computed";
     } else if (const TensorMeta* recorded = meta(node.outputs[i])) {
       Tensor value = results[i].read();
@@ -353,12 +354,12 @@ void Scope::bind_results(const Node& node, std::vector<Variable> results) {
         value = value.wrap(value.value()->operands[0]);
         results[i] = Variable(value, recorded);
       }
-      if (!matches(value, *recorded)) {
+      if (!matches(value, *recorded) && !is_misrecorded(node)) {
         problem = format("should be {}, but Wootz computes {}", describe(*recorded), value);
         // A refusal would let the backend hide a faulty lowering.
         const bool is_within_reach =
             recorded->is_dense && recorded->dtype && ops::is_computed(*recorded->dtype);
-        if (is_within_reach && !is_misrecorded(node)) kind = ErrorKind::Runtime;
+        if (is_within_reach) kind = ErrorKind::Runtime;
       }
     } else if (const auto size = source_.integers.find(named->name);
                size != source_.integers.end()) {

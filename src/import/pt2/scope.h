@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "aten/operator.h"
+#include "graph/batching.h"
 #include "import/import.h"
 #include "import/pt2/exported_program.h"
 #include "import/pt2/loose_axes.h"
@@ -120,12 +121,28 @@ class Scope {
                               const ops::Tensors& inputs);
   void bind_new_results(const Node& node, const ops::Tensors& values);
 
+  // In batched_regions.cpp.
+  void lower_vmap_step(const Node& node);
+  void lower_associative_scan(const Node& node);
+
+  // In flex_attention.cpp.
+  void lower_flex_attention(const Node& node);
+
+  /// A `vmap` that has begun.
+  struct BatchedRegion {
+    Batching batching;
+    std::vector<Variable> examples;
+    /// Where its nodes start, if each example is to draw random numbers of its own.
+    std::optional<size_t> first_node;
+  };
+
   Translation& translation_;
   GraphBuilder& builder_;
   const Graph& source_;
   bool autocasts_;
   LooseAxes loose_axes_;
   std::unordered_map<std::string, Binding> bindings_;
+  std::vector<BatchedRegion> regions_;
 };
 
 }  // namespace wootz::pt2

@@ -1,6 +1,7 @@
 #include "import/pt2/symbols.h"
 
 #include <algorithm>
+#include <cctype>
 #include <functional>
 
 #include "import/pt2/scanner.h"
@@ -105,6 +106,20 @@ Range Symbols::input_range(const std::string& name) const {
   return range;
 }
 
+std::string Symbols::users_name(const std::string& name) const {
+  const auto found = names_.find(name);
+  if (found == names_.end()) return {};
+  const std::string& given = found->second;
+  const auto is_in_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  const bool is_numbered = given.size() > 1 && given.find_first_of("si") == 0 &&
+                           given.find_first_not_of("0123456789", 1) == std::string::npos;
+  const bool is_word =
+      std::ranges::all_of(given, is_in_word) && given.find_first_of("0123456789") != 0;
+  const auto sharing =
+      std::ranges::count_if(names_, [&](const auto& entry) { return entry.second == given; });
+  return is_word && !is_numbered && sharing == 1 ? given : "";
+}
+
 void Symbols::define_from_input(GraphBuilder& graph, const Size& size) {
   Sym unknown = Sym::symbol(graph.graph().symbol_count, {}, 0);
   std::vector<std::string> names;
@@ -119,8 +134,8 @@ void Symbols::define_from_input(GraphBuilder& graph, const Size& size) {
   const Range range = input_range(names[0]);
   const int64_t hint =
       size.hint ? floor_div(Sym(*size.hint) - form.offset(), coefficient).offset() : kTypicalSize;
-  defined_[names[0]] =
-      Sym::symbol(graph.graph().symbol_count++, range, std::clamp(hint, range.min, range.max));
+  defined_[names[0]] = Sym::symbol(graph.graph().symbol_count++, range,
+                                   std::clamp(hint, range.min, range.max), users_name(names[0]));
 }
 
 Sym Symbols::read_input(ops::Tensor input, const Size& size) {

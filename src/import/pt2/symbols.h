@@ -12,7 +12,8 @@ namespace wootz::pt2 {
 
 class Symbols {
  public:
-  explicit Symbols(const std::unordered_map<std::string, Range>& ranges) : ranges_(ranges) {}
+  explicit Symbols(const ExportedProgram& program)
+      : ranges_(program.ranges), names_(program.size_names) {}
 
   /// If the size of an input is linear in one new symbol, as `2*s0 + 1` is, defines that symbol.
   void define_from_input(GraphBuilder& graph, const Size& size);
@@ -29,8 +30,11 @@ class Symbols {
 
  private:
   Range input_range(const std::string& name) const;
+  /// Empty if the user gave it none, or one that could be taken for another symbol's.
+  std::string users_name(const std::string& name) const;
 
   const std::unordered_map<std::string, Range>& ranges_;
+  const std::unordered_map<std::string, std::string>& names_;
   std::unordered_map<std::string, Sym> defined_;
 };
 

@@ -1,10 +1,12 @@
 // An operator that its user has registered becomes a call of the host, with a tensor for each
 // argument.
 #include <algorithm>
+#include <map>
 
 #include "execute/host_call.h"
 #include "import/pt2/scope.h"
 #include "tensor/addressing.h"
+#include "tensor/elementwise.h"
 
 namespace wootz::pt2 {
 namespace {
@@ -41,6 +43,11 @@ void append_operands(GraphBuilder& graph, const Parameter& parameter, ops::Argum
   }
 }
 
+/// "mylib.pick.sizes" for "mylib.pick.default", and "mylib.pick.rows_sizes" for "mylib.pick.rows".
+std::string sizes_function_of(const std::string& name) {
+  return name.ends_with(".default") ? name.substr(0, name.rfind('.')) + ".sizes" : name + "_sizes";
+}
+
 }  // namespace
 
 void Scope::lower_user_operator(const Node& node, std::span<const ops::NamedArgument> given) {
@@ -59,14 +66,37 @@ void Scope::lower_user_operator(const Node& node, std::span<const ops::NamedArgu
     append_operands(builder_, op.schema.parameters[i], arguments[i], operands);
 
   prim::HostCall call{node.target};
+  Values sizes;
+  int64_t place = 0;
+  int64_t size_count = 0;
   for (const Argument& output : node.outputs) {
     const TensorMeta* recorded = meta(output);
     support_only(recorded != nullptr && recorded->dtype && *recorded->dtype <= DType::Float64,
                  "its results must be tensors of bools, integers or floats");
+    size_count += std::ssize(recorded->sizes);
+  }
+  // Room is made for the results before the call, so a size that depends on data is asked for
+  // first.
+  std::map<std::string, Sym> asked;
+  const auto ask = [&](const Size& size) {
+    if (const auto known = asked.find(size.expression); known != asked.end()) return known->second;
+    const std::string function = sizes_function_of(node.target);
+    support_only(find_operator_schema(function).has_value(),
+                 "the size of a result depends on data, so register {} too", function);
+    if (sizes.empty())
+      sizes = builder_.host_call({function, {{DType::Int64, {size_count}}}}, operands);
+    const Tensor answer = Tensor(builder_, sizes[0]).select(0, place);
+    ops::check_everywhere(answer >= 0, format("{} gave a negative size", function));
+    return asked[size.expression] =
+               ops::read_size(answer, {0, INT64_MAX}, translation_.symbols.example(size));
+  };
+  for (const Argument& output : node.outputs) {
     prim::HostCall::Type& type = call.results.emplace_back();
-    type.dtype = recorded->dtype.value_or(type.dtype);
-    for (const Size& size : recorded->sizes)
-      type.shape.push_back(translation_.symbols.evaluate(size));
+    type.dtype = meta(output)->dtype.value_or(type.dtype);
+    for (const Size& size : meta(output)->sizes) {
+      type.shape.push_back(size.hint ? translation_.symbols.evaluate(size) : ask(size));
+      ++place;
+    }
   }
   ops::Tensors results;
   for (Value value : builder_.host_call(std::move(call), operands))

@@ -177,7 +177,8 @@ Value factor_maximum(GraphBuilder& b, Value old, Value windows) {
 Graph factor_scales(const Graph& graph) {
   const std::vector<bool> constant = find_constants(graph);
   return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
-    if (old->is<prim::MatMul, prim::Convolution>() && constant[old->operands[1]->id]) {
+    if (old->is<prim::MatMul, prim::Convolution>() && is_floating(old->dtype) &&
+        constant[old->operands[1]->id]) {
       return factor_contraction(b, old, operands);
     }
     const auto* reduce = old->as<prim::Reduce>();

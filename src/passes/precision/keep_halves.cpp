@@ -28,7 +28,8 @@ Graph with_halves(const Graph& graph, bool may_round, bool (*takes)(Value, DType
   const auto rule = [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     const bool is_attention = old->is<prim::Attention>();
     if (old->dtype != DType::Float32) return nullptr;
-    if (!is_attention && old->primitive != Primitive(prim::MatMul{})) return nullptr;
+    if (!is_attention && (old->primitive != Primitive(prim::MatMul{}) || is_integer(old->dtype)))
+      return nullptr;
     Values narrow = operands;
     const std::span factors = std::span(narrow).first(is_attention ? 3 : 2);
     for (Value& x : factors) x = is_half(x->dtype) ? x : before_widening(b, x);

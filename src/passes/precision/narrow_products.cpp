@@ -211,13 +211,33 @@ class Product {
   Value own_right_ = nullptr;
 };
 
+/// A product of bytes in int32, as `_int_mm` has it. Null for any other.
+Value of_bytes(GraphBuilder& b, const Values& operands) {
+  Value left = before_widening(b, operands[0]);
+  Value right = before_widening(b, operands[1]);
+  if (left == nullptr || size_in_bits(left->dtype) != 8 || dtype_of(right) != DType::Int8)
+    return nullptr;
+  // The instructions take unsigned bytes on the left, so signed ones are raised by 128.
+  const int raised_by = left->dtype == DType::Int8 ? 128 : 0;
+  const Tensor codes = padded((Tensor(b, operands[0]) + raised_by).to(DType::UInt8), -1,
+                              traits_of(Packing::Bytes).depth);
+  const Tensor weights(b, right);
+  const Tensor sums(b, b.add(prim::MatMul{Packing::Bytes},
+                             {b.materialize(codes.value()), in_words(weights).value()},
+                             DType::Int32, b.matmul(operands[0], operands[1])->shape));
+  return (sums - weights.to(DType::Int32).sum({weights.axis(-2)}) * raised_by).value();
+}
+
 }  // namespace
 
 Graph narrow_products(const Graph& graph, const Precision& precision, ModelWeights& weights) {
   const Facts facts(graph);
   Graph result = rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     if (facts.constant[old->id] || element_count(old->shape) == 0) return nullptr;
-    if (!old->is<prim::MatMul>() || old->dtype != DType::Float32) return nullptr;
+    if (!old->is<prim::MatMul>()) return nullptr;
+    if (old->dtype == DType::Int32 && old->operands[0]->shape.back().is_constant())
+      return of_bytes(b, operands);
+    if (old->dtype != DType::Float32) return nullptr;
     const ops::MaybeTensor product =
         Product(b, old, operands, facts).narrowed(precision, weights.is_tied(old->operands[1]));
     return product ? product->value() : nullptr;

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "schedule/cpu/schedule.h"
+#include "schedule/routines/routines.h"
 
 namespace wootz {
 
@@ -15,6 +16,8 @@ KernelCode cpu_kernel(const Nest& nest, const CpuTarget& target, const Tuning& t
           [&](const prim::WinogradInput&) { return winograd_input_kernel(nest, target); },
           [&](const prim::WinogradOutput&) { return winograd_output_kernel(nest, target); },
           [&](const prim::Attention&) { return attention_kernel(nest, target, tuning); },
+          [&](const prim::FlexAttention&) { return attention_kernel(nest, target, tuning); },
+          [&](const prim::Routine&) { return routine_kernel(nest, target); },
           [&](const prim::SparseMatMul&) { return sparse_matmul_kernel(nest, target); },
           [&](const prim::SemiStructuredMatMul&) {
             return semi_structured_matmul_kernel(nest, target);

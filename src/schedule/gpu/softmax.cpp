@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "kernel/vector_math.h"
-#include "schedule/attention_bias.h"
+#include "schedule/attention_scores.h"
 #include "schedule/gpu/contractions.h"
 #include "schedule/register_tile.h"
 
@@ -14,8 +14,9 @@ Softmax::Softmax(const Nest& nest)
       key(Factor::rows_of(nest.anchor->operands[1])),
       value(Factor::columns_of(nest.anchor->operands[2])),
       batch_shape(extents_of({nest.axes.begin(), nest.axes.end() - 2})),
-      attributes_(std::get<prim::Attention>(nest.anchor->primitive)),
-      bias_(nest.anchor->operands.size() > 3 ? &nest.anchor->operands[3] : nullptr),
+      anchor_(*nest.anchor),
+      attributes_(attention_of(anchor_)),
+      bias_(bias_of(anchor_)),
       dtype_(query.dtype() == DType::Float64 ? DType::Float64 : DType::Float32) {}
 
 Sym Softmax::keys_seen(const Sym& end) const {
@@ -25,7 +26,8 @@ Sym Softmax::keys_seen(const Sym& end) const {
 Reg Softmax::scores(Reg products, const Index& batch, const Sym& query_number,
                     const Sym& first_key) const {
   KernelBuilder& b = *products.builder;
-  Reg result = products * products.like(attributes_.scale);
+  Reg result = with_score_function(products * products.like(attributes_.scale), anchor_, batch,
+                                   query_number, first_key + Lanes::all(products.width).number());
   if (bias_ != nullptr) {
     const Lanes lanes = lanes_below(key.breadth(), first_key, products.width);
     const Sym offset =

@@ -33,6 +33,7 @@ class Softmax {
   const Shape batch_shape;
 
  private:
+  const Anchor& anchor_;
   const prim::Attention& attributes_;
   const AnchorOperand* bias_;
   DType dtype_;

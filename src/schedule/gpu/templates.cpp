@@ -5,6 +5,7 @@
 #include "schedule/cpu/templates.h"
 #include "schedule/gpu/contractions.h"
 #include "schedule/gpu/schedule.h"
+#include "schedule/routines/routines.h"
 
 namespace wootz {
 
@@ -21,6 +22,8 @@ std::vector<KernelCode> gpu_kernels(const Nest& nest, const GpuTarget& target,
             return std::vector{gpu::sparse_matmul_kernel(nest, target)};
           },
           [&](const prim::Attention&) { return gpu::attention_kernels(nest, target, tuning); },
+          [&](const prim::FlexAttention&) { return gpu::attention_kernels(nest, target, tuning); },
+          [&](const prim::Routine&) { return std::vector{routine_kernel(nest, target)}; },
           [&](const prim::Convolution&) {
             return std::vector{gpu::depthwise_kernel(nest, target, tuning)};
           },

@@ -227,7 +227,7 @@ def test_inference_mode() -> None:
 def test_unsupported_operators_run_in_pytorch_with_one_warning(compilations: list) -> None:
     def function(x: torch.Tensor) -> torch.Tensor:
         y = triple((x * 2).t())
-        z = torch.linalg.eigvalsh(y @ y.t() + triple(y).sum())
+        z = (y @ y.t() + triple(y).sum()).cdouble().logcumsumexp(0).real[0]
         return z.reshape(-1, 1) + y
 
     fast = compiled(function, dynamic=True, fallback=True)
@@ -238,7 +238,7 @@ def test_unsupported_operators_run_in_pytorch_with_one_warning(compilations: lis
             torch.testing.assert_close(fast(x), function(x))
     (message,) = [str(x.message) for x in caught if "Wootz" in str(x.message)]
     assert "wootz_test.triple.default (supply it with register_op" in message
-    assert ", aten._linalg_eigh.default;" in message
+    assert ", aten.logcumsumexp.default" in message
     assert len(compilations) == 4
 
 

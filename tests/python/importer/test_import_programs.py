@@ -274,7 +274,7 @@ def test_unsupported_operators_are_listed_together():
         def forward(self, x):
             return self.function(x)
 
-    solvers = {f"eigen{i}": Step(lambda x: torch.linalg.eigvalsh(x) + x) for i in range(5)}
+    solvers = {f"eigen{i}": Step(lambda x: torch.linalg.eigvalsh(x.cfloat()) + x) for i in range(5)}
     layers = {
         **solvers,
         "spectrum": Step(lambda x: torch.fft.fft(x).logcumsumexp(0).abs()),

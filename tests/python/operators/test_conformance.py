@@ -26,11 +26,11 @@ def test_a_share_of_opinfo_is_right(tmp_path: Path) -> None:
 
 
 def test_the_refusals_are_those_of_the_list() -> None:
-    assert departures({"linalg.eigvalsh": Outcome("refused"), "exp": Outcome("right")}, True) == []
+    assert departures({"to_sparse": Outcome("refused"), "exp": Outcome("right")}, True) == []
     (newly_refused,) = departures({"exp": Outcome("refused", "why")}, is_whole=False)
     assert newly_refused.endswith("exp: why")
-    (outdated,) = departures({"linalg.eigvalsh": Outcome("right")}, is_whole=True)
-    assert outdated.endswith("linalg.eigvalsh")
+    (outdated,) = departures({"to_sparse": Outcome("right")}, is_whole=True)
+    assert outdated.endswith("to_sparse")
 
 
 def test_eagers_error_in_one_element_excuses_no_other() -> None:
@@ -67,9 +67,9 @@ def test_a_result_of_another_type_is_wrong_and_no_fallback(lie, monkeypatch) -> 
 
 
 def test_a_refusal_names_the_operator(tmp_path: Path) -> None:
-    outcome = check_entry("linalg.eigvalsh", torch.float32, tmp_path, most=2)
+    outcome = check_entry("to_sparse", torch.float32, tmp_path, most=2)
     assert outcome.verdict == "refused"
-    assert "aten.linalg_eigvalsh" in outcome.reason
+    assert "to_sparse" in outcome.reason
 
 
 @pytest.mark.parametrize(("name", "factor"), [("exp", 1.001), ("bernoulli", 2)])

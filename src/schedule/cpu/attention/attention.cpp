@@ -12,7 +12,7 @@
 #include <limits>
 
 #include "kernel/vector_math.h"
-#include "schedule/attention_bias.h"
+#include "schedule/attention_scores.h"
 #include "schedule/cpu/attention/lone_query_attention.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/expr_emitter.h"
@@ -35,7 +35,7 @@ class Attention {
  public:
   Attention(const Nest& nest, const CpuTarget& target, const Tuning& tuning)
       : nest_(nest),
-        attributes_(std::get<prim::Attention>(nest.anchor->primitive)),
+        attributes_(attention_of(*nest.anchor)),
         query_(nest.anchor->operands[0]),
         key_(nest.anchor->operands[1]),
         value_(nest.anchor->operands[2]),
@@ -140,7 +140,8 @@ class Attention {
   /// Otherwise the distances from the maximum are scaled, if they can be. They are small where it
   /// matters, and so round far less than the scores would.
   bool scales_distances() const {
-    return !scales_queries() && !has_bias() && static_cast<float>(attributes_.scale) > 0;
+    return !scales_queries() && !has_bias() && !has_function() &&
+           static_cast<float>(attributes_.scale) > 0;
   }
 
   Reg weight_of(Reg distance) {
@@ -258,7 +259,8 @@ class Attention {
     });
   }
 
-  bool has_bias() const { return nest_.anchor->operands.size() > 3; }
+  bool has_bias() const { return bias_of(*nest_.anchor) != nullptr; }
+  bool has_function() const { return nest_.anchor->score_function != nullptr; }
 
   Reg bias_at(const Group& group, int vector, const Sym& key) {
     const AnchorOperand& bias = nest_.anchor->operands[3];
@@ -269,6 +271,7 @@ class Attention {
   /// How many of `count` keys are left without those at the end that the bias hides from the whole
   /// group, as a causal mask or padding does.
   Sym without_masked_end(const Group& group, const Sym& first_key, const Sym& count) {
+    if (has_function()) return without_masked_blocks(group, first_key, count);
     if (!has_bias()) return b_.let(max(count, 0), key_block_ + 1);
     const Local visible = b_.local(b_.index(0), 1);
     b_.loop(count, [&](const Sym& back) {
@@ -284,7 +287,23 @@ class Attention {
     return b_.bind(visible.get(), key_block_ + 1);
   }
 
+  Sym without_masked_blocks(const Group& group, const Sym& first_key, const Sym& count) {
+    constexpr int kBlock = prim::FlexAttention::kBlock;
+    WOOTZ_ASSERT(kBlock % group_ == 0);
+    const AnchorOperand& blocks = nest_.anchor->operands[3];
+    const Local visible = b_.local(b_.index(0), 1);
+    const Sym first = floor_div(first_key, kBlock);
+    b_.loop(ceil_div(first_key + count, kBlock) - first, [&](const Sym& i) {
+      const Index at = extended(batch_, {floor_div(group.first_query, kBlock), first + i});
+      const Reg end = b_.index(min((first + i + 1) * kBlock - first_key, count));
+      visible.set(select(b_.load(memory_of(blocks), blocks.offset_at(at)), end, visible.get()));
+    });
+    return b_.bind(visible.get(), key_block_ + 1);
+  }
+
   Reg biased(Reg score, const Group& group, int vector, const Sym& key) {
+    score = with_score_function(score, *nest_.anchor, batch_, group.first_query + lanes_at(vector),
+                                key);
     if (has_bias()) score = with_bias(score, bias_at(group, vector, key), attributes_);
     if (!attributes_.causal) return score;
     const Sym hidden = min(max(key - group.first_query - vector * lanes_.width, 0), lanes_.width);
@@ -432,6 +451,7 @@ class Attention {
 KernelCode attention_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning) {
   const AnchorOperand& key = nest.anchor->operands[1];
   if (nest.anchor->operands[0].shape.end()[-2] == 1 && !is_half(key.dtype) &&
+      !nest.anchor->score_function &&
       stride_of(key.offset, static_cast<int>(key.shape.size()) - 1) == Sym(1)) {
     return lone_query_attention_kernel(nest, target);
   }

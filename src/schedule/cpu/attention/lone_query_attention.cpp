@@ -7,7 +7,7 @@
 
 #include "kernel/cache_line.h"
 #include "kernel/vector_math.h"
-#include "schedule/attention_bias.h"
+#include "schedule/attention_scores.h"
 #include "schedule/expr_emitter.h"
 #include "schedule/register_tile.h"
 
