@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from tests.support.operator_cases import (
     Case,
@@ -18,16 +19,18 @@ from wootz._core import OperatorInfo
 
 USUAL_ELEMENTS = 1 << 18
 """Of a call's largest tensor."""
+_MOST_ELEMENTS = 100 * USUAL_ELEMENTS
 
 _IMAGES = "t(n(2), 64, 56, 56)"
 _PHOTOS = "t(n(1), 3, 360, 480)"
 _LAYER = "t(n(64), 8, 128), {0}, [t({1}, 128) / 9, t({1}, 128) / 9, t({1}), t({1})], True, 1, 0.0"
 _MATRIX = "regular(side(160))"
 _PRODUCT = "t(side(160), side(160)), t(side(160), side(160))"
+_BAGS = "index(10_000, n(4096)), torch.arange(n(256)) * 16, torch.arange(n(4096)) // 16"
 _SIGNALS = "t(n(256), 1024)"
 
-# Where a sample's numbers tie its sizes down, or its growth gives nothing like real use. `n(x)` is x
-# times the scale, and `side(x)` x times its root. Each name stands for all of its overloads.
+# Where a sample's numbers tie its sizes down, or its growth gives nothing like real use. `n(x)` is
+# x times the scale, and `side(x)` x times its root. Each name stands for all of its overloads.
 USUAL_CALLS = {
     "conv1d": "t(n(2), 64, 2000), t(64, 64, 5) / 18, t(64)",
     "conv2d": f"{_IMAGES}, t(64, 64, 3, 3) / 24, t(64)",
@@ -35,7 +38,8 @@ USUAL_CALLS = {
     "conv_transpose1d": "t(n(2), 64, 2000), t(64, 32, 4) / 11, t(32), [2]",
     "conv_transpose2d": f"{_IMAGES}, t(64, 32, 4, 4) / 16, t(32), [2, 2], [1, 1]",
     "conv_transpose3d": "t(n(1), 16, 16, 32, 32), t(16, 16, 2, 2, 2) / 4, None, [2, 2, 2]",
-    "convolution": f"{_IMAGES}, t(128, 64, 3, 3) / 24, None, [2, 2], [1, 1], [1, 1], False, [0, 0], 1",
+    "convolution": f"{_IMAGES}, t(128, 64, 3, 3) / 24, None, [2, 2], [1, 1], [1, 1], False, "
+    "[0, 0], 1",
     "convolution_backward": f"{_IMAGES}, {_IMAGES}, t(64, 64, 3, 3) / 24, [64], [1, 1], [1, 1], "
     "[1, 1], False, [0, 0], 1, [True, True, True]",
     "max_pool2d": f"{_IMAGES}, [3, 3], [2, 2], [1, 1]",
@@ -58,8 +62,16 @@ USUAL_CALLS = {
     "_embedding_bag": "t(100_000, 64), index(100_000, n(4096)), torch.arange(n(256)) * 16",
     "_embedding_bag_forward_only": "t(100_000, 64), index(100_000, n(4096)), "
     "torch.arange(n(256)) * 16, False, 1",
+    "_embedding_bag_backward": f"t(n(256), 64), {_BAGS}, torch.full([n(256)], 16), "
+    "index(1, n(256)), 10_000, False, 0, False, None",
+    "_embedding_bag_per_sample_weights_backward": f"t(n(256), 64), t(10_000, 64), {_BAGS}, 0",
+    "_pdist_backward": "t(side(128) * (side(128) - 1) // 2), t(side(128), 64), 2.0, "
+    "t(side(128) * (side(128) - 1) // 2, low=1)",
     "ctc_loss": "t(200, n(8), 32).log_softmax(2), index(31, n(8), 40) + 1, "
     "200 - index(20, n(8)), 40 - index(9, n(8))",
+    "kron": "t(n(32), 32), t(16, 16)",
+    **dict.fromkeys(["outer", "ger"], "t(n(256)), t(1024)"),
+    "grouped_mm_fallback": "t(n(512), 256), t(8, 256, 256) / 16, (torch.arange(1, 9) * n(64)).int()",
     "topk": "t(n(5), 50_257), 50",
     "_int_mm": "index(256, n(256), 1024).char(), index(256, 1024, 1024).char()",
     **dict.fromkeys(["matmul", "linalg_matmul", "mm"], _PRODUCT),
@@ -100,13 +112,13 @@ class _Sized(Vocabulary):
                 numbers = tuple(self.sizes.get(x, x) for x in numbers)
                 shape = numbers[1:] if name in ("index", "places") else numbers
                 self.shapes.append(shape + shape[-1:] if name in ("regular", "definite") else shape)
-                if math.prod(self.shapes[-1]) > 100 * USUAL_ELEMENTS:
+                if math.prod(self.shapes[-1]) > _MOST_ELEMENTS:
                     raise ValueError("too large")
                 return getattr(self, name)(*numbers, **options)
 
             return function
 
-        words = "t nonzero distinct index places mask regular definite".split()
+        words = ["t", "nonzero", "distinct", "index", "places", "mask", "regular", "definite"]
         return {
             **super().names(),
             **{name: resized(name) for name in words},
@@ -123,7 +135,17 @@ def _case(info: OperatorInfo, sample: str, words: _Sized) -> Case | None:
     except (RuntimeError, ValueError, KeyError, IndexError):
         return None
     case = Case(info.name, sample, op, arguments)
-    return case if case.tensors() and runs_in_eager(case) else None
+    return case if case.tensors() and not _explodes(case) and runs_in_eager(case) else None
+
+
+def _explodes(case: Case) -> bool:
+    """Whether a result is far too large, as an outer product of two usual tensors is."""
+    arguments = pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), case.arguments)
+    try:
+        results = pytree.tree_leaves(case.function(**arguments))
+    except Exception:
+        return False
+    return any(isinstance(x, torch.Tensor) and x.numel() > _MOST_ELEMENTS for x in results)
 
 
 def _grown(info: OperatorInfo, sample: str, dtype: torch.dtype, scale: int) -> Iterator[Case]:

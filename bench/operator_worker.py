@@ -37,6 +37,17 @@ class _Call(torch.nn.Module):
         return self.run(tensors)
 
 
+def _moves_data(case: Case) -> bool:
+    """Eager may give its argument back, or memory that it has not touched."""
+    if "empty" in case.operator:
+        return False
+    results = pytree.tree_leaves(case.function(**case.arguments))
+    given = {x.untyped_storage().data_ptr() for x in case.tensors()}
+    return bool(case.written()) or not all(
+        isinstance(x, torch.Tensor) and x.untyped_storage().data_ptr() in given for x in results
+    )
+
+
 def _error(actual: Any, expected: Any) -> float:
     """Relative to the norm of eager's finite elements. Its other ones must be matched."""
     ours, eagers = (torch.as_tensor(x).to(torch.complex128) for x in (actual, expected))
@@ -61,7 +72,7 @@ class Session(Timer):
         """The call's shapes, and the memory that it first takes beyond its arguments."""
         self.call = lambda: None
         case = usual_call(self.operators[name], getattr(torch, dtype), scale)
-        if case is None:
+        if case is None or not _moves_data(case):
             return None
         self.case, tensors = case, [x.clone() for x in case.tensors()]
         if self.engine == "eager":
@@ -91,13 +102,14 @@ class Session(Timer):
     def error(self) -> float:
         """The worst among the results."""
         case, name = self.case, self.case.operator.split(".")[1]
-        if self.operators[case.operator].is_random or case.written() or "empty" in name:
+        if self.operators[case.operator].is_random or case.written():
             return 0
         ours, eagers = (
             determined_by(name, pytree.tree_leaves(x))
             for x in (self.call(), case.function(**case.arguments))
         )
-        return max(map(_error, ours, eagers), default=0)
+        compared = 1 if name in ("topk", "mode") else None  # Their ties may give any index.
+        return max(map(_error, ours[:compared], eagers[:compared]), default=0)
 
 
 if __name__ == "__main__":

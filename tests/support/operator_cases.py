@@ -88,7 +88,18 @@ class Vocabulary:
         return torch.cat([self.index(images, count, 1).to(self.dtype), corners, corners + sizes], 1)
 
     def names(self) -> dict[str, Any]:
-        functions = "t edges nonzero distinct index places mask regular definite regions".split()
+        functions = [
+            "t",
+            "edges",
+            "nonzero",
+            "distinct",
+            "index",
+            "places",
+            "mask",
+            "regular",
+            "definite",
+            "regions",
+        ]
         dtypes = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
         names = {name: getattr(self, name) for name in functions}
         names |= {name: getattr(torch, name) for name in dtypes}

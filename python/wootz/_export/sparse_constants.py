@@ -17,7 +17,7 @@ _ADDED_PRODUCTS = {"_sparse_addmm", "addmm"}
 
 
 class _SparseMatrix:
-    """Stands in for the matrix. Each row of a product is a weighted bag of the dense side's rows."""
+    """Stands in for the matrix. A row of a product is a weighted bag of the dense side's rows."""
 
     def __init__(self, name: str, matrix: Tensor) -> None:
         rows = matrix.to_sparse_coo().coalesce().to_sparse_csr()
@@ -50,7 +50,7 @@ class _SparseMatrix:
 
     def _refusal(self, use: str) -> Exception:
         return WootzNotImplementedError(
-            f"the sparse {self._name!r} can only be the left side of a matrix product, not take {use}"
+            f"the sparse {self._name!r} can only be the left side of a product, not take {use}"
         )
 
     @classmethod
