@@ -69,6 +69,21 @@ USUAL_CALLS = {
     "t(side(128) * (side(128) - 1) // 2, low=1)",
     "ctc_loss": "t(200, n(8), 32).log_softmax(2), index(31, n(8), 40) + 1, "
     "200 - index(20, n(8)), 40 - index(9, n(8))",
+    **dict.fromkeys(["erfinv", "special_erfinv"], "t(n(256), 1024, low=-1, high=1)"),
+    "special_ndtri": "t(n(256), 1024, low=0, high=1)",
+    **dict.fromkeys(
+        ["igamma", "igammac", "special_gammainc", "special_gammaincc"],
+        "t(n(256), 1024, low=0, high=9), t(n(256), 1024, low=0, high=9)",
+    ),
+    "max_pool2d_with_indices_backward": f"t(n(2), 64, 28, 28), {_IMAGES}, [3, 3], [2, 2], [1, 1], "
+    f"[1, 1], False, torch.ops.aten.max_pool2d_with_indices({_IMAGES}, 3, 2, 1)[1]",
+    "avg_pool2d_backward": f"t(n(2), 64, 28, 28), {_IMAGES}, [2, 2], [2, 2], [0, 0], False, True, None",
+    "grid_sampler_2d_backward": "t(n(1), 16, 128, 128), t(n(1), 16, 128, 128), "
+    "t(n(1), 128, 128, 2, low=-1, high=1), 0, 0, False, [True, True]",
+    "grid_sampler_3d_backward": "t(n(1), 8, 32, 32, 32), t(n(1), 8, 32, 32, 32), "
+    "t(n(1), 32, 32, 32, 3, low=-1, high=1), 0, 0, False, [True, True]",
+    "upsample_trilinear3d": "t(n(1), 8, 16, 16, 16), [32, 32, 32], False, None",
+    "lstm_cell": "t(n(64), 256), [t(n(64), 256), t(n(64), 256)], t(1024, 256) / 16, t(1024, 256) / 16",
     "kron": "t(n(32), 32), t(16, 16)",
     **dict.fromkeys(["outer", "ger"], "t(n(256)), t(1024)"),
     "grouped_mm_fallback": "t(n(512), 256), t(8, 256, 256) / 16, (torch.arange(1, 9) * n(64)).int()",

@@ -1,4 +1,4 @@
-"""Fits the coefficients in src/kernel/math, and prints them with their errors."""
+"""Fits the coefficients in src/kernel/math and of `erfinv`, and prints them with their errors."""
 
 import math
 from collections.abc import Callable
@@ -59,6 +59,14 @@ def fit_those_of_both_widths() -> None:
         a = 3 * (1 + t) / (1 - t)
         return mp.erfc(a) * mp.exp(a * a) * (1 + 2 * a)
 
+    def stirling_rest(z: Any) -> Any:
+        x = z**-0.5
+        return (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
+
+    def erfinv_over_x(v: Any) -> Any:
+        x = mp.sqrt(-mp.expm1(-(v + 3)))
+        return mp.erfinv(x) / x
+
     span = [-0.3467, 0.3468]
     fit_both("(exp(r) - 1 - r) / r^2 in r", lambda r: (mp.expm1(r) - r) / r**2, span, 6, 11)
     rest = lambda z: 2 * (tail(mp.atanh)(z) - 1 / mp.mpf(3)) / z  # noqa: E731
@@ -70,6 +78,10 @@ def fit_those_of_both_widths() -> None:
     fit_both("(atan(x) - x) / x^3 in x^2", tail(mp.atan), [start, 1], 9, 21)
     fit_both("erf(x) / x in x^2", lambda z: mp.erf(z**0.5) / z**0.5, [start, 1], 7, 12)
     fit_both("erfc(a) exp(a^2) (1 + 2a) in (a - 3) / (a + 3)", scaled_erfc, [-1, 0.81], 11, 23)
+    fit_both("erfinv(x) / x in -log(1 - x^2) - 3", erfinv_over_x, [start - 3, 3], 11, 25)
+    fit_both("lgamma(2 + t) / t in t", lambda t: mp.loggamma(2 + t) / t, [-0.5, 0.5001], 9, 18)
+    fit_both("x times the rest of Stirling's series in 1 / x^2", stirling_rest, [start, 1 / 56], 2, 6)
+    fit_both("sinc(x) in x^2", lambda z: mp.sincpi(z**0.5), [start, 0.25], 5, 9)
 
 
 def main() -> None:

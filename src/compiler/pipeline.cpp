@@ -10,6 +10,7 @@
 #include "graph/rewrite.h"
 #include "passes/batch_siblings.h"
 #include "passes/fold_into_convolutions.h"
+#include "passes/fourier_as_products.h"
 #include "passes/hoist_packing.h"
 #include "passes/lower_convolutions.h"
 #include "passes/pack_operands.h"
@@ -19,6 +20,7 @@
 #include "passes/precision/pack_tables.h"
 #include "passes/precision/widen_bfloat16.h"
 #include "passes/recognize_attention.h"
+#include "passes/reduce_thin_products.h"
 #include "passes/separate_updates.h"
 #include "passes/share_subexpressions.h"
 #include "passes/simplify.h"
@@ -101,6 +103,8 @@ constexpr auto kOptimisations = std::to_array<Optimisation>({
     {"factor_scales", Pass{run<factor_scales>}},
     {"batch_siblings", Pass{run<batch_siblings>}},
     {"unroll_matmuls", Pass{run<unroll_matmuls>}},
+    {"reduce_thin_products", Pass{run<reduce_thin_products>}},
+    {"fourier_as_products", Pass{run<fourier_as_products>, for_gpu}},
     {"tile_chains", Pass{run<tile_chains>, for_cpu}},
     {"split_reductions", Pass{run<split_reductions>}},
     {"winograd", Pass{run<winograd>, for_cpu_unless_quantized}},

@@ -58,7 +58,8 @@ class Rules {
       return prim::Addressing{prefixed(example(), moved_on(old.position, domain)),
                               moved_on(old.axes), old.wrap_negative};
     };
-    if (node->is<prim::Pointwise, prim::Cast, prim::Bitcast, prim::Materialize, prim::Attention>())
+    if (node->is<prim::Pointwise, prim::Cast, prim::Bitcast, prim::Materialize, prim::Attention,
+                 prim::ElementLoop>())
       return same(node->primitive);
     return std::visit(
         Overloaded{
@@ -82,7 +83,9 @@ class Rules {
             [&](const prim::ArgSort& p) {
               return same(prim::ArgSort{p.axis + 1, p.descending, p.orders_only_last});
             },
-            [&](const prim::Routine& p) { return same(prim::Routine{p.kind, p.batch_rank + 1}); },
+            [&](const prim::Routine& p) {
+              return same(prim::Routine{p.kind, p.batch_rank + 1, p.form});
+            },
             [&](const prim::MatMul& p) {
               return node->rank() > 2 || batched_.contains(node->operands[1]) ? same(p)
                                                                               : in_first_axis(node);

@@ -214,7 +214,28 @@ enum class RoutineKind : uint8_t;
 struct Routine {
   RoutineKind kind{};
   int batch_rank = 0;
+  /// Flags, for a kind that has several forms.
+  int form = 0;
   bool operator==(const Routine&) const = default;
+};
+
+/// A loop for each element, which ends when that element is done. The operands have the result's
+/// shape, and `body` is pointwise work on values of rank 0.
+struct ElementLoop {
+  /// The body's inputs are the element's row-major position, the operands, then what is carried.
+  static constexpr int kFirstOperand = 1;
+  /// Its outputs. After these come the first and the next value of each that is carried.
+  enum Output : uint8_t {
+    Starts,     // whether there is a first step; like the next, it uses nothing that is carried
+    Otherwise,  // the result if there is none
+    Outcome,    // the result if this step is the last
+    GoesOn,
+    FirstCarried,
+  };
+
+  std::shared_ptr<const Graph> body;
+  int64_t most_steps = 1;
+  bool operator==(const ElementLoop&) const = default;
 };
 
 enum class SparseSide : uint8_t { Left, Right, Result };
@@ -341,15 +362,14 @@ struct Result {
 
 }  // namespace prim
 
-using Primitive =
-    std::variant<prim::Input, prim::Weight, prim::Full, prim::Iota, prim::Pointwise, prim::Cast,
-                 prim::Bitcast, prim::View, prim::Pad, prim::Concat, prim::Gather, prim::Scatter,
-                 prim::Reduce, prim::Scan, prim::ArgSort, prim::MatMul, prim::Convolution,
-                 prim::WinogradInput, prim::WinogradOutput, prim::Attention, prim::FlexAttention,
-                 prim::Routine, prim::SparseMatMul, prim::SemiStructuredMatMul, prim::ExpertMatMul,
-                 prim::QuantizeRows, prim::QuantizedMatMul, prim::SequenceAttention,
-                 prim::PagedAttention, prim::JoinAttention, prim::Materialize, prim::BindSymbol,
-                 prim::Check, prim::Cond, prim::While, prim::HostCall, prim::Result>;
+using Primitive = std::variant<
+    prim::Input, prim::Weight, prim::Full, prim::Iota, prim::Pointwise, prim::Cast, prim::Bitcast,
+    prim::View, prim::Pad, prim::Concat, prim::Gather, prim::Scatter, prim::Reduce, prim::Scan,
+    prim::ArgSort, prim::MatMul, prim::Convolution, prim::WinogradInput, prim::WinogradOutput,
+    prim::Attention, prim::FlexAttention, prim::Routine, prim::ElementLoop, prim::SparseMatMul,
+    prim::SemiStructuredMatMul, prim::ExpertMatMul, prim::QuantizeRows, prim::QuantizedMatMul,
+    prim::SequenceAttention, prim::PagedAttention, prim::JoinAttention, prim::Materialize,
+    prim::BindSymbol, prim::Check, prim::Cond, prim::While, prim::HostCall, prim::Result>;
 
 struct Node;
 /// A tensor is known by the node that computes it.

@@ -77,6 +77,10 @@ std::string print_attributes(const Primitive& primitive) {
           [](const prim::FlexAttention& p) {
             return print_attributes(p.attention) + print_subgraph("score", *p.score_function);
           },
+          [](const prim::Routine& p) { return p.form == 0 ? "" : format(" form {}", p.form); },
+          [](const prim::ElementLoop& p) {
+            return format(" up to {}", p.most_steps) + print_subgraph("body", *p.body);
+          },
           [](const prim::SparseMatMul& p) {
             return format(" {}",
                           std::array{"left", "right", "result"}[static_cast<size_t>(p.side)]);
@@ -125,6 +129,7 @@ std::string name_of(const Primitive& primitive) {
                                         "attention",
                                         "flex_attention",
                                         "routine",
+                                        "element_loop",
                                         "sparse_matmul",
                                         "semi_structured_matmul",
                                         "expert_matmul",

@@ -30,6 +30,8 @@ constexpr auto kRoutines = std::to_array<RoutineTraits>({
     {ArgMaxRows, "argmax_rows", "211"},
     {Compact, "compact", "11"},
     {SuppressOverlaps, "suppress_overlaps", "20"},
+    {RunningLogSum, "running_log_sum", "1"},
+    {Fourier, "fourier", "222"},
 });
 static_assert(has_row_for_each(kRoutines, &RoutineTraits::kind));
 
@@ -40,12 +42,12 @@ const RoutineTraits& traits_of(prim::RoutineKind kind) {
 }
 
 Value add_routine(GraphBuilder& b, prim::RoutineKind kind, const Values& operands, DType dtype,
-                  const Shape& shape) {
+                  const Shape& shape, int form) {
   const int batch_rank = operands[0]->rank() - (traits_of(kind).operand_ranks[0] - '0');
   WOOTZ_ASSERT(batch_rank >= 0);
   Shape whole(operands[0]->shape.begin(), operands[0]->shape.begin() + batch_rank);
   whole.insert(whole.end(), shape.begin(), shape.end());
-  return b.add(prim::Routine{kind, batch_rank}, operands, dtype, whole);
+  return b.add(prim::Routine{kind, batch_rank, form}, operands, dtype, whole);
 }
 
 }  // namespace wootz

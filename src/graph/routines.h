@@ -21,12 +21,10 @@ enum class prim::RoutineKind : uint8_t {
   /// [n, m] to [n, m + 1]: the columns of R, with reflector j below the diagonal, and its tau last.
   Qr,
   /// [n, n] to [n, n + 1]: Bunch and Kaufman's L D L^T of a lower triangle, as LAPACK packs it,
-  /// each
-  /// column followed by LAPACK's pivot.
+  /// each column followed by LAPACK's pivot.
   Ldl,
   /// [n, n], int64 [n] and int64 [n], to [n, n]: in each row, from the place that the third names
-  /// on,
-  /// element i is exchanged with the one that the second names.
+  /// on, element i is exchanged with the one that the second names.
   ExchangeLater,
   /// int64 [k] to [m]: where each of m rows comes from, once row i is exchanged with the i-th.
   Permutation,
@@ -50,8 +48,7 @@ enum class prim::RoutineKind : uint8_t {
   /// sign, then its left and its right vector.
   BidiagonalSvd,
   /// A by its rows [n, n], to [2 n, n]: T and then the columns of Z, where A Z = Z T, and T is
-  /// upper
-  /// triangular but for blocks of 2 x 2. With [n, n] it gives only T's diagonal blocks.
+  /// upper triangular but for blocks of 2 x 2. With [n, n] it gives only T's diagonal blocks.
   Schur,
   /// The parts of a complex upper triangle, each [n, n], to those of its eigenvectors, [2, n, n].
   TriangularEigenvectors,
@@ -67,8 +64,29 @@ enum class prim::RoutineKind : uint8_t {
   /// The corners of boxes [4, n] and a threshold [], to bool [n]: whether no box before it that is
   /// kept overlaps it by more than that share of their union.
   SuppressOverlaps,
+  /// [n] to [n]: the logarithm of each running sum of exponentials.
+  RunningLogSum,
+  /// Lines of n points, the n roots of unity [n, 2] and the turns, to their discrete Fourier
+  /// transforms. Complex numbers are pairs of neighbours, so lines are
+  /// [lines, 2 n] as rows and [n, 2 lines] as columns. The time grows with n's prime factors.
+  Fourier,
   Count,
 };
+
+/// The flags of a Fourier's form.
+namespace fourier {
+/// The exponent is positive.
+inline constexpr int kBackward = 1;
+inline constexpr int kReadsColumns = 2;
+inline constexpr int kWritesColumns = 4;
+/// The columns are multiplied by the turns, which are otherwise not read.
+inline constexpr int kTurns = 8;
+/// That side is real rows [lines, n] with n even, and the other has n / 2 + 1 points.
+inline constexpr int kRealInput = 16;
+inline constexpr int kRealOutput = 32;
+/// Promises that n is a power of two.
+inline constexpr int kPowerOfTwo = 64;
+}  // namespace fourier
 
 inline constexpr int64_t kCompactedBlock = 4096;
 
@@ -83,6 +101,6 @@ const RoutineTraits& traits_of(prim::RoutineKind kind);
 
 /// `shape` is that of the result for one item of the batch.
 Value add_routine(GraphBuilder& b, prim::RoutineKind kind, const Values& operands, DType dtype,
-                  const Shape& shape);
+                  const Shape& shape, int form = 0);
 
 }  // namespace wootz

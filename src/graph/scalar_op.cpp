@@ -6,7 +6,7 @@
 namespace wootz {
 
 int arity(ScalarOp op) {
-  if (op == ScalarOp::Select) return 3;
+  if (op >= ScalarOp::MulAdd) return 3;
   return op >= ScalarOp::Atan2 ? 2 : 1;
 }
 
@@ -18,7 +18,7 @@ bool accepts(ScalarOp op, DType dtype) {
   const bool integer = is_integer(dtype);
   const bool boolean = dtype == DType::Bool;
   if (op == Select) return true;
-  if (op >= Sqrt && op <= Pow) return real;
+  if ((op >= Sqrt && op <= Pow) || op == MulAdd) return real;
   if (op == Not || (op >= And && op <= Xor)) return integer || boolean;
   if (op == ShiftLeft || op == ShiftRight) return integer;
   if (op == Max || op == Min || is_comparison(op)) return real || integer || boolean;
@@ -47,11 +47,11 @@ Scalar identity(ReduceOp op, DType dtype) {
 
 std::string to_string(ScalarOp op) {
   static constexpr std::array kNames = {
-      "neg",   "abs",  "not",  "sqrt",  "floor", "ceil",  "trunc", "round", "exp",  "exp2",
-      "expm1", "log",  "log2", "log10", "log1p", "sin",   "cos",   "tan",   "asin", "acos",
-      "atan",  "sinh", "cosh", "tanh",  "asinh", "acosh", "atanh", "erf",   "erfc", "lgamma",
-      "atan2", "pow",  "add",  "sub",   "mul",   "div",   "rem",   "max",   "min",  "and",
-      "or",    "xor",  "shl",  "shr",   "eq",    "lt",    "le",    "select"};
+      "neg",   "abs",  "not",  "sqrt",  "floor", "ceil",  "trunc", "round",   "exp",   "exp2",
+      "expm1", "log",  "log2", "log10", "log1p", "sin",   "cos",   "tan",     "asin",  "acos",
+      "atan",  "sinh", "cosh", "tanh",  "asinh", "acosh", "atanh", "erf",     "erfc",  "lgamma",
+      "atan2", "pow",  "add",  "sub",   "mul",   "div",   "rem",   "max",     "min",   "and",
+      "or",    "xor",  "shl",  "shr",   "eq",    "lt",    "le",    "mul_add", "select"};
   static_assert(kNames.size() == static_cast<size_t>(ScalarOp::Select) + 1);
   return kNames[static_cast<size_t>(op)];
 }

@@ -68,6 +68,8 @@ enum class ScalarOp : uint8_t {
   Equal,
   Less,
   LessEqual,
+  // Three floats: a * b + c, rounded once where the target can.
+  MulAdd,
   // A bool, then the values for true and for false.
   Select,
 };

@@ -184,6 +184,13 @@ class NodeRules {
               "an operand has the wrong rank or batch");
     }
   }
+  void operator()(const prim::ElementLoop& loop) const {
+    const size_t carried = loop.body->inputs.size() - loop.kFirstOperand - node_.operands.size();
+    require(loop.body->outputs.size() == loop.FirstCarried + 2 * carried,
+            "the body does not fit the operands");
+    for (Value x : node_.operands)
+      require(may_equal(x->shape, node_.shape), "operand shapes differ");
+  }
   void operator()(const prim::SparseMatMul& product) const {
     takes(4);
     Value starts = operand(2);

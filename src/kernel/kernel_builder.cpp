@@ -313,6 +313,20 @@ Reg KernelBuilder::shuffle(const std::vector<Reg>& sources, std::vector<int> lan
   return result;
 }
 
+Reg KernelBuilder::zip(Reg first, Reg second) {
+  if (first.width == 1) return assemble({first, second}, 2);
+  std::vector<int> lanes;
+  for (int lane = 0; lane < first.width; ++lane)
+    lanes.insert(lanes.end(), {lane, first.width + lane});
+  return shuffle({first, second}, lanes);
+}
+
+Reg KernelBuilder::unzip(Reg pairs, int part) {
+  std::vector<int> lanes;
+  for (int lane = part; lane < pairs.width; lane += 2) lanes.push_back(lane);
+  return shuffle({pairs}, lanes);
+}
+
 std::vector<Reg> KernelBuilder::transpose(std::vector<Reg> rows) {
   const int side = static_cast<int>(rows.size());
   for (Reg& row : rows) row = splat(row, side);
@@ -397,6 +411,36 @@ Instruction KernelBuilder::access(Opcode opcode, const Memory& memory, const Sym
   return instruction;
 }
 
+Reg KernelBuilder::load_and_pick(const Memory& memory, const Sym& offset, const Lanes& lanes) {
+  constexpr int kLongestStride = 3;
+  const int64_t stride = stride_of(offset, kLaneVariable).value_or(0).as_constant().value_or(0);
+  const int width = lanes.width;
+  if (target_.is_gpu() || !lanes.is_full() || width < 4 || stride < -1 || stride == 0 ||
+      stride > kLongestStride) {
+    return {};
+  }
+  const auto vector_at = [&](int64_t start) {
+    return load(memory, at_lane(offset, 0) + start + lanes.number(), lanes);
+  };
+  std::vector<int> picks(width);
+  std::iota(picks.rbegin(), picks.rend(), 0);
+  if (stride < 0) return shuffle({vector_at(1 - width)}, picks);
+  Reg result = vector_at(0);
+  for (int part = 1; part < stride; ++part) {
+    // The last ends where the last lane does.
+    const int64_t start = std::min<int64_t>(int64_t{part} * width, (stride - 1) * (width - 1));
+    for (int lane = 0; lane < width; ++lane) {
+      const auto place = static_cast<int>(lane * stride);
+      const bool is_new = place >= part * width && place < (part + 1) * width;
+      picks[lane] = is_new                       ? width + place - static_cast<int>(start)
+                    : part == 1 && place < width ? place
+                                                 : lane;
+    }
+    result = shuffle({result, vector_at(start)}, picks);
+  }
+  return result;
+}
+
 Reg KernelBuilder::load(const Memory& memory, const Sym& offset, const Lanes& lanes,
                         const Sym& guard) {
   if (width_of(guard) == 1) {
@@ -411,6 +455,7 @@ Reg KernelBuilder::load(const Memory& memory, const Sym& offset, const Lanes& la
   // Where each lane has a scalar address of its own, plain loads beat the gather instructions.
   if (guard == 1 && lanes.active.is_constant() && !is_contiguous(offset) &&
       width_of(at_lane(offset, 0)) == 1) {
+    if (const Reg picked = load_and_pick(memory, offset, lanes)) return picked;
     std::vector<Reg> elements;
     elements.reserve(lanes.width);
     for (int lane = 0; lane < lanes.active.offset(); ++lane) {
@@ -434,6 +479,18 @@ void KernelBuilder::store(const Memory& memory, const Sym& offset, Reg value, co
   Instruction instruction = access(Opcode::Store, memory, offset, lanes, 1);
   instruction.operands.insert(instruction.operands.begin(), stored.id);
   add(std::move(instruction));
+}
+
+void KernelBuilder::store_pairs(const Memory& memory, const Sym& offset, Reg first, Reg second,
+                                const Lanes& lanes) {
+  if (target_.is_gpu() || lanes.width == 1 || stride_of(offset, kLaneVariable) != Sym(2) ||
+      width_of(at_lane(offset, 0)) != 1) {
+    store(memory, offset, first, lanes);
+    return store(memory, offset + 1, second, lanes);
+  }
+  const Lanes both{2 * lanes.width, 2 * lanes.active};
+  store(memory, at_lane(offset, 0) + both.number(),
+        zip(splat(first, lanes.width), splat(second, lanes.width)), both);
 }
 
 void KernelBuilder::prefetch(const Memory& memory, const Sym& offset) {

@@ -135,6 +135,10 @@ class KernelBuilder {
   Reg extract(Reg x, int first_lane, int width = 1);
   /// The `lanes` of one or two vectors of one width, which are numbered through.
   Reg shuffle(const std::vector<Reg>& sources, std::vector<int> lanes);
+  /// The lanes of two vectors of one width, in turn.
+  Reg zip(Reg first, Reg second);
+  /// The even or the odd lanes.
+  Reg unzip(Reg pairs, int part);
   /// Turns a square of vectors about its diagonal.
   std::vector<Reg> transpose(std::vector<Reg> rows);
   Reg any_lane(Reg mask);
@@ -151,6 +155,9 @@ class KernelBuilder {
   Memory scratch(DType dtype, const Sym& elements);
   Reg load(const Memory& memory, const Sym& offset, const Lanes& lanes = {}, const Sym& guard = 1);
   void store(const Memory& memory, const Sym& offset, Reg value, const Lanes& lanes = {});
+  /// `first` at `offset`, and `second` just after it.
+  void store_pairs(const Memory& memory, const Sym& offset, Reg first, Reg second,
+                   const Lanes& lanes);
   void prefetch(const Memory& memory, const Sym& offset);
   /// On a GPU: folds a scalar into an element in one step, if `can_update_atomically`.
   void update_atomically(const Memory& memory, const Sym& offset, ScalarOp op, Reg value);
@@ -163,6 +170,8 @@ class KernelBuilder {
   void in_groups(const Sym& threads, int group_size, const std::function<void(Sym)>& body);
   int width_of(const Sym& value) const;
   bool is_contiguous(const Sym& offset) const;
+  /// Whole vectors and shuffles, if the lanes lie backwards or at a short stride.
+  Reg load_and_pick(const Memory& memory, const Sym& offset, const Lanes& lanes);
   /// A Load, Store or Prefetch, or else the Gather or Scatter that `offset` needs.
   Instruction access(Opcode opcode, const Memory& memory, const Sym& offset, const Lanes& lanes,
                      const Sym& guard);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "kernel/math/error_functions.h"
 #include "kernel/math/exponentials.h"
+#include "kernel/math/gamma.h"
 #include "kernel/math/trigonometry.h"
 
 namespace wootz {
@@ -16,7 +17,6 @@ using math::with_sign_of;
 
 /// Where a function is computed in vectors. Elsewhere it calls the target's library.
 enum class Reach : uint8_t {
-  Nowhere,
   CpusWithFma,
   /// Those, and any CPU in float32. It reduces its argument in float64, which many GPUs lack.
   CpusInFloat32,
@@ -75,7 +75,7 @@ const Function& function_for(ScalarOp op) {
       {Atanh, F::Atanh, CpusWithFma, of_first<math::atanh>},
       {Erf, F::Erf, AllInFloat32, of_first<math::erf>},
       {Erfc, F::Erfc, CpusWithFma, of_first<math::erfc>},
-      {Lgamma, F::Lgamma, Nowhere, nullptr},
+      {Lgamma, F::Lgamma, CpusWithFma, of_first<math::lgamma>},
       {Atan2, F::Atan2, CpusWithFma, math::atan2},
       {Pow, F::Pow, CpusWithFma, math::pow},
       {Rem, F::Fmod, CpusWithFma, fmod_of},
@@ -116,13 +116,38 @@ Reg extremum(ScalarOp op, Reg a, Reg b) {
   return select(is_nan(b), b, op == ScalarOp::Max ? at_least(a, b) : at_most(a, b));
 }
 
+/// No CPU divides vectors of integers. The quotient of floats is exact below 2^51, once truncated.
+Reg divide_as_floats(ScalarOp op, Reg a, Reg divisor) {
+  KernelBuilder& b = *a.builder;
+  const bool is_long = size_in_bits(a.dtype) == 64;
+  // Few CPUs convert vectors of 64 bits either, but an integer can be added to a float's bits.
+  const Reg shift = b.constant(DType::Float64, 0x1.8p52);
+  const Reg bits = b.bitcast(shift, is_long ? a.dtype : DType::Int64);
+  const auto as_float = [&](Reg x) {
+    return is_long ? b.bitcast(x + bits, shift.dtype) - shift : b.convert(x, shift.dtype);
+  };
+  const Reg x = as_float(a);
+  const Reg y = as_float(divisor);
+  const Reg quotient = b.apply(ScalarOp::Trunc, {x / y});
+  const Reg exact = op == ScalarOp::Div ? quotient : x - quotient * y;
+  if (!is_long) return b.convert(exact, a.dtype);
+  const auto is_large = [&](Reg z) { return !equal(b.apply(ScalarOp::Abs, {z}) >> 51, z.like(0)); };
+  const Local result = b.local(b.bitcast(exact + shift, a.dtype) - bits, exact.width);
+  b.branch(b.any_lane(is_large(a) | is_large(divisor)),
+           [&] { result.set(b.apply(op, {a, divisor})); });
+  return result.get();
+}
+
 Reg divide_integers(ScalarOp op, Reg a, Reg divisor) {
   KernelBuilder& b = *a.builder;
   // The hardware traps on a zero divisor, and on the lowest number divided by -1.
   const Reg negates =
       is_signed_integer(a.dtype) ? equal(divisor, a.like(-1)) : b.constant(DType::Bool, false);
-  const Reg result =
-      b.apply(op, {a, select(negates | equal(divisor, a.like(0)), a.like(1), divisor)});
+  const Reg safe = select(negates | equal(divisor, a.like(0)), a.like(1), divisor);
+  // A narrow divisor that all lanes share may be a constant, which LLVM multiplies by.
+  const bool in_floats = !b.target().is_gpu() && b.target().has_vector_rounding() &&
+                         (divisor.width > 1 || (a.width > 1 && a.dtype == DType::Int64));
+  const Reg result = in_floats ? divide_as_floats(op, a, safe) : b.apply(op, {a, safe});
   return op == ScalarOp::Div ? select(negates, b.apply(ScalarOp::Neg, {a}), result) : result;
 }
 
@@ -145,6 +170,7 @@ Reg compute(ScalarOp op, const std::vector<Reg>& operands) {
   if (op >= Floor && op <= Round && !b.target().has_vector_rounding()) {
     return round_by_adding(op, x);
   }
+  if (op == MulAdd) return fma(x, operands[1], y);
   if (op == Max || op == Min) return extremum(op, x, y);
   if ((op == Div || op == Rem) && is_integer(x.dtype)) return divide_integers(op, x, y);
   if (op == Rem) return call_function(op, x, y);

@@ -45,6 +45,7 @@ class NestBuilder {
       const expr::Load place = locate(use.value, in_nest(use.position));
       nest.side_stores.push_back({place.buffer, place.offset, value});
     }
+    if (group_.partner >= 0) nest.store.partner = expr_of(group_.partner);
     note_origin(group_.root);
     count_bytes();
     note_written(

@@ -186,8 +186,19 @@ class Planner {
     return group;
   }
 
+  /// Whether two tensors alternate in memory, as the parts of complex numbers do.
+  bool is_pairs(Value value) const {
+    const auto* concat = value->as<prim::Concat>();
+    return concat != nullptr && options_.side_stores && value->operands.size() == 2 &&
+           value->shape[concat->axis] == 2 && value->operands[0]->shape[concat->axis] == 1 &&
+           plan_.strides[value->id][concat->axis] == 1;
+  }
+
   void store(Value value) {
-    if (const auto* concat = value->as<prim::Concat>()) {
+    if (is_pairs(value)) {
+      const int group = add_copy(value, value->operands[0]);
+      plan_.groups[group].partner = request_whole(value->operands[1], group);
+    } else if (const auto* concat = value->as<prim::Concat>()) {
       Index corner(value->shape.size(), 0);
       for (Value part : value->operands) {
         add_copy(value, part, corner);

@@ -27,6 +27,7 @@ struct Group {
   Shape domain;
   Index target;              // the position in `root` that each point writes
   int value = -1;            // the Use that it writes; none for the border of a Pad
+  int partner = -1;          // the Use that it writes to the next element, if it writes pairs
   std::vector<int> indices;  // for a Scatter's updates, the Uses of its index tensors,
   Axes lookups;              // and the axes that they address
   bool writes_updates = false;
@@ -55,10 +56,10 @@ FusionPlan plan_fusion(const Graph& graph, const FusionOptions& options);
 
 inline bool has_template(Value value) {
   return value->is<prim::MatMul, prim::Convolution, prim::WinogradInput, prim::WinogradOutput,
-                   prim::Attention, prim::FlexAttention, prim::Routine, prim::SparseMatMul,
-                   prim::SemiStructuredMatMul, prim::ExpertMatMul, prim::QuantizeRows,
-                   prim::QuantizedMatMul, prim::PagedAttention, prim::JoinAttention, prim::Scan,
-                   prim::ArgSort>();
+                   prim::Attention, prim::FlexAttention, prim::Routine, prim::ElementLoop,
+                   prim::SparseMatMul, prim::SemiStructuredMatMul, prim::ExpertMatMul,
+                   prim::QuantizeRows, prim::QuantizedMatMul, prim::PagedAttention,
+                   prim::JoinAttention, prim::Scan, prim::ArgSort>();
 }
 
 /// The number of elements at typical sizes. An empty axis counts as 1.

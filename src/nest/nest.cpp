@@ -143,6 +143,7 @@ std::string to_string(const Nest& nest) {
     text += format("  b{}[{}] = e{}\n", side.buffer, side.offset, side.value);
   }
   const Store& store = nest.store;
+  if (store.partner >= 0) text += format("  b0[{}] = e{}\n", store.offset + 1, store.partner);
   return text + format("  b0[{}] {}= e{}\n", store.offset,
                        store.combine ? to_string(*store.combine) : "", store.value);
 }

@@ -125,6 +125,7 @@ struct Anchor {
 struct Store {
   Sym offset;
   ExprId value = 0;
+  ExprId partner = -1;              // if there is one, it goes to the next element
   std::optional<ScalarOp> combine;  // with what is there already
   std::vector<ExprId> lookups;      // that `offset` depends on
 };

@@ -116,9 +116,11 @@ void ExprEmitter::emit_store(std::span<const SideStore> side_stores) {
   const Store& store = nest_->store;
   for (const ExprId lookup : store.lookups) emit(lookup);
   const Reg value = emit(store.value);
+  const Reg partner = store.partner >= 0 ? emit(store.partner) : Reg();
   emit_side_stores(side_stores);
   const Sym offset = translate(store.offset);
   const Memory result{kResultBuffer, value.dtype};
+  if (partner) return b_->store_pairs(result, offset, value, partner, lanes_);
   const auto write = [&] {
     const Reg result_value =
         store.combine ? compute(*store.combine, {b_->load(result, offset, lanes_), value}) : value;

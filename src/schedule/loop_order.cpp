@@ -140,6 +140,7 @@ LoopOrder order_loops(const Nest& nest) {
 
   Pass store{.roots = nest.store.lookups};
   store.roots.push_back(nest.store.value);
+  if (nest.store.partner >= 0) store.roots.push_back(nest.store.partner);
   bool in_order = false;
   for (const Axis& axis : nest.axes) {
     if (axis.extent == 1) continue;

@@ -5,6 +5,7 @@
 #include <cfloat>
 
 #include "tensor/complex.h"
+#include "tensor/element_loop.h"
 
 namespace wootz::ops {
 namespace {
@@ -74,13 +75,28 @@ Tensor integer_power(Tensor base, Tensor exponent) {
     return result;
   }
   exponent = exponent.to(dtype);
-  Tensor result = 1;
-  Tensor square = base;
-  for (int bit = 0; bit < size_in_bits(dtype); ++bit, square = square * square) {
-    result = where((apply(ScalarOp::ShiftRight, exponent, bit) & 1) == 1, result * square, result);
+  // Of the negative powers only those of 1 and -1 are not 0, and their last bit decides those.
+  const auto bits_of = [](Tensor n) { return where(n < 0, n & 1, n); };
+  const auto times = [](Tensor product, Tensor square, Tensor bits) {
+    return where((bits & 1) == 1, product * square, product);
+  };
+  Tensor result = full(graph_of({base, exponent}), dtype, {}, 1);
+  if (base.rank() == 0 && exponent.rank() == 0) {  // A score function has no loops.
+    Tensor square = base;
+    for (int bit = 0; bit < size_in_bits(dtype); ++bit, square = square * square)
+      result = times(result, square, apply(ScalarOp::ShiftRight, bits_of(exponent), bit));
+  } else {
+    ElementLoop loop({base, exponent});
+    const Tensor square = loop.carry(loop[0]);
+    const Tensor bits = loop.carry(bits_of(loop[1]));
+    const Tensor product = loop.carry(full_like(square, 1));
+    const Tensor next = times(product, square, bits);
+    loop.set_next(square, square * square);
+    loop.set_next(bits, apply(ScalarOp::ShiftRight, bits, 1));
+    loop.set_next(product, next);
+    result = loop.finish(next, bits > 1, size_in_bits(dtype));
   }
-  // Of the negative powers only those of 1 and -1 are not 0, and the loop has them right.
-  return where((exponent < 0) & (abs(base) != 1), 0, result);
+  return where((exponent < 0) & (abs(base.in(result.graph())) != 1), 0, result);
 }
 
 /// Whether a quotient that was truncated, leaving `rest`, lies above its floor.

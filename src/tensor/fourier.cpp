@@ -4,21 +4,24 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
-#include <span>
 
 #include "tensor/addressing.h"
 #include "tensor/complex.h"
-#include "tensor/contraction.h"
+#include "tensor/element_loop.h"
 #include "tensor/elementwise.h"
+#include "tensor/iteration.h"
+#include "tensor/matrices.h"
 
 namespace wootz::ops {
 namespace {
 
-/// A stage costs 8 flops for each element and unit of its radix, and a pass over memory.
-constexpr int64_t kLargestRadix = 32;
-constexpr int64_t kLongestSingleStage = 64;
-/// From here on a prime's own matrix costs more than Bluestein's three transforms.
-constexpr int64_t kLargestPrime = 256;
+using namespace fourier;
+
+/// From here on a prime's own butterfly costs more than Bluestein's transforms.
+constexpr int64_t kLargestPrime = 700;
+/// The routine keeps a vector of lines in the second cache, and is slow without one.
+constexpr int64_t kLongestAtOnce = 2048;
+constexpr int64_t kFewestLines = 8;
 
 /// exp(±2πi * steps / period). The angle is reduced in integers, and quarter turns are exact.
 Tensor roots_of_unity(Tensor steps, const Sym& period, Direction direction, DType dtype) {
@@ -31,102 +34,195 @@ Tensor roots_of_unity(Tensor steps, const Sym& period, Direction direction, DTyp
   return Tensor::complex(cosine, sine).to(complex_dtype(dtype));
 }
 
-/// [rows, columns] of the root whose steps are the product of the coordinates.
-Tensor root_table(Tensor like, const Shape& shape, const Sym& period, Direction direction) {
+/// The Fourier routine. `shape` is that of its result for one item of the batch.
+Tensor run_routine(Tensor lines, const Sym& length, Direction direction, int form,
+                   const Shape& shape, MaybeTensor turns = std::nullopt) {
+  GraphBuilder& graph = lines.graph();
+  const Shape batch = batch_of(lines);
+  const Tensor roots =
+      as_real(roots_of_unity(arange(graph, length), length, direction, lines.dtype()));
+  const Values operands{lines.value(), in_batch(roots, batch).value(),
+                        in_batch(turns.value_or(roots), batch).value()};
+  form |= (direction == Direction::Backward ? kBackward : 0) | (turns ? kTurns : 0);
+  return lines.wrap(
+      add_routine(graph, prim::RoutineKind::Fourier, operands, lines.dtype(), shape, form));
+}
+
+/// Of rows in pairs, whose length is `rows` times `columns`. As a matrix, each is transformed down
+/// its columns and then along its rows, and so fills the vectors by itself.
+Tensor in_two_steps(Tensor x, const Sym& rows, const Sym& columns, Direction direction,
+                    int form = 0) {
+  const Shape shape{x.size(0), rows, 2 * columns};
   const Index at = coordinates(shape);
-  return roots_of_unity(iota(like.graph(), shape, at[0] * at[1]), period, direction, like.dtype());
+  const Tensor turned =
+      run_routine(x.view(shape, {at[0], at[1] * 2 * columns + at[2]}), rows, direction,
+                  form | kReadsColumns | kWritesColumns, {rows, 2 * columns},
+                  in_pairs(root_table(x, {rows, columns}, rows * columns, direction)));
+  const Tensor result =
+      run_routine(turned, columns, direction, form | kWritesColumns, {columns, 2 * rows})
+          .flatten(1, 2);
+  return result.slice(1, 0, x.size(1));
 }
 
-/// One real product, with the parts side by side in both operands.
-Tensor direct_transform(Tensor x, Direction direction, const Sym& count) {
-  const Tensor roots = root_table(x, {x.size(-1), count}, x.size(-1), direction);
-  Tensor matrix = concat({roots.real(), roots.imag()}, 1);
-  if (is_complex(x.dtype())) {
-    matrix = concat({matrix, concat({-roots.imag(), roots.real()}, 1)}, 0);
-    x = concat({x.real(), x.imag()}, -1);
+/// Whether no prime factor is large.
+Sym is_smooth(Tensor like, const Sym& length) {
+  if (length.bounds().max <= kLargestPrime) return 1;
+  if (std::optional<int64_t> rest = length.as_constant()) {
+    for (int64_t factor = 2; factor <= kLargestPrime; ++factor) {
+      while (*rest % factor == 0) *rest /= factor;
+    }
+    return *rest == 1 ? 1 : 0;
   }
-  const Tensor parts = matmul(x, matrix);
-  return Tensor::complex(parts.slice(-1, 0, count), parts.slice(-1, count, count));
+  ElementLoop loop({like.number(length)});
+  const Tensor rest = loop.carry(loop[0]);
+  const Tensor factor = loop.carry(2);
+  const Tensor divides = rest % factor == 0;
+  loop.set_next(rest, where(divides, rest / factor, rest));
+  loop.set_next(factor, where(divides, factor, factor + 1));
+  const Tensor is_small = rest <= kLargestPrime;
+  return read_size(loop.finish(is_small, ~is_small & (factor <= kLargestPrime), INT64_MAX), {0, 1},
+                   1);
 }
 
-/// Cooley and Tukey's method along the last axis, whose length is the product of `radices`.
-Tensor staged_transform(Tensor x, std::span<const Sym> radices, Direction direction,
-                        const Sym& count) {
-  if (radices.size() == 1) return direct_transform(x, direction, count);
-  const Sym& radix = radices[0];
-  const Sym rest = element_count(radices.subspan(1));
-  const Tensor columns =
-      direct_transform(x.unflatten(-1, {radix, rest}).transpose(-2, -1), direction, radix);
-  const Tensor turned = columns * root_table(x, {rest, radix}, radix * rest, direction);
-  const Tensor rows = staged_transform(turned.transpose(-2, -1), radices.subspan(1), direction,
-                                       ceil_div(count, radix));
-  return rows.transpose(-2, -1).flatten(-2, -1).slice(-1, 0, count);
+/// The greatest that is at most the root of `length`.
+Sym middle_divisor(Tensor like, const Sym& length) {
+  auto divisor = static_cast<int64_t>(std::sqrt(std::max<int64_t>(length.hint(), 1)));
+  while (length.hint() % divisor != 0) --divisor;
+  if (length.is_constant()) return divisor;
+  ElementLoop loop({like.number(length)});
+  const Tensor candidate =
+      loop.carry(maximum(sqrt(loop[0].to(DType::Float64)).to(DType::Int64), 1));
+  loop.set_next(candidate, candidate - 1);
+  return read_size(loop.finish(candidate, loop[0] % candidate != 0, INT64_MAX), {1, INT32_MAX},
+                   divisor);
 }
 
-/// As few and as even as can be. None if `length` has a large prime factor.
-Shape choose_radices(int64_t length) {
-  if (length <= kLongestSingleStage) return {length};
-  Ints primes;
-  for (int64_t prime = 2; prime <= kLargestPrime; ++prime) {
-    for (; length % prime == 0; length /= prime) primes.push_back(prime);
+/// Two powers of two, as even as can be, whose product is the least that reaches `length`.
+Shape sides_to_cover(Tensor like, const Sym& length) {
+  const int typical = std::bit_width<uint64_t>(std::max<int64_t>(length.hint(), 2) - 1);
+  const Tensor bits =
+      ceil(apply(ScalarOp::Log2, like.number(max(length, 1)).to(DType::Float64))).to(DType::Int64);
+  Shape sides;
+  for (const int odd : {0, 1}) {
+    const int64_t hint = int64_t{1} << ((typical + odd) / 2);
+    sides.push_back(
+        length.is_constant()
+            ? hint
+            : read_size(apply(ScalarOp::ShiftLeft, 1, (bits + odd) / 2), {1, 1 << 25}, hint));
   }
-  if (length != 1) return {};
-  std::ranges::reverse(primes);
-  for (size_t stages = 1;; ++stages) {
-    Ints radices(stages, 1);
-    for (const int64_t prime : primes) *std::ranges::min_element(radices) *= prime;
-    if (std::ranges::max(radices) <= std::max(kLargestRadix, primes[0]))
-      return {radices.begin(), radices.end()};
-  }
-}
-
-/// Radices whose product is at least `length`. A graph has a fixed number of stages, so where the
-/// length varies their size does.
-Shape radices_to_cover(Tensor like, const Sym& length) {
-  if (length.is_constant())
-    return choose_radices(static_cast<int64_t>(std::bit_ceil<uint64_t>(length.offset())));
-  const Tensor root = power(like.number(max(length, 1)).to(DType::Float64), 1.0 / 3);
-  const auto typical = static_cast<int64_t>(std::cbrt(std::max<int64_t>(length.hint(), 1))) + 1;
-  return Shape(3, read_size(floor(root) + 1, {2, int64_t{1} << 20}, typical));
+  return sides;
 }
 
 /// Bluestein's method: between two chirps, the transform is a convolution of any length that fits.
-Tensor chirp_transform(Tensor x, Direction direction, const Sym& count) {
-  const Sym length = x.size(-1);
-  const Shape radices = radices_to_cover(x, 2 * length - 1);
-  const Sym padded = element_count(radices);
-  const auto transform = [&](Tensor y, Direction way, const Sym& kept) {
-    return staged_transform(y, radices, way, kept);
+Tensor by_chirps(Tensor x, const Sym& length, Direction direction) {
+  const Shape sides = sides_to_cover(x, 2 * length - 1);
+  const Sym padded = element_count(sides);
+  const auto transform = [&](Tensor z, Direction way) {
+    return from_pairs(in_two_steps(in_pairs(z), sides[0], sides[1], way, kPowerOfTwo));
   };
   const auto chirp = [&](const Sym& size, const Sym& place, DType dtype) {
     const Tensor places = iota(x.graph(), {size}, place);
     return roots_of_unity(places * places, 2 * length, direction, dtype);
   };
   const Sym place = Sym::variable(0, padded);
-  const Tensor filter = conjugate(chirp(padded, min(place, padded - place), DType::Float64));
-  const Tensor response = scale_parts(transform(filter, Direction::Forward, padded),
-                                      1 / x.number(padded).to(DType::Float64))
-                              .to(complex_dtype(x.dtype()));
-  const Tensor signal = x * chirp(length, Sym::variable(0, length), x.dtype());
-  const auto extended = [&](Tensor part) { return pad_last(part, {0}, {padded - length}, 0); };
-  const Tensor spectrum =
-      transform(Tensor::complex(extended(signal.real()), extended(signal.imag())),
-                Direction::Forward, padded);
-  return transform(spectrum * response, Direction::Backward, count) *
-         chirp(count, Sym::variable(0, count), x.dtype());
+  // A fixed filter is computed only once, and may as well be exact.
+  const DType wide = length.is_constant() ? DType::Float64 : x.dtype();
+  const Tensor filter = conjugate(chirp(padded, min(place, padded - place), wide)).unsqueeze(0);
+  const Tensor response =
+      scale_parts(transform(filter, Direction::Forward), 1 / x.number(padded).to(wide))
+          .to(complex_dtype(x.dtype()));
+  const Tensor turns = chirp(length, Sym::variable(0, length), x.dtype());
+  const Tensor signal =
+      from_pairs(pad_last(in_pairs(from_pairs(x) * turns), {0}, {2 * (padded - length)}, 0));
+  const Tensor spectrum = transform(signal, Direction::Forward);
+  return in_pairs(transform(spectrum * response, Direction::Backward).slice(-1, 0, length) * turns);
+}
+
+/// Whether one call of the routine suits a smooth length.
+Sym fits_at_once(const Sym& length, const Sym& lines) {
+  return less_equal(length, lines.hint() >= kFewestLines ? kLongestAtOnce : kLargestPrime);
+}
+
+/// Of rows in pairs.
+Tensor of_complex_rows(Tensor rows, const Sym& length, Direction direction) {
+  const auto at_once = [&](Tensor x) { return run_routine(x, length, direction, 0, x.shape()); };
+  const auto in_steps = [&](Tensor x) {
+    const Sym divisor = middle_divisor(x, length);
+    return in_two_steps(x, divisor, floor_div(length, divisor), direction);
+  };
+  return choose(
+      is_smooth(rows, length), rows,
+      [&](Tensor x) { return choose(fits_at_once(length, x.size(0)), x, at_once, in_steps); },
+      [&](Tensor x) { return by_chirps(x, length, direction); });
+}
+
+Tensor scaled(Tensor x, MaybeTensor scale) { return scale ? x * *scale : x; }
+
+/// Whether each bin is the mean or the highest frequency, which are real for a real signal.
+Tensor is_real_bin(Tensor like, const Sym& length) {
+  const Tensor twice = arange(like.graph(), like.size(-1)) * 2;
+  return (twice == 0) | (twice == like.number(length));
+}
+
+/// `x` is [lines, points].
+Tensor of_rows(Tensor x, const Sym& length, Real real, Direction direction, MaybeTensor scale) {
+  const Sym lines = x.size(0);
+  if (real != Real::Neither && length.is_constant() && divide_exactly(length, 2) &&
+      is_smooth(x, length) == 1 && fits_at_once(floor_div(length, 2), lines) == 1) {
+    if (real == Real::Output)
+      return scaled(run_routine(in_pairs(x), length, direction, kRealOutput, {lines, length}),
+                    scale);
+    return from_pairs(
+        scaled(run_routine(x, length, direction, kRealInput, {lines, 2 * half_of(length)}), scale));
+  }
+  x = real == Real::Output ? whole_spectrum(x, length) : x.to(complex_dtype(x.dtype()));
+  const Tensor z = from_pairs(scaled(of_complex_rows(in_pairs(x), length, direction), scale));
+  if (real == Real::Neither) return z;
+  return real == Real::Output ? z.real() : half_spectrum(z, length);
 }
 
 }  // namespace
 
-Tensor fourier_transform(Tensor x, int axis, Direction direction, const Sym& count) {
-  const Sym length = x.size(axis);
+Tensor root_table(Tensor like, const Shape& shape, const Sym& period, Direction direction) {
+  const Index at = coordinates(shape);
+  return roots_of_unity(iota(like.graph(), shape, at[0] * at[1]), period, direction, like.dtype());
+}
+
+Tensor in_pairs(Tensor z) { return as_real(z).flatten(-2, -1); }
+
+Tensor from_pairs(Tensor x) { return as_complex(x.unflatten(-1, {floor_div(x.size(-1), 2), 2})); }
+
+Tensor half_spectrum(Tensor whole, const Sym& length) {
+  const Tensor half = whole.slice(-1, 0, half_of(length));
+  return Tensor::complex(half.real(), where(is_real_bin(half, length), 0, half.imag()));
+}
+
+Tensor whole_spectrum(Tensor half, const Sym& length) {
+  Shape shape = half.shape();
+  shape.back() = length;
+  Index position = coordinates(shape);
+  position.back() = min(position.back(), length - position.back());
+  const Tensor whole = half.view(shape, position);
+  const Tensor is_mirrored = arange(half.graph(), length) * 2 > half.number(length);
+  return Tensor::complex(whole.real(), where(is_real_bin(whole, length), 0,
+                                             where(is_mirrored, -whole.imag(), whole.imag())));
+}
+
+Tensor fourier_transform(Tensor x, int axis, const Sym& length, Real real, Direction direction,
+                         MaybeTensor scale) {
+  const Sym columns = element_count(std::span(x.shape()).subspan(axis + 1));
+  if (real == Real::Neither && columns.hint() >= kFewestLines && length.is_constant() &&
+      is_smooth(x, length) == 1 && fits_at_once(length, columns) == 1) {
+    const Tensor pairs = as_real(x.to(complex_dtype(x.dtype())));
+    const Tensor result = run_routine(pairs.flatten(axis + 1, -1), length, direction,
+                                      kReadsColumns | kWritesColumns, {length, 2 * columns});
+    return as_complex(scaled(result, scale).reshape(pairs.shape()));
+  }
   x = x.move_axis(axis, -1);
-  const Shape radices = length.is_constant()                   ? choose_radices(length.offset())
-                        : length.bounds().max <= kLargestPrime ? Shape{length}
-                                                               : Shape();
-  const Tensor result = radices.empty() ? chirp_transform(x, direction, count)
-                                        : staged_transform(x, radices, direction, count);
-  return result.move_axis(-1, axis);
+  Shape shape = x.shape();
+  const Tensor result = of_rows(x.unsqueeze(0).flatten(0, -2), length, real, direction, scale);
+  shape.back() = result.size(-1);
+  return result.reshape(shape).move_axis(-1, axis);
 }
 
 }  // namespace wootz::ops

@@ -1,4 +1,4 @@
-// Loops within a lowering, for recurrences that are too long to unroll or whose length is data.
+// Control flow within a lowering: recurrences that are too long to unroll, and choices by size.
 #pragma once
 
 #include <functional>
@@ -13,6 +13,12 @@ using Step = std::function<Tensors(Tensor number, const Tensors& carried, const 
 
 /// `carried` after `count` steps. `count` is an integer of one element.
 Tensors iterate(Tensor count, const Tensors& carried, const Tensors& fixed, const Step& step);
+
+/// It may use no other tensor than its argument.
+using Method = std::function<Tensor(Tensor)>;
+
+/// One of two methods, whose results have one type. Only the one that is chosen runs.
+Tensor choose(const Sym& condition, Tensor x, const Method& if_true, const Method& if_false);
 
 /// The number of a step, as a size.
 Sym step_as_size(Tensor number, const Sym& count);

@@ -1,5 +1,6 @@
 #include "tensor/philox.h"
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -22,6 +23,20 @@ thread_local GivenSeed* given_seed = nullptr;
 Tensor next_seed(GraphBuilder& graph) {
   if (given_seed != nullptr) return given_seed->next();
   return {graph, graph.host_call({std::string(kDrawSeed), {{DType::Int64, {2}}}}, {})[0]};
+}
+
+RandomWords philox(Tensor given_key, Tensor counter) {
+  // Each word is the low half of a uint64, whose high half is junk: no round converts anything.
+  Tensor first = counter.to(DType::UInt64);
+  Tensor second = high_half(first);
+  Tensor key = given_key.to(DType::UInt64);
+  for (int round = 0; round < kRounds; ++round) {
+    const Tensor product = (first & int64_t{UINT32_MAX}) * kMultiplier;
+    first = high_half(product) ^ key ^ second;
+    second = product;
+    key = key + kKeyStep;
+  }
+  return {first.to(DType::UInt32), second.to(DType::UInt32)};
 }
 
 }  // namespace
@@ -50,19 +65,20 @@ RandomWords draw_words(GraphBuilder& graph, const Shape& shape) {
   const Tensor seed = next_seed(graph);
   const Tensor position =
       iota(graph, shape, linearize(coordinates(shape), contiguous_strides(shape)));
-  const Tensor counter = (position + seed.select(0, 1)).to(DType::UInt64);
+  const Tensor counter = position + seed.select(0, 1);
+  return philox(seed.select(0, 0), counter);
+}
 
-  // Each word is the low half of a uint64, whose high half is junk: no round converts anything.
-  Tensor first = counter;
-  Tensor second = high_half(counter);
-  Tensor key = seed.select(0, 0).to(DType::UInt64);
-  for (int round = 0; round < kRounds; ++round) {
-    const Tensor product = (first & int64_t{UINT32_MAX}) * kMultiplier;
-    first = high_half(product) ^ key ^ second;
-    second = product;
-    key = key + kKeyStep;
-  }
-  return {first.to(DType::UInt32), second.to(DType::UInt32)};
+Tensors draw_seed(GraphBuilder& graph) {
+  const Tensor seed = next_seed(graph);
+  return {seed.select(0, 0), seed.select(0, 1)};
+}
+
+Tensor open_uniform_at(Tensor key, Tensor counter) {
+  // As the fraction of a number from 1 to 2, whose last bit is set.
+  const Tensor fraction = apply(ScalarOp::ShiftRight, philox(key, counter).joined(), 12);
+  const Tensor bits = fraction | (std::bit_cast<int64_t>(1.0) | 1);
+  return key.wrap(key.graph().bitcast(bits.value(), DType::Float64)) - 1;
 }
 
 Tensor unit_uniform(GraphBuilder& graph, const Shape& shape, DType dtype) {

@@ -43,6 +43,11 @@ struct RandomWords {
 /// Independent of every other draw.
 RandomWords draw_words(GraphBuilder& graph, const Shape& shape);
 
+/// The key and the first counter of a draw that a loop makes by `open_uniform_at`.
+Tensors draw_seed(GraphBuilder& graph);
+/// A float64 in (0, 1) that is a function of these int64s.
+Tensor open_uniform_at(Tensor key, Tensor counter);
+
 // These give the dtype that `dtype` computes in.
 /// In [0, 1), with no more bits than `dtype` holds.
 Tensor unit_uniform(GraphBuilder& graph, const Shape& shape, DType dtype);

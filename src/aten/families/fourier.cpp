@@ -17,9 +17,6 @@ using MaybeText = std::optional<std::string_view>;
 /// What a result is divided by, as ATen numbers it.
 enum class Scaling : uint8_t { None, RootOfLength, Length };
 
-/// Which side is real. The other then holds only the first half of the last dim's frequencies.
-enum class Real : uint8_t { Neither, Input, Output };
-
 Scaling scaling_of(int64_t number) {
   require(number >= 0 && number <= 2, "the normalization must be 0, 1 or 2");
   return static_cast<Scaling>(number);
@@ -32,8 +29,6 @@ Scaling scaling_of(MaybeText norm, Direction direction) {
   return (norm == "forward") == (direction == Forward) ? Scaling::Length : Scaling::None;
 }
 
-Sym half_of(const Sym& length) { return floor_div(length, 2) + 1; }
-
 Tensor pad_with_zeros(Tensor x, int64_t dim, const Sym& before, const Sym& after) {
   const auto padded = [&](Tensor part) {
     return pad_last(part.move_axis(dim, -1), {before}, {after}, 0).move_axis(-1, dim);
@@ -45,27 +40,6 @@ Tensor pad_with_zeros(Tensor x, int64_t dim, const Sym& before, const Sym& after
 /// Cut off, or extended with zeros.
 Tensor fitted(Tensor x, int64_t dim, const Sym& length) {
   return pad_with_zeros(x, dim, 0, max(length - x.size(dim), 0)).slice(dim, 0, length);
-}
-
-/// All the frequencies of a real signal, from their first half.
-Tensor mirrored(Tensor half, int axis, const Sym& length) {
-  Shape shape = half.shape();
-  shape[axis] = length;
-  Index position = coordinates(shape);
-  position[axis] = min(position[axis], length - position[axis]);
-  const Tensor whole = half.view(shape, position);
-  const Tensor twice = arange(half.graph(), length).along(axis, half.rank()) * 2;
-  const Tensor n = half.number(length);
-  return Tensor::complex(whole.real(), where((twice == 0) | (twice == n), 0,
-                                             where(twice > n, -whole.imag(), whole.imag())));
-}
-
-/// The mean and the highest frequency of a real signal are real, and so have an exact angle.
-Tensor of_real_signal(Tensor x, int axis, Direction direction, const Sym& count) {
-  const Tensor z = fourier_transform(x, axis, direction, count);
-  const Tensor twice = arange(x.graph(), count).along(axis, x.rank()) * 2;
-  return Tensor::complex(z.real(),
-                         where((twice == 0) | (twice == x.number(x.size(axis))), 0, z.imag()));
 }
 
 /// Along `dims`, over which the signal has `lengths`.
@@ -81,20 +55,19 @@ Tensor transform(Tensor x, const Ints& dims, const Shape& lengths, Real real, Di
     const bool is_halved = real == Real::Output && i + 1 == dims.size();
     x = fitted(x, dims[i], is_halved ? half_of(lengths[i]) : lengths[i]);
   }
+  MaybeTensor scale;
+  if (scaling != Scaling::None) {
+    const Tensor points = x.number(element_count(lengths)).to(DType::Float64);
+    scale = (scaling == Scaling::Length ? 1 / points : rsqrt(points)).to(part_dtype(x.dtype()));
+  }
   for (size_t step = 0; step < dims.size(); ++step) {
     // The last dim is halved first, or made whole last.
     const size_t i = real == Real::Output ? step : dims.size() - 1 - step;
-    const Real side = i + 1 == dims.size() ? real : Real::Neither;
-    const int axis = x.axis(dims[i]);
-    if (side == Real::Output) x = mirrored(x, axis, lengths[i]);
-    const Sym count = side == Real::Input ? half_of(lengths[i]) : lengths[i];
-    x = (is_complex(x.dtype()) ? fourier_transform : of_real_signal)(x, axis, direction, count);
+    x = fourier_transform(x, x.axis(dims[i]), lengths[i],
+                          i + 1 == dims.size() ? real : Real::Neither, direction,
+                          step + 1 == dims.size() ? scale : std::nullopt);
   }
-  x = real == Real::Output ? x.real() : x.to(complex_dtype(x.dtype()));
-  if (scaling == Scaling::None) return x;
-  const Tensor points = x.number(element_count(lengths)).to(DType::Float64);
-  const Tensor factor = scaling == Scaling::Length ? 1 / points : rsqrt(points);
-  return scale_parts(x, factor.to(part_dtype(x.dtype())));
+  return real == Real::Output ? x : x.to(complex_dtype(x.dtype()));
 }
 
 Shape sizes_along(Tensor x, const Ints& dims) {

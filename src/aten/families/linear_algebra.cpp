@@ -114,16 +114,34 @@ Tensor kronecker(Tensor a, Tensor b) {
   return a.view(shape, block) * b.view(shape, within);
 }
 
-/// Multiplies first the neighbours that share the longest axis, which leaves the least work.
+/// In the order that takes the least work at typical sizes.
 Tensor multi_dot(Tensors factors) {
   require(factors.size() >= 2, "at least two tensors are needed");
-  while (factors.size() > 1) {
-    const auto left = std::ranges::max_element(factors.begin(), factors.end() - 1, {},
-                                               [](Tensor x) { return x.size(-1).hint(); });
-    *left = matmul(left[0], left[1]);
-    factors.erase(left + 1);
+  const size_t count = factors.size();
+  support_only(count <= 256, "it takes at most 256 tensors");
+  std::vector<double> sizes{
+      factors[0].rank() == 1 ? 1 : static_cast<double>(factors[0].size(0).hint())};
+  for (const Tensor x : factors) sizes.push_back(static_cast<double>(x.size(-1).hint()));
+  if (factors.back().rank() == 1) sizes.back() = 1;
+  // For the factors from `first` to `last`: the least work, and the last of the left side.
+  std::vector best(count, std::vector<std::pair<double, size_t>>(count));
+  for (size_t last = 1; last < count; ++last) {
+    for (size_t first = last; first-- > 0;) {
+      best[first][last] = {kInfinity, first};
+      for (size_t cut = first; cut < last; ++cut) {
+        const double work = best[first][cut].first + best[cut + 1][last].first +
+                            sizes[first] * sizes[cut + 1] * sizes[last + 1];
+        best[first][last] = std::min(best[first][last], {work, cut});
+      }
+    }
   }
-  return factors[0];
+  const std::function<Tensor(size_t, size_t)> product = [&](size_t first, size_t last) {
+    if (first == last) return factors[first];
+    const size_t cut = best[first][last].second;
+    const Tensor left = product(first, cut);
+    return matmul(left, product(cut + 1, last));
+  };
+  return product(0, count - 1);
 }
 
 Tensor vandermonde(Tensor x, const std::optional<Sym>& columns) {

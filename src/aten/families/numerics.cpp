@@ -2,7 +2,7 @@
 #include <numbers>
 
 #include "aten/families/families.h"
-#include "tensor/iteration.h"
+#include "tensor/element_loop.h"
 
 namespace wootz::ops {
 namespace {
@@ -52,7 +52,9 @@ Tensor ldexp(Tensor x, Tensor exponent) {
 }
 
 Tensor float_power(Tensor base, Tensor exponent) {
-  return apply(ScalarOp::Pow, base.to(DType::Float64), exponent.to(DType::Float64));
+  return exponent.is_constant(2)
+             ? power(base.to(DType::Float64), 2)
+             : apply(ScalarOp::Pow, base.to(DType::Float64), exponent.to(DType::Float64));
 }
 
 Tensor logaddexp2(Tensor a, Tensor b) {
@@ -64,14 +66,15 @@ Tensor logaddexp2(Tensor a, Tensor b) {
 Tensor gcd(Tensor a, Tensor b) {
   const DType dtype = result_type({a, b});
   require(is_integer(dtype), "the dtype must be an integer one");
-  const Shape shape = broadcast_shapes({a, b});
-  const auto operand = [&](Tensor x) { return abs(full(x.graph(), dtype, shape, x)); };
-  return iterate(a.number(size_in_bits(dtype) * 3 / 2), {operand(a), operand(b)}, {},
-                 [](Tensor, const Tensors& pair, const Tensors&) {
-                   const Tensor is_done = pair[1] == 0;
-                   return Tensors{where(is_done, pair[0], pair[1]),
-                                  pair[0] % where(is_done, 1, pair[1])};
-                 })[0];
+  ElementLoop loop({a, b});
+  const Tensor dividend = loop.carry(abs(loop[0].to(dtype)));
+  const Tensor first_divisor = abs(loop[1].to(dtype));
+  loop.start_only_if(first_divisor != 0, abs(loop[0].to(dtype)));
+  const Tensor divisor = loop.carry(first_divisor);
+  const Tensor rest = dividend % divisor;
+  loop.set_next(dividend, divisor);
+  loop.set_next(divisor, rest);
+  return loop.finish(divisor, rest != 0, size_in_bits(dtype) * 3 / 2);
 }
 
 Tensor lcm(Tensor a, Tensor b) {

@@ -2,7 +2,7 @@
 #include "aten/call.h"
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
-#include "tensor/iteration.h"
+#include "tensor/matrices.h"
 #include "tensor/statistics.h"
 
 namespace wootz::ops {
@@ -147,17 +147,8 @@ void declare_spread(Family& ops, std::string_view name, Complex form) {
 /// Doubles the span of each element at every step, so that nothing overflows or underflows.
 Tensor logcumsumexp(Tensor x, int64_t dim) {
   if (x.rank() == 0) return x;
-  const Tensor along = x.move_axis(dim, -1);
-  const Tensor size = x.number(max(x.size(dim), 1)).to(DType::Float64);
-  const Tensor steps = apply(ScalarOp::Ceil, apply(ScalarOp::Log2, size));
-  return iterate(steps, {along}, {},
-                 [](Tensor step, const Tensors& sums, const Tensors&) {
-                   const Tensor source =
-                       arange(step.graph(), sums[0].size(-1)) - apply(ScalarOp::ShiftLeft, 1, step);
-                   const Tensor earlier =
-                       where(source < 0, -kInfinity, take_slices(sums[0], -1, maximum(source, 0)));
-                   return call(step.graph(), "aten.logaddexp.default", {{sums[0]}, {earlier}});
-                 })[0]
+  require(is_floating(x.dtype()), "the dtype must be a floating one");
+  return routine(prim::RoutineKind::RunningLogSum, {x.move_axis(dim, -1)}, {x.size(dim)})
       .move_axis(-1, dim);
 }
 

@@ -1,10 +1,13 @@
 // Distributions whose parameters are tensors, and that have no closed inverse. They are drawn in
 // float64.
+#include <functional>
 #include <limits>
+#include <numbers>
 
 #include "aten/call.h"
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
+#include "tensor/element_loop.h"
 #include "tensor/philox.h"
 #include "tensor/statistics.h"
 
@@ -17,93 +20,135 @@ using enum DType;
 /// but 1e-29.
 constexpr double kSmallMean = 10;
 constexpr int kSmallCounts = 64;
-/// A rejection method makes all its attempts at once. It accepts at least 7 in 10, so that these
-/// leave less than one element in 1e12 without.
-constexpr int kAttempts = 24;
+/// A rejection method accepts at least 7 in 10, so that these leave one element in 1e33 without.
+constexpr int kAttempts = 64;
 
 Tensor log_factorial(Tensor n) { return apply(ScalarOp::Lgamma, n + 1); }
 
-Shape with_last(Tensor x, int count) {
-  Shape shape = x.shape();
-  shape.back() = count;
-  return shape;
+/// A loop that draws numbers. Each of its draws has a key of its own.
+class RandomLoop : public ElementLoop {
+ public:
+  explicit RandomLoop(const Tensors& operands)
+      : ElementLoop(seeded(operands)),
+        key_((*this)[operands.size()]),
+        counter_((*this)[operands.size() + 1] + position()),
+        steps_key_(carry(key_)) {
+    set_next(steps_key_, steps_key_ + kKeyStep * kMostDraws);
+  }
+
+  /// The same in every step.
+  Tensor uniform_once() { return open_uniform_at(key_ - kKeyStep, counter_); }
+  /// Another in each step, and for each `number` below `kMostDraws`.
+  Tensor uniform(int number) { return open_uniform_at(steps_key_ + kKeyStep * number, counter_); }
+
+ private:
+  static constexpr int64_t kKeyStep = 0x632BE5AB;
+  static constexpr int kMostDraws = 3;
+
+  static Tensors seeded(Tensors operands) {
+    for (const Tensor x : draw_seed(operands[0].graph())) operands.push_back(x);
+    return operands;
+  }
+
+  Tensor key_;
+  Tensor counter_;
+  Tensor steps_key_;
+};
+
+/// `ratio(k)` is the probability of k + 1 over that of k.
+Tensor count_by_inversion(RandomLoop& loop, Tensor probability_of_none,
+                          const std::function<Tensor(Tensor)>& ratio, DType dtype) {
+  const Tensor k = loop.carry(0.0);
+  const Tensor probability = loop.carry(probability_of_none);
+  const Tensor rest = loop.carry(loop.uniform_once());
+  const Tensor next = probability * ratio(k);
+  loop.set_next(k, k + 1);
+  loop.set_next(probability, next);
+  loop.set_next(rest, rest - probability);
+  return loop.finish(k.to(dtype), (rest > probability) & (next > 0), kSmallCounts);
 }
 
-/// A draw for each attempt at each of `parameter`, whose last axis has size 1.
-Tensor attempts(Tensor parameter) {
-  return open_uniform(parameter.graph(), with_last(parameter, kAttempts), Float64);
+Tensor poisson_of_small_rate(Tensor x) {
+  RandomLoop loop({x});
+  const Tensor rate = loop[0].to(Float64);
+  loop.start_only_if(rate < kSmallMean, 0);
+  return count_by_inversion(loop, exp(-rate), [&](Tensor k) { return rate / (k + 1); }, x.dtype());
 }
-
-Tensor first_accepted(Tensor candidates, Tensor is_accepted) {
-  const Tensor first = is_accepted.to(Int32).reduce(ReduceOp::ArgMax, {candidates.rank() - 1});
-  return take_elements(candidates, -1, first);
-}
-
-/// `log_probability` has a last axis of the counts from 0.
-Tensor count_by_inversion(Tensor log_probability) {
-  const Tensor draw = unit_uniform(log_probability.graph(), with_last(log_probability, 1), Float64);
-  const Tensor passed = scan(ReduceOp::Sum, exp(log_probability), -1) <= draw;
-  return passed.to(Float64).sum({passed.rank() - 1});
-}
-
-Tensor small_counts(Tensor like) { return arange(like.graph(), kSmallCounts).to(Float64); }
-
-Tensor times_log(Tensor factor, Tensor x) { return where(factor == 0, 0, factor * log(x)); }
 
 /// Hörmann, "The transformed rejection method for generating Poisson random variables" (1993).
 Tensor poisson(Tensor x) {
   check_everywhere(x >= 0, "the rate must not be negative");
-  const Tensor rate = x.to(Float64).unsqueeze(-1);
-  const auto log_probability = [&](Tensor k) {
-    return times_log(k, rate) - rate - log_factorial(k);
-  };
+  RandomLoop loop({x, poisson_of_small_rate(x)});
+  const Tensor rate = loop[0].to(Float64);
+  loop.start_only_if(rate >= kSmallMean, loop[1]);
   const Tensor b = 0.931 + 2.53 * sqrt(rate);
   const Tensor a = 0.02483 * b - 0.059;
-  const Tensor u = attempts(rate) - 0.5;
+  const Tensor u = loop.uniform(0) - 0.5;
   const Tensor margin = 0.5 - abs(u);
   const Tensor k = floor((2 * a / margin + b) * u + rate + 0.43);
   const Tensor height =
-      attempts(rate) * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b);
-  const Tensor large = first_accepted(k, (k >= 0) & (log(height) <= log_probability(k)));
-  const Tensor small = count_by_inversion(log_probability(small_counts(x)));
-  return where(rate < kSmallMean, small, large).select(-1, 0).to(x.dtype());
+      loop.uniform(1) * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b);
+  const Tensor is_accepted = (k >= 0) & (log(height) <= k * log(rate) - rate - log_factorial(k));
+  return loop.finish(k.to(x.dtype()), ~is_accepted, kAttempts);
 }
 
-/// Hörmann, "The generation of binomial random variates" (1993). It counts the rarer outcome.
+/// The parameters of a binomial draw, which counts the rarer outcome.
+struct Trials {
+  explicit Trials(const ElementLoop& loop)
+      : n(maximum(loop[0].to(Float64), 0)),
+        p(maximum(minimum(loop[1].to(Float64), 1 - loop[1].to(Float64)), 0)) {}
+  Tensor are_few() const { return n * p < kSmallMean; }
+
+  Tensor n;
+  Tensor p;
+};
+
+Tensor binomial_of_small_mean(Tensor trials, Tensor probability) {
+  RandomLoop loop({trials, probability});
+  const Trials given(loop);
+  loop.start_only_if(given.are_few(), 0);
+  const auto ratio = [&](Tensor k) { return (given.n - k) / (k + 1) * (given.p / (1 - given.p)); };
+  return count_by_inversion(loop, exp(given.n * log1p(-given.p)), ratio, trials.dtype());
+}
+
+/// Hörmann, "The generation of binomial random variates" (1993).
 Tensor binomial(Tensor trials, Tensor probability) {
-  const Shape shape = broadcast_shapes({trials, probability});
-  const Tensor n = maximum(trials.to(Float64), 0).broadcast_to(shape).unsqueeze(-1);
-  const Tensor given = clamp(probability.to(Float64), 0, 1).broadcast_to(shape).unsqueeze(-1);
-  const Tensor p = minimum(given, 1 - given);
-  const auto log_probability = [&](Tensor k) {
-    return where(k > n, -kInfinity,
-                 log_factorial(n) - log_factorial(k) - log_factorial(n - k) + times_log(k, p) +
-                     (n - k) * log1p(-p));
-  };
+  RandomLoop loop({trials, probability, binomial_of_small_mean(trials, probability)});
+  const Trials given(loop);
+  loop.start_only_if(~given.are_few(), loop[2]);
+  const Tensor n = given.n;
+  const Tensor p = given.p;
   const Tensor deviation = sqrt(n * p * (1 - p));
   const Tensor b = 1.15 + 2.53 * deviation;
   const Tensor a = 0.0248 * b + 0.01 * p - 0.0873;
-  const Tensor u = attempts(n) - 0.5;
+  const Tensor u = loop.uniform(0) - 0.5;
   const Tensor margin = 0.5 - abs(u);
   const Tensor k = floor((2 * a / margin + b) * u + n * p + 0.5);
-  const Tensor height = attempts(n) * (2.83 + 5.1 / b) * deviation / (a / (margin * margin) + b);
-  const Tensor relative = log_probability(k) - log_probability(floor((n + 1) * p));
-  const Tensor large = first_accepted(k, (k >= 0) & (log(height) <= relative));
-  const Tensor small = minimum(count_by_inversion(log_probability(small_counts(n))), n);
-  const Tensor rarer = where(n * p < kSmallMean, small, large);
-  return where(given > 0.5, n - rarer, rarer).select(-1, 0).to(trials.dtype());
+  const Tensor height =
+      loop.uniform(1) * (2.83 + 5.1 / b) * deviation / (a / (margin * margin) + b);
+  const auto log_orders = [&](Tensor count) {
+    return log_factorial(count) + log_factorial(n - count);
+  };
+  const Tensor mode = floor((n + 1) * p);
+  const Tensor relative = log_orders(mode) - log_orders(k) + (k - mode) * log(p / (1 - p));
+  const Tensor is_accepted = (k >= 0) & (k <= n) & (log(height) <= relative);
+  const Tensor all = maximum(trials.to(Float64), 0);
+  const Tensor rarer = minimum(loop.finish(k, ~is_accepted, kAttempts), all);
+  return where(probability > 0.5, all - rarer, rarer).to(trials.dtype());
 }
 
 /// Marsaglia and Tsang, "A simple method for generating gamma variables" (2000).
 Tensor draw_gamma(Tensor x) {
-  const Tensor shape = x.to(Float64).unsqueeze(-1);
+  RandomLoop loop({x});
+  const Tensor shape = loop[0].to(Float64);
   const Tensor d = where(shape < 1, shape + 1, shape) - 1.0 / 3;
-  const Tensor normal = unit_normal(x.graph(), with_last(shape, kAttempts), Float64);
-  const Tensor v = power(1 + normal / sqrt(9 * d), 3);
+  const Tensor normal = sqrt(-2 * log(loop.uniform(0))) *
+                        apply(ScalarOp::Cos, loop.uniform(1) * (2 * std::numbers::pi));
+  const Tensor v = power(1 + normal * rsqrt(9 * d), 3);
   const Tensor is_accepted =
-      (v > 0) & (log(attempts(shape)) < 0.5 * normal * normal + d * (1 - v + log(v)));
-  const Tensor boost = power(open_uniform(x.graph(), shape.shape(), Float64), 1 / shape);
-  return (first_accepted(d * v, is_accepted) * where(shape < 1, boost, 1)).select(-1, 0);
+      (v > 0) & (log(loop.uniform(2)) < 0.5 * normal * normal + d * (1 - v + log(v)));
+  const Tensor boost = where(shape < 1, exp(log(loop.uniform_once()) / shape), 1);
+  return loop.finish(d * v * boost, ~is_accepted, kAttempts);
 }
 
 /// Eager keeps these draws above zero, so that they have a logarithm.

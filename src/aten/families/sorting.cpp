@@ -5,6 +5,7 @@
 #include "aten/call.h"
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
+#include "tensor/statistics.h"
 
 namespace wootz::ops {
 namespace {
@@ -47,14 +48,14 @@ Tensor search(Tensor sorted, Tensor values, bool out_int32, bool right) {
   constexpr int64_t kLongest = int64_t{1} << 32;
   const Sym length = sorted.size(-1);
   check(sorted.graph(), less(length, kLongest), "the sorted sequence is too long");
-  // The spare element keeps every read in range, even in an empty sequence.
-  const Tensor padded = pad_last(sorted, {0}, {1}, 0);
+  // An empty sequence gets a spare element, which keeps every read in range.
+  const Tensor padded = length.bounds().min > 0 ? sorted : pad_last(sorted, {0}, {1}, 0);
   const Tensor end = sorted.number(length);
   Tensor found = full(sorted.graph(), DType::Int64, values.shape(), 0);
   const auto most = static_cast<uint64_t>(std::min(length.bounds().max, kLongest - 1));
   for (uint64_t step = std::bit_floor(most); step != 0; step /= 2) {
     const Tensor next = found + step;
-    const Tensor last = minimum(next - 1, end);
+    const Tensor last = minimum(next, sorted.number(padded.size(-1))) - 1;
     const Tensor element =
         sorted.rank() == 1 ? take_slices(padded, 0, last) : take_elements(padded, -1, last);
     found = where((next <= end) & ~(right ? element > values : element >= values), next, found);
@@ -71,15 +72,21 @@ Tensor searchsorted(Tensor sorted, Tensor values, bool out_int32, bool right,
 /// NaNs sort last, so the others are the first so many.
 Tensor count_numbers(Tensor x, int axis) { return (x == x).to(DType::Int64).sum({axis}); }
 
+/// So many of the NaNs become minus infinity that the middle of all is the middle of the others.
 Tensors nan_median(Tensor x, int64_t dim, bool keepdim) {
-  if (x.rank() == 0) return median(x, dim, keepdim);
+  if (x.rank() == 0 || !is_floating(x.dtype())) return median(x, dim, keepdim);
   const int axis = x.axis(dim);
-  const Tensors sorted = sort(x, axis, false);
+  const Sym middle = floor_div(x.size(axis) + 1, 2);
   const Tensor count = count_numbers(x, axis);
-  const Tensor middle = (where(count == 0, x.number(x.size(axis)), count) - 1) / 2;
+  const Tensor lowered = where(count == 0, 0, x.number(middle) - (count + 1) / 2);
+  const DType counter = x.size(axis).bounds().max <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const Tensor is_lowered =
+      is_nan(x) & (scan(ReduceOp::Sum, is_nan(x).to(counter), axis) <= lowered.to(counter));
+  const Tensors found = kth_value(where(is_lowered, -kInfinity, x), middle, axis, true);
+  const Tensor first_lowest = (x == -kInfinity).to(DType::Int32).reduce(ReduceOp::ArgMax, {axis});
   const Axes dropped = keepdim ? Axes() : Axes{axis};
-  return {take_elements(sorted[0], axis, middle).squeeze(dropped),
-          take_elements(sorted[1], axis, middle).squeeze(dropped)};
+  return {found[0].squeeze(dropped),
+          where(found[0] == -kInfinity, first_lowest, found[1]).squeeze(dropped)};
 }
 
 /// That of an empty tensor is NaN.

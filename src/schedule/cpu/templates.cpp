@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "schedule/cpu/schedule.h"
+#include "schedule/element_loop.h"
 #include "schedule/routines/routines.h"
 
 namespace wootz {
@@ -17,6 +18,7 @@ KernelCode cpu_kernel(const Nest& nest, const CpuTarget& target, const Tuning& t
           [&](const prim::WinogradOutput&) { return winograd_output_kernel(nest, target); },
           [&](const prim::Attention&) { return attention_kernel(nest, target, tuning); },
           [&](const prim::FlexAttention&) { return attention_kernel(nest, target, tuning); },
+          [&](const prim::ElementLoop&) { return element_loop_kernel(nest, target); },
           [&](const prim::Routine&) { return routine_kernel(nest, target); },
           [&](const prim::SparseMatMul&) { return sparse_matmul_kernel(nest, target); },
           [&](const prim::SemiStructuredMatMul&) {

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "schedule/cpu/templates.h"
+#include "schedule/element_loop.h"
 #include "schedule/gpu/contractions.h"
 #include "schedule/gpu/schedule.h"
 #include "schedule/routines/routines.h"
@@ -23,6 +24,7 @@ std::vector<KernelCode> gpu_kernels(const Nest& nest, const GpuTarget& target,
           },
           [&](const prim::Attention&) { return gpu::attention_kernels(nest, target, tuning); },
           [&](const prim::FlexAttention&) { return gpu::attention_kernels(nest, target, tuning); },
+          [&](const prim::ElementLoop&) { return std::vector{element_loop_kernel(nest, target)}; },
           [&](const prim::Routine&) { return std::vector{routine_kernel(nest, target)}; },
           [&](const prim::Convolution&) {
             return std::vector{gpu::depthwise_kernel(nest, target, tuning)};

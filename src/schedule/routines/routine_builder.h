@@ -50,6 +50,9 @@ class RoutineBuilder : public KernelBuilder {
 
   /// That of the first operand.
   DType dtype() const { return operand(0).dtype; }
+  bool has_form(int flag) const {
+    return (std::get<prim::Routine>(nest_.anchor->primitive).form & flag) != 0;
+  }
   /// Axes do not count those of the batch.
   const Sym& size(int which, int axis) const { return operand(which).shape[batch_rank_ + axis]; }
   const Sym& result_size(int axis) const { return nest_.axes[batch_rank_ + axis].extent; }

@@ -30,6 +30,8 @@ KernelCode routine_kernel(const Nest& nest, const Target& target) {
     case ArgMaxRows: argmax_rows(r); break;
     case Compact: compact(r); break;
     case SuppressOverlaps: suppress_overlaps(r); break;
+    case RunningLogSum: running_log_sum(r); break;
+    case Fourier: fourier_transform(r); break;
     case Count: break;
   }
   return r.finish();

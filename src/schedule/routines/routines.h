@@ -38,6 +38,10 @@ void argmax_rows(RoutineBuilder& r);
 // In filters.cpp.
 void compact(RoutineBuilder& r);
 void suppress_overlaps(RoutineBuilder& r);
+// In running_log_sum.cpp.
+void running_log_sum(RoutineBuilder& r);
+// In fourier.cpp.
+void fourier_transform(RoutineBuilder& r);
 
 }  // namespace routines
 }  // namespace wootz

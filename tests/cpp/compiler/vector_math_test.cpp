@@ -131,6 +131,28 @@ TEST(Saturation, IsExact) {
   }
 }
 
+/// Below zero the error is held beside 1, since the result passes through zero again and again.
+template <class T>
+void expect_lgamma_within(double bound, std::vector<T> values) {
+  std::vector<T> negative;
+  std::ranges::copy_if(values, std::back_inserter(negative), [](T x) { return x < 0; });
+  std::erase_if(values, [](T x) { return x < 0; });
+  const auto exact = [](T x) { return std::lgamma(static_cast<Wider<T>>(x)); };
+  expect_each_within<T>(bound, {values}, applying(ScalarOp::Lgamma),
+                        [&](size_t i) { return exact(values[i]); });
+  const auto beside_one = [](GraphBuilder& b, const Values& x) {
+    Value size = b.pointwise(ScalarOp::Abs, {b.pointwise(ScalarOp::Lgamma, x)});
+    return b.pointwise(ScalarOp::Add, {size, b.full_like(size, 1)});
+  };
+  expect_each_within<T>(3 * bound, {negative}, beside_one,
+                        [&](size_t i) { return std::abs(exact(negative[i])) + 1; });
+}
+
+TEST(Lgamma, StaysWithinItsBound) {
+  expect_lgamma_within(8, sample_floats());
+  expect_lgamma_within(8, sample_doubles());
+}
+
 struct Function {
   ScalarOp op;
   double (*narrow)(double);
