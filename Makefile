@@ -37,6 +37,7 @@ conformance: build ## Check PyTorch's operator samples, gradients and random pro
 # Each part is a module of bench/. Some need more than the build.
 PART ?= networks
 BENCH_NEEDS_networks := .venv/bench.installed
+BENCH_NEEDS_search := .venv/bench.installed
 BENCH_NEEDS_deploy := .venv/bench.installed bench-programs
 BENCH_NEEDS_precision := .venv/bench.installed build/torchao
 BENCH_NEEDS_text := .venv/bench-text.installed
@@ -98,6 +99,15 @@ test-hosts: build ## Run jobs across two network namespaces, as two hosts; needs
 
 test-ranks: build ## Run Lightning and RPC on several processes, with their faults and examples
 	$(VENV)/python -m pytest -q -m "" tests/python/training/test_ranks.py
+
+test-vision: build build/vision ## Compare the vision operators with torchvision's own
+	PYTHONPATH=$(BUILD)/python build/vision/bin/python -m pytest -q --noconftest tests/vision
+
+# torchvision needs a CUDA build of PyTorch, and so gets an environment of its own.
+build/vision: requirements/vision.txt
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet --requirement $<
+	@touch $@
 
 test-install: system .venv/test.installed ## Install in each way, and run a model from each
 	$(VENV)/python -m pytest -q tests/install

@@ -256,6 +256,10 @@ _BUILDERS: dict[str, Callable[[], Workload]] = {
     "adamw_small": partial(_adamw, 100, 4096),
     "cache_step": _cache_step,
     "long_attention": _long_attention,
+    "retrieval": lambda: Workload(
+        patterns.Retrieval(200_000, 32, 100), {"query": torch.randn(1, 32)}
+    ),
+    "neighbours": lambda: Workload(patterns.Neighbours(20), {"points": torch.randn(2048, 3)}),
     "unfold": lambda: Workload(nn.Unfold(3, padding=1), {"input": torch.randn(1, 8, 100, 100)}),
 }
 

@@ -189,7 +189,9 @@ def main() -> int:
         _print_rows(f"The worst in {title}", sorted(rows, key=key, reverse=True)[:shown])
     missing = sorted({x.name for x in picked} - {row.name for row in rows})
     print(f"\n{len(missing)} of {len(picked)} have no such call: {', '.join(missing)}")
-    return report.conclude([*_goals(rows), Goal("deaths of a process", str(deaths), "0", not deaths)])
+    return report.conclude(
+        [*_goals(rows), Goal("deaths of a process", str(deaths), "0", not deaths)]
+    )
 
 
 if __name__ == "__main__":

@@ -42,3 +42,28 @@ class WrittenOutAttention(nn.Module):
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         scores: Tensor = query @ key.transpose(-2, -1) * query.shape[-1] ** -0.5
         return scores.softmax(dim=-1) @ value
+
+
+class Retrieval(nn.Module):
+    """The best scores of a query among the items of a table."""
+
+    def __init__(self, items: int, width: int, count: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(items, width))
+        self.count = count
+
+    def forward(self, query: Tensor) -> Tensor:
+        return (query @ self.table.T).topk(self.count).values
+
+
+class Neighbours(nn.Module):
+    """The mean of each point's nearest neighbours."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, points: Tensor) -> Tensor:
+        squares = points.square().sum(1, keepdim=True)
+        distances = squares - 2 * points @ points.T + squares.T
+        return points[distances.topk(self.count, largest=False).indices].mean(1)

@@ -80,7 +80,9 @@ def fit_those_of_both_widths() -> None:
     fit_both("erfc(a) exp(a^2) (1 + 2a) in (a - 3) / (a + 3)", scaled_erfc, [-1, 0.81], 11, 23)
     fit_both("erfinv(x) / x in -log(1 - x^2) - 3", erfinv_over_x, [start - 3, 3], 11, 25)
     fit_both("lgamma(2 + t) / t in t", lambda t: mp.loggamma(2 + t) / t, [-0.5, 0.5001], 9, 18)
-    fit_both("x times the rest of Stirling's series in 1 / x^2", stirling_rest, [start, 1 / 56], 2, 6)
+    fit_both(
+        "x times the rest of Stirling's series in 1 / x^2", stirling_rest, [start, 1 / 56], 2, 6
+    )
     fit_both("sinc(x) in x^2", lambda z: mp.sincpi(z**0.5), [start, 0.25], 5, 9)
 
 

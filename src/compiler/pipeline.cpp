@@ -20,12 +20,12 @@
 #include "passes/precision/pack_tables.h"
 #include "passes/precision/widen_bfloat16.h"
 #include "passes/recognize_attention.h"
-#include "passes/reduce_thin_products.h"
 #include "passes/separate_updates.h"
 #include "passes/share_subexpressions.h"
 #include "passes/simplify.h"
 #include "passes/sparsity/sparsify_weights.h"
 #include "passes/split_reductions.h"
+#include "passes/thin_products.h"
 #include "passes/tile_chains.h"
 #include "passes/unroll_matmuls.h"
 #include "passes/winograd.h"
@@ -84,6 +84,7 @@ struct Pass {
   Graph (*run)(const Graph&, const Goal&);
   bool (*suits)(const Graph&, const Goal&) = for_all;
   Stage stage = Stage::Shared;
+  bool enters_subgraphs = true;
 };
 
 struct Optimisation {
@@ -103,6 +104,8 @@ constexpr auto kOptimisations = std::to_array<Optimisation>({
     {"factor_scales", Pass{run<factor_scales>}},
     {"batch_siblings", Pass{run<batch_siblings>}},
     {"unroll_matmuls", Pass{run<unroll_matmuls>}},
+    {"turn_thin_products",
+     Pass{.run = run<turn_thin_products>, .suits = for_cpu, .enters_subgraphs = false}},
     {"reduce_thin_products", Pass{run<reduce_thin_products>}},
     {"fourier_as_products", Pass{run<fourier_as_products>, for_gpu}},
     {"tile_chains", Pass{run<tile_chains>, for_cpu}},
@@ -143,7 +146,8 @@ std::optional<Graph> run_passes(Stage stage, const Graph& graph, const Goal& goa
         !pass->suits(latest, goal)) {
       continue;
     }
-    Graph next = for_all_graphs(latest, [&](const Graph& part) { return pass->run(part, goal); });
+    const auto on_one = [&](const Graph& part) { return pass->run(part, goal); };
+    Graph next = pass->enters_subgraphs ? for_all_graphs(latest, on_one) : on_one(latest);
     dump.stage(each.name, [&] { return to_string(next); });
     result = std::move(next);
   }

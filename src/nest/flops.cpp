@@ -4,8 +4,20 @@
 #include <vector>
 
 #include "graph/quantized_groups.h"
+#include "graph/routines.h"
 
 namespace wootz {
+namespace {
+
+int64_t sum_of_prime_factors(int64_t number) {
+  int64_t sum = 0;
+  for (int64_t factor = 2; factor <= number / factor; ++factor) {
+    for (; number % factor == 0; number /= factor) sum += factor;
+  }
+  return number > 1 ? sum + number : sum;
+}
+
+}  // namespace
 
 Sym count_flops(const Nest& nest) {
   const Shape shape = extents_of(nest.axes);
@@ -27,6 +39,10 @@ Sym count_flops(const Nest& nest) {
       return sparse->side == prim::SparseSide::Left
                  ? 2 * element_count(operands[0].shape) * shape.back()
                  : 2 * element_count(operands[1].shape) * shape.end()[-2];
+    }
+    if (const auto* routine = std::get_if<prim::Routine>(&primitive);
+        routine != nullptr && routine->kind == prim::RoutineKind::Fourier) {
+      return 2 * points * sum_of_prime_factors(operands[1].shape.end()[-2].hint());
     }
     if (std::holds_alternative<prim::SemiStructuredMatMul>(primitive))
       return points * operands[0].shape.back();

@@ -154,7 +154,16 @@ LoopOrder order_loops(const Nest& nest) {
   if (!order.passes.empty()) {
     Axes all = order.rows;
     all.insert(all.end(), order.passes[0].axes.begin(), order.passes[0].axes.end());
-    leading = leading_offset(offsets_read(nest, order.passes[0]), all);
+    const std::vector<Sym> offsets = offsets_read(nest, order.passes[0]);
+    leading = leading_offset(offsets, all);
+    Axes as_stored = order.rows;
+    sort_by_step(as_stored, nest.store.offset);
+    // Of the sides of an outer product, the one that lies along the result leads.
+    const auto step = [&](const Sym& x) { return typical_step(x, as_stored.back().variable); };
+    if (!order.rows.empty() && step(leading) == 0 && !offsets.empty()) {
+      if (const Sym& other = *std::ranges::max_element(offsets, {}, step); step(other) == 1)
+        leading = other;
+    }
   }
   sort_by_step(order.rows, leading);
   order.passes.push_back(store);

@@ -108,17 +108,20 @@ LuFactors lu_factors(Tensor a) {
   if (is_one_panel(a)) return lu_of_panel(a);
   const Tensors last = for_each_panel(
       {a, vector_of_zeros(a, DType::Int64)}, [](const Panel& panel, const Tensors& state) {
-        const auto [factors, pivots] = lu_of_panel(panel.own(state[0]));
+        // Crout's order, in which the products are deep and their results small.
+        const auto less_earlier_panels = [&](Tensor a, Tensor part, const Sym& column) {
+          return part - matmul(block(a, panel.first, part.size(-2), 0, panel.first),
+                               block(a, 0, panel.first, column, part.size(-1)));
+        };
+        const auto [factors, pivots] =
+            lu_of_panel(stored(less_earlier_panels(state[0], panel.own(state[0]), panel.first)));
         const Tensor own = stored(factors);
-        Tensor a = panel.with_own(with_rows_exchanged(state[0], panel, pivots), own);
-        const Sym below = panel.rows - panel.end();
-        const Tensor upper =
-            solve_triangular(own.slice(-2, 0, panel.width),
-                             panel.after(a, panel.first, panel.width), Triangle::Lower, true);
-        a = panel.with_after(a, panel.first, upper);
-        const Tensor rest =
-            panel.after(a, panel.end(), below) - matmul(own.slice(-2, panel.width, below), upper);
-        return Tensors{panel.with_after(a, panel.end(), rest),
+        const Tensor a = panel.with_own(with_rows_exchanged(state[0], panel, pivots), own);
+        const Tensor upper = solve_triangular(
+            own.slice(-2, 0, panel.width),
+            less_earlier_panels(a, panel.after(a, panel.first, panel.width), panel.end()),
+            Triangle::Lower, true);
+        return Tensors{panel.with_after(a, panel.first, stored(upper)),
                        panel.with_part(state[1], pivots + a.number(panel.first))};
       });
   return {last[0], last[1]};

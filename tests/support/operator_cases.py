@@ -268,6 +268,13 @@ def assert_agrees(actual: Any, expected: Any, exact: Callable[[], Any]) -> None:
     torch.testing.assert_close(actual, expected, equal_nan=True)
 
 
+def _determined(case: Case, results: Sequence[Any]) -> list[Any]:
+    """The results are followed by the tensors that were written."""
+    count = len(results) - len(case.written())
+    parts = [part for part in (results[:count], results[count:]) if part]
+    return [x for part in parts for x in determined_by(case.operator.split(".")[1], part)]
+
+
 def failures_of(
     cases: Sequence[Case], decompose: bool = False, must_export: bool = True
 ) -> list[str]:
@@ -291,7 +298,7 @@ def failures_of(
         return [f"{cases[0].label}: {type(error).__name__}: {' '.join(str(error).split())}"]
     failures = []
     for case, actual in zip(cases, results, strict=True):
-        comparable = partial(determined_by, case.operator.split(".")[1])
+        comparable = partial(_determined, case)
         for i, pair in enumerate(zip(comparable(actual), comparable(case.in_eager()), strict=True)):
             if ".empty" in case.operator or ".new_empty" in case.operator:
                 pair = (pair[0], torch.zeros_like(pair[1]))

@@ -1,6 +1,6 @@
 """torchvision's operators, for tests that run without it: it needs a CUDA build of PyTorch.
 
-`make test-vision` runs the same tests against torchvision itself, and holds these to its answers.
+`make test-vision` holds both these and Wootz to torchvision's own answers.
 """
 
 from __future__ import annotations
@@ -113,7 +113,8 @@ def _binned(images, regions, scale, rows, columns, *_):
 
 
 _SHAPES = {
-    "nms": lambda x, *_: x.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64),
+    # torchvision's own promises two boxes too.
+    "nms": lambda x, *_: x.new_empty(torch.library.get_ctx().new_dynamic_size(min=2)).long(),
     "roi_align": _binned,
     "roi_pool": lambda *args: (_binned(*args), _binned(*args).int()),
     "_roi_align_backward": lambda x, *rest: x.new_empty(rest[4:8]),

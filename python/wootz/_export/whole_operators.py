@@ -1,7 +1,8 @@
 """Keeps PyTorch from looking inside some operators while it exports.
 
 An export records each of these whole, but finds its results' shapes by running its parts. That
-unrolls a recurrent layer, which fixes its length, and fails where a part's size depends on data.
+unrolls a recurrent layer, which fixes its length, limits the sizes of `cdist` to those of one of
+its methods, and fails where a part's size depends on data.
 """
 
 import threading
@@ -15,6 +16,8 @@ from torch import Tensor
 from torch._C import DispatchKey
 
 aten = torch.ops.aten
+_broadcast: Callable[..., torch.Size] = torch.broadcast_shapes
+_least: Callable[..., int] = torch.sym_min
 _patching = threading.RLock()
 
 
@@ -41,11 +44,17 @@ def _ctc_loss(
     return x.new_empty(x.shape[1:-1] if reduction == 0 else ())
 
 
+def _distances(a: Tensor, b: Tensor, *_: Any, **__: Any) -> Tensor:
+    batch = _broadcast(a.shape[:-2], b.shape[:-2])
+    return a.new_empty(*batch, a.shape[-2], b.shape[-2])
+
+
 _SHAPES: dict[Any, Callable[..., Any]] = {
     aten.lstm.input: _recurrent,
     aten.gru.input: _recurrent,
     aten.rnn_tanh.input: _recurrent,
     aten.rnn_relu.input: _recurrent,
+    aten.cdist.default: _distances,
     aten.ctc_loss.IntList: _ctc_loss,
     aten.ctc_loss.Tensor: _ctc_loss,
 }
@@ -56,7 +65,7 @@ def _least_squares(
 ) -> tuple[Tensor, ...]:
     *_, m, n = a.shape
     is_vector = b.ndim < a.ndim
-    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[: -1 if is_vector else -2])
+    batch = _broadcast(a.shape[:-2], b.shape[: -1 if is_vector else -2])
     columns = () if is_vector else b.shape[-1:]
     has_residuals = driver not in (None, "gelsy") and m > n
     with mode:
@@ -64,7 +73,7 @@ def _least_squares(
             a.new_empty(*batch, n, *columns),
             a.new_empty((*batch, *(columns or (1,))) if has_residuals else 0),
             a.new_empty(0 if driver == "gels" else batch, dtype=torch.int64),
-            a.new_empty((*batch, torch.sym_min(m, n)) if driver in ("gelsd", "gelss") else 0),
+            a.new_empty((*batch, _least(m, n)) if driver in ("gelsd", "gelss") else 0),
         )
 
 

@@ -3,6 +3,7 @@
 
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
+#include "tensor/contraction.h"
 #include "tensor/matrices.h"
 #include "tensor/spectra.h"
 #include "tensor/statistics.h"
@@ -72,8 +73,19 @@ Tensor distance(Tensor difference, double order, bool keepdim) {
   return vector_norm(difference, order, last).squeeze(keepdim ? Axes() : last);
 }
 
-Tensor cdist(Tensor a, Tensor b, double order) {
-  return distance(a.unsqueeze(-2) - b.unsqueeze(-3), order, false);
+/// Like eager, it takes long Euclidean distances from products, unless `mode` is 2 or they are few.
+Tensor cdist(Tensor a, Tensor b, double order, std::optional<int64_t> mode) {
+  constexpr int64_t kLongestByDifferences = 16;
+  constexpr int64_t kMostRowsByDifferences = 25;
+  require(a.rank() >= 2 && b.rank() >= 2, "expected matrices");
+  if (a.size(-1).hint() > kLongestByDifferences) {
+    if (order != 2 || mode == 2 || max(a.size(-2), b.size(-2)).hint() <= kMostRowsByDifferences)
+      return distance(a.unsqueeze(-2) - b.unsqueeze(-3), order, false);
+    const Tensor squares = sum_last(a * a).unsqueeze(-1) + sum_last(b * b).unsqueeze(-2);
+    return sqrt(maximum(squares - 2 * matmul(a, transposed(b)), 0));
+  }
+  // Short ones fill the vectors across the rows of `b`.
+  return distance(a.unsqueeze(-2) - transposed(stored(transposed(b))).unsqueeze(-3), order, false);
 }
 
 /// The gradient of `lengths`, the norms of `difference` along its last axis.
@@ -172,7 +184,7 @@ void declare_norms(Family& ops) {
         return distance(difference.widened(), order, keepdim).to(difference.dtype());
       });
   ops.add("cdist(Tensor x1, Tensor x2, float p=2, int? compute_mode=None) -> Tensor", Floating,
-          cdist, "t(2, 3, 5), t(4, 5); t(3, 5), t(4, 5), 1.0");
+          cdist, "t(2, 3, 5), t(4, 5); t(3, 5), t(4, 5), 1.0; t(30, 19), t(4, 19)");
   ops.add("_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", Floating,
           cdist, "t(3, 5), t(4, 5), 3.0, None");
   ops.add("_cdist_backward(Tensor grad, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor",

@@ -1,5 +1,6 @@
 // Resizing. Coordinates are computed in the precision and the order that eager uses, because they
 // decide which pixel is nearest.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -7,6 +8,7 @@
 #include "tensor/addressing.h"
 #include "tensor/contraction.h"
 #include "tensor/filters.h"
+#include "tensor/matrices.h"
 
 namespace wootz::ops {
 namespace {
@@ -134,28 +136,30 @@ Sym smooth_band(const Resize& resize, Filter filter, bool transposed) {
   return band + 2;
 }
 
-/// Sums only the pixels of each window, where a product with the whole matrix would spread a NaN
-/// or an infinity along the axis.
-Tensor smooth(Tensor x, const Resize& resize, Filter filter, bool transposed = false) {
-  const auto oriented = [&](Tensor matrix) { return transposed ? matrix.transpose(0, 1) : matrix; };
-  const Tensor weights = oriented(smooth_weights(resize, filter));
-  const Tensor windows = oriented(smooth_windows(resize, filter));
-  const int axis = resize.axis;
-  const Sym band = min(smooth_band(resize, filter, transposed), x.size(axis));
+/// `x` times the transpose of `weights` along `axis`, but only within the `windows`, each at most
+/// `band` long. A product with the whole matrix would spread a NaN or an infinity along the axis.
+Tensor mix_in_windows(Tensor x, int axis, Tensor weights, Tensor windows, Sym band) {
+  band = min(band, x.size(axis));
   const Tensor first = windows.to(DType::Int32).reduce(ReduceOp::ArgMax, {1});
   const Tensor index = minimum(first, x.number(x.size(axis) - band)) + arange(x.graph(), band);
   const auto of_band = [&](Tensor matrix) { return take_elements(matrix, 1, index).unsqueeze(-1); };
   // With the other axis of the image innermost, each pixel that is looked up is a whole row.
   Tensor rows = x.move_axis(axis, -2);
-  if (axis == x.rank() - 1) rows = rows.wrap(x.graph().materialize(rows.value()));
+  if (!rows.value()->is<prim::Input>()) rows = stored(rows);
   const int line = x.rank() - 2;
   const Tensor pixels = take_slices(rows, line, index.flatten()).unflatten(line, index.shape());
   const Tensor terms = where(of_band(windows), pixels * of_band(weights), 0);
   return terms.sum({line + 1}).squeeze({line + 1}).move_axis(line, axis);
 }
 
-/// Eager rounds the weights for bytes to as many places as leave the largest an int16. The sums of
-/// such integers are exact in float64.
+Tensor smooth(Tensor x, const Resize& resize, Filter filter, bool transposed = false) {
+  const auto oriented = [&](Tensor matrix) { return transposed ? matrix.transpose(0, 1) : matrix; };
+  return mix_in_windows(x, resize.axis, oriented(smooth_weights(resize, filter)),
+                        oriented(smooth_windows(resize, filter)),
+                        smooth_band(resize, filter, transposed));
+}
+
+/// Eager rounds the weights for bytes to as many places as leave the largest an int16.
 Tensor resize_bytes(const Resize& resize, Filter filter) {
   constexpr int kMostPlaces = 22;
   const Tensor weights = weight_matrix(resize, filter);
@@ -164,8 +168,12 @@ Tensor resize_bytes(const Resize& resize, Filter filter) {
       apply(ScalarOp::Ceil, apply(ScalarOp::Log2, (INT16_MAX + 0.5) / largest)) - 1;
   const Tensor unit = apply(ScalarOp::Exp2, minimum(places, kMostPlaces));
   const Tensor fixed = copy_sign(floor(abs(weights) * unit + 0.5), weights);
-  const Tensor sums = mix_pixels(resize.x.to(DType::Float64), resize.axis, fixed);
-  return clamp(floor(sums / unit + 0.5), 0, UINT8_MAX).to(DType::UInt8);
+  const Sym band = is_smooth(filter) ? smooth_band(resize, filter, false) : 4;
+  const Tensor sums =
+      mix_in_windows(resize.x, resize.axis, fixed.to(DType::Int32), fixed != 0, band);
+  const Tensor shift = minimum(places, kMostPlaces).to(DType::Int32);
+  const Tensor rounded = apply(ScalarOp::ShiftRight, sums + (unit * 0.5).to(DType::Int32), shift);
+  return clamp(rounded, 0, UINT8_MAX).to(DType::UInt8);
 }
 
 Tensor resize_by_weights(const Resize& resize, Filter filter) {
@@ -183,7 +191,11 @@ Tensor resize(Tensor x, Filter filter, const Shape& sizes, bool align_corners,
   const Sym is_small_image =
       filter == Filter::Nearest && sizes.size() == 2 ? less_equal(sizes[0] + sizes[1], 128) : 0;
   const bool copies_same_size = !is_nearest && (filter != Filter::Cubic || !is_floating(x.dtype()));
-  for (int axis = x.rank() - 1; axis >= 2; --axis) {
+  // The last axis is smoothed in a transposed copy, which had better be small. Bytes are rounded
+  // after each axis, and so must keep eager's order.
+  Axes order = axis_range(2, x.rank());
+  if (!is_smooth(filter) || !is_floating(x.dtype())) std::ranges::reverse(order);
+  for (const int axis : order) {
     Resize along{x, axis, sizes[axis - 2], scales[axis - 2], align_corners};
     const Sym stays = equal(along.size, along.extent());
     const Sym doubles = equal(along.size, 2 * along.extent());

@@ -37,6 +37,24 @@ bool is_misrecorded(const Node& node) {
          std::holds_alternative<int64_t>(*dim) && std::get<int64_t>(*dim) < 0;
 }
 
+/// torchvision tells the exporter that NMS keeps at least two boxes, which eager does not ask.
+bool asserts_two_boxes(const Graph& graph, const Node& node) {
+  constexpr std::string_view kLead = "Runtime assertion failed for expression ";
+  const Literal* literal = node.passed("assert_msg").as<Literal>();
+  const auto* message = literal != nullptr ? std::get_if<std::string>(literal) : nullptr;
+  const size_t end = message != nullptr ? message->find(" >= 2 on node") : std::string::npos;
+  if (end == std::string::npos || !message->starts_with(kLead)) return false;
+  const std::string symbol =
+      format("Symbol('{}'", message->substr(kLead.size(), end - kLead.size()));
+  return std::ranges::any_of(graph.nodes, [&](const Node& other) {
+    if (other.target != "torchvision.nms.default" || other.outputs.empty()) return false;
+    const auto* kept = other.outputs[0].as<Reference>();
+    const auto found = kept != nullptr ? graph.tensors.find(kept->name) : graph.tensors.end();
+    return found != graph.tensors.end() && found->second.sizes.size() == 1 &&
+           found->second.sizes[0].expression.starts_with(symbol);
+  });
+}
+
 /// A view of a view is one view, whose position can double in length each time. Where eager makes
 /// a copy, so may Wootz, and it does once the position is long.
 Tensor untangled(Tensor x) {
@@ -173,6 +191,7 @@ void Scope::lower_nodes() {
 }
 
 void Scope::lower(const Node& node) {
+  if (asserts_two_boxes(source_, node)) return;
   const bool is_higher_order = node.target.starts_with("higher_order.");
   if (!is_higher_order && !node.target.starts_with("torch._functorch.predispatch."))
     return lower_operator(node);

@@ -54,7 +54,15 @@ Reg logarithm_or_limit(Reg usual, Reg x) {
   return select(x > x.like(0), select(x < x.like(kInfinity), usual, x), not_positive);
 }
 
-Reg log32(Reg x) {
+/// log(x) is `exponent` ln 2 + `fraction` + `factor` `correction`.
+struct ReducedLog {
+  Reg exponent;
+  Reg fraction;
+  Reg factor;
+  Reg correction;
+};
+
+ReducedLog reduce_log(Reg x) {
   const Reg tiny = x < x.like(std::numeric_limits<float>::min());
   const Reg bits = bits_of(select(tiny, x * x.like(0x1p24), x));
   // x = m * 2^e, with m between sqrt(1/2) and sqrt(2), and log m = 2 atanh((m - 1) / (m + 1)).
@@ -64,8 +72,24 @@ Reg log32(Reg x) {
   const Reg s = f / (f + x.like(2));
   const Reg square = s * s;
   const Reg correction = square * polynomial(square, {0.666666852, 0.399887461, 0.295811305}) - f;
+  return {e, f, s, correction};
+}
+
+Reg log32(Reg x) {
+  const auto [e, f, s, correction] = reduce_log(x);
   const Reg result = fma(e, x.like(kLn2High), fma(e, x.like(kLn2Low), fma(s, correction, f)));
   return logarithm_or_limit(result, x);
+}
+
+Reg log10_32(Reg x) {
+  using std::numbers::ln2;
+  using std::numbers::log10e;
+  constexpr double kHigh = 0x1.344p-2;  // the first bits of log10(2)
+  const auto [e, f, s, correction] = reduce_log(x);
+  const Pair scale = constant_pair(x, log10e, 0);
+  const Reg low =
+      fma(s * correction, scale.high, fma(f, scale.low, e * x.like(ln2 * log10e - kHigh)));
+  return logarithm_or_limit(fma(e, x.like(kHigh), fma(f, scale.high, low)), x);
 }
 
 Pair ln2_like(Reg x) { return constant_pair(x, std::numbers::ln2, 0x1.abc9e3b39803fp-56); }
@@ -105,7 +129,7 @@ Pair log_pair(Reg x) {
   const Reg tiny =
       x < either(x, std::numeric_limits<float>::min(), std::numeric_limits<double>::min());
   const Reg bits = bits_of(select(tiny, x * x.like(0x1p64), x));
-  // As in log32.
+  // As in reduce_log.
   const Reg exponent =
       (bits - bits_of(x.like(std::numbers::sqrt2 / 2))) & bits_of(x.like(-kInfinity));
   const Reg f = from_bits(bits - exponent) - x.like(1);
@@ -159,7 +183,9 @@ Reg expm1(Reg x) {
 
 Reg log(Reg x) { return is_float32(x) ? log32(x) : logarithm_or_limit(log_pair(x).high, x); }
 Reg log2(Reg x) { return log_times(x, std::numbers::log2e, 0x1.777d0ffda0d24p-56); }
-Reg log10(Reg x) { return log_times(x, std::numbers::log10e, 0x1.95355baaafad3p-57); }
+Reg log10(Reg x) {
+  return is_float32(x) ? log10_32(x) : log_times(x, std::numbers::log10e, 0x1.95355baaafad3p-57);
+}
 
 Reg log1p(Reg x) {
   const Reg u = x + x.like(1);

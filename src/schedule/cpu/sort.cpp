@@ -14,6 +14,7 @@ namespace {
 constexpr int kMostCompared = 128;
 constexpr int kDigitBits = 8;
 constexpr int kDigits = 1 << kDigitBits;
+constexpr int kMostInCache = 1 << 16;
 /// Candidates are gathered from this many elements at a time.
 constexpr int kBlock = 64;
 /// They are thinned out once there are this many more than twice those wanted.
@@ -38,22 +39,40 @@ class Sort {
         positions_(b_.scratch(length_.bounds().max <= INT32_MAX ? DType::Int32 : DType::Int64,
                               halves() * room_)),
         small_(b_.scratch(DType::Int64, kDigits)),
+        bucket_ends_(b_.scratch(DType::Int64, kDigits)),
         vector_(b_.scratch(keys_.dtype, width_)) {}
 
   KernelCode run() {
     b_.for_each_task(lines_.count(), 40 + 2 * length_ + 40 * kept_, [&](const Sym& line) {
       b_.branch(less(0, kept_), [&] {
         kept_ == length_ && !sort_.orders_only_last ? load_all(line) : pick(line);
-        const Sym from = sort_.orders_only_last ? 0 : sort();
-        b_.loop(kept_, [&](const Sym& i) {
-          lines_.finish(line, i, b_.convert(b_.load(positions_, from + i), DType::Int64));
-        });
+        if (sort_.orders_only_last) return finish(line, 0, {0, kept_});
+        b_.branch(
+            less_equal(kept_, kMostCompared),
+            [&] {
+              sort_by_comparing();
+              finish(line, room_, {0, kept_});
+            },
+            [&] { sort_in_buckets(line); });
       });
     });
     return b_.finish();
   }
 
  private:
+  /// A part of either half.
+  struct Run {
+    Sym first;
+    Sym count;
+  };
+
+  void finish(const Sym& line, const Sym& half, const Run& run) {
+    b_.loop(run.count, [&](const Sym& i) {
+      lines_.finish(line, run.first + i,
+                    b_.convert(b_.load(positions_, half + run.first + i), DType::Int64));
+    });
+  }
+
   int halves() const { return sort_.orders_only_last ? 1 : 2; }
   int key_bits() const { return size_in_bits(keys_.dtype); }
   Reg highest_key() {
@@ -89,13 +108,13 @@ class Sort {
     });
   }
 
-  /// The least and the greatest of the first `count` keys.
-  std::pair<Reg, Reg> range_of(const Sym& count) {
-    const Reg first = b_.load(keys_, 0);
+  /// The least and the greatest of `count` keys.
+  std::pair<Reg, Reg> range_of(const Sym& count, const Sym& start = 0) {
+    const Reg first = b_.load(keys_, start);
     const Local low = b_.local(first, width_);
     const Local high = b_.local(first, width_);
     b_.vector_loop(count, width_, [&](const Sym& i, const Lanes& lanes) {
-      const Reg key = select(b_.active_mask(lanes), b_.load(keys_, i, lanes), first);
+      const Reg key = select(b_.active_mask(lanes), b_.load(keys_, start + i, lanes), first);
       low.set(compute(ScalarOp::Min, {low.get(), key}));
       high.set(compute(ScalarOp::Max, {high.get(), key}));
     });
@@ -144,8 +163,32 @@ class Sort {
     return bound;
   }
 
-  void pick(const Sym& line) {
+  /// A key that enough others do not exceed, and few more: the elements are dealt into twice as
+  /// many piles as are wanted, and the least of each pile competes.
+  Reg first_bound(const Sym& line) {
+    constexpr int kLowestPile = 4;
+    constexpr int kHighestPile = 256;
+    const Lanes all = Lanes::all(width_);
+    const Sym vectors = ceil_div(2 * kept_, width_);
+    const Sym height =
+        b_.let(min(floor_div(length_, max(vectors, 1) * width_), kHighestPile), kHighestPile + 1);
     const Local bound = b_.local(highest_key(), 1);
+    b_.branch(less_equal(kLowestPile, height), [&] {
+      b_.loop(vectors, [&](const Sym& pile) {
+        const Local least = b_.local(highest_key(), width_);
+        b_.loop(height, [&](const Sym& i) {
+          const Reg keys = key_at(line, (pile * height + i) * width_ + all.number(), all);
+          least.set(compute(ScalarOp::Min, {least.get(), keys}));
+        });
+        put(pile * width_ + all.number(), least.get(), b_.index(0), all);
+      });
+      bound.set(thin_out(vectors * width_));
+    });
+    return bound.get();
+  }
+
+  void pick(const Sym& line) {
+    const Local bound = b_.local(first_bound(line), 1);
     const Local held = b_.local(b_.index(0), 1);
     const Sym blocks = ceil_div(length_, kBlock);
     b_.loop(blocks, [&](const Sym& block) {
@@ -186,15 +229,6 @@ class Sort {
     b_.store(positions_, kept_ - 1, position);
   }
 
-  /// Gives the start of the half that then holds the positions.
-  Sym sort() {
-    const Local half = b_.local(b_.index(room_), 1);
-    b_.branch(
-        less_equal(kept_, kMostCompared), [&] { sort_by_comparing(); },
-        [&] { half.set(sort_by_digits()); });
-    return b_.bind(half.get(), room_ + 1);
-  }
-
   void sort_by_comparing() {
     const auto as_key = [&](const Sym& i) { return b_.convert(b_.index(i), keys_.dtype); };
     b_.vector_loop(kept_, width_, [&](const Sym& i, const Lanes& lanes) {
@@ -213,42 +247,73 @@ class Sort {
     });
   }
 
-  /// From the lowest digit of each key's distance from the least, up to the highest that any has.
-  Reg sort_by_digits() {
-    const auto [least, greatest] = range_of(kept_);
-    const Local half = b_.local(b_.index(0), 1);
+  /// Moves the run to the other half, in the order of one digit of each key's distance from
+  /// `least`. Leaves in `ends` where each digit's keys end.
+  void distribute(const Sym& half, const Run& run, Reg least, Reg shift, const Memory& ends) {
+    const auto take_next = [&](Reg key) {
+      const Reg digit =
+          b_.apply(ScalarOp::ShiftRight, {key - least, shift}) & key.like(kDigits - 1);
+      const Sym place = b_.bind(b_.convert(digit, DType::Int64), kDigits);
+      const Reg next = b_.load(ends, place);
+      b_.store(ends, place, next + next.like(1));
+      return next;
+    };
+    const Sym from = half + run.first;
+    b_.loop(kDigits, [&](const Sym& digit) { b_.store(ends, digit, b_.index(0)); });
+    b_.loop(run.count, [&](const Sym& i) { take_next(b_.load(keys_, from + i)); });
+    const Local start = b_.local(b_.index(run.first), 1);
+    b_.loop(kDigits, [&](const Sym& digit) {
+      const Reg count = b_.load(ends, digit);
+      b_.store(ends, digit, start.get());
+      start.set(start.get() + count);
+    });
+    b_.loop(run.count, [&](const Sym& i) {
+      const Reg key = b_.load(keys_, from + i);
+      put(room_ - half + b_.bind(take_next(key), room_), key, b_.load(positions_, from + i));
+    });
+  }
+
+  /// From the lowest digit up to the highest that any key has. Gives the half that holds the
+  /// result.
+  Sym sort_by_digits(const Sym& first_half, const Run& run) {
+    const auto [least, greatest] = range_of(run.count, first_half + run.first);
+    const Local half = b_.local(b_.index(first_half), 1);
     b_.loop(key_bits() / kDigitBits, [&, least = least, greatest = greatest](const Sym& pass) {
       const Reg shift = b_.convert(b_.index(pass * kDigitBits), keys_.dtype);
-      const auto upper_digits = [&](Reg key) {
-        return b_.apply(ScalarOp::ShiftRight, {key - least, shift});
-      };
-      const auto digit_of = [&](Reg key) {
-        return b_.bind(b_.convert(upper_digits(key) & key.like(kDigits - 1), DType::Int64),
-                       kDigits);
-      };
-      const auto take_next = [&](const Sym& digit) {
-        const Reg next = b_.load(small_, digit);
-        b_.store(small_, digit, next + next.like(1));
-        return next;
-      };
-      b_.branch(!equal(upper_digits(greatest), least.like(0)), [&] {
-        const Sym from = b_.bind(half.get(), room_ + 1);
-        b_.loop(kDigits, [&](const Sym& digit) { b_.store(small_, digit, b_.index(0)); });
-        b_.loop(kept_, [&](const Sym& i) { take_next(digit_of(b_.load(keys_, from + i))); });
-        const Local start = b_.local(b_.index(room_ - from), 1);
-        b_.loop(kDigits, [&](const Sym& digit) {
-          const Reg count = b_.load(small_, digit);
-          b_.store(small_, digit, start.get());
-          start.set(start.get() + count);
-        });
-        b_.loop(kept_, [&](const Sym& i) {
-          const Reg key = b_.load(keys_, from + i);
-          put(b_.bind(take_next(digit_of(key)), 2 * room_), key, b_.load(positions_, from + i));
-        });
-        half.set(b_.index(room_ - from));
-      });
+      b_.branch(!equal(b_.apply(ScalarOp::ShiftRight, {greatest - least, shift}), least.like(0)),
+                [&] {
+                  const Sym from = b_.bind(half.get(), room_ + 1);
+                  distribute(from, run, least, shift, small_);
+                  half.set(b_.index(room_ - from));
+                });
     });
-    return half.get();
+    return b_.bind(half.get(), room_ + 1);
+  }
+
+  /// Many keys are first parted by their highest digit, so that the other passes stay in the cache.
+  void sort_in_buckets(const Sym& line) {
+    const Sym is_long = less(kMostInCache, kept_);
+    b_.store(bucket_ends_, 0, b_.index(kept_));
+    b_.branch(is_long, [&] {
+      const auto [least, greatest] = range_of(kept_);
+      const Local shift = b_.local(least.like(0), 1);
+      const Reg span = greatest - least;
+      const auto is_too_wide = [&] {
+        return !equal(b_.apply(ScalarOp::ShiftRight, {span >> kDigitBits, shift.get()}),
+                      span.like(0));
+      };
+      b_.loop_while(key_bits() - kDigitBits, is_too_wide,
+                    [&] { shift.set(shift.get() + span.like(1)); });
+      distribute(0, {0, kept_}, least, shift.get(), bucket_ends_);
+    });
+    const Local done = b_.local(b_.index(0), 1);
+    b_.loop(select(is_long, kDigits, 1), [&](const Sym& bucket) {
+      const Reg end = b_.load(bucket_ends_, bucket);
+      const Run run{b_.bind(done.get(), room_), b_.bind(end - done.get(), room_)};
+      b_.branch(less(0, run.count),
+                [&] { finish(line, sort_by_digits(is_long * room_, run), run); });
+      done.set(end);
+    });
   }
 
   const prim::ArgSort& sort_;
@@ -262,6 +327,7 @@ class Sort {
   Memory positions_;
   /// A count for each digit, or a rank for each of a few keys.
   Memory small_;
+  Memory bucket_ends_;
   Memory vector_;
 };
 

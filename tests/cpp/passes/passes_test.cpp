@@ -10,10 +10,12 @@
 #include "passes/pack_operands.h"
 #include "passes/passes_fixture.h"
 #include "passes/recognize_attention.h"
+#include "passes/separate_updates.h"
 #include "passes/share_subexpressions.h"
 #include "passes/simplify.h"
 #include "passes/split_constants.h"
 #include "passes/split_reductions.h"
+#include "passes/thin_products.h"
 #include "passes/winograd.h"
 
 namespace wootz {
@@ -61,6 +63,30 @@ TEST_F(Passes, EqualNodesAreSharedAndDeadOnesDropped) {
   EXPECT_EQ(after(share_subexpressions, {pointwise(Add, {a, full_like(a, 0.0)}),
                                          pointwise(Add, {a, full_like(a, -0.0)})}),
             "add add");
+}
+
+TEST_F(Passes, UpdatesAreStoredFirstOnlyIfTheyReadAnotherPartOfTheirBase) {
+  Value y = x({8, 4});
+  const auto second_row_from = [&](int64_t row) {
+    return scatter(y, pointwise(Exp, {slice(y, 0, row, 1)}), {}, {{1, Sym::variable(1, 4)}, {}});
+  };
+  EXPECT_EQ(after(separate_updates, {second_row_from(0)}), "exp materialize scatter");
+  EXPECT_EQ(after(separate_updates, {second_row_from(1)}), "exp scatter");
+}
+
+TEST_F(Passes, AProductWithOneColumnIsAReduction) {
+  EXPECT_EQ(after(reduce_thin_products, {matmul(x({8, 99}), x({99, 1}))}), "mul reduce");
+  EXPECT_EQ(after(reduce_thin_products, {matmul(x({1, 99}), x({99, 8}))}), "matmul");
+}
+
+TEST_F(Passes, AFewRowsChangeSidesWithAMatrixThatWouldBePackedOnEachCall) {
+  const auto columns_after = [&](Value rows, Value matrix) {
+    const Graph graph = turn_thin_products(returning({matmul(rows, transpose(matrix, 0, 1))}));
+    return source_of(graph.outputs[0].value)->shape.back();
+  };
+  EXPECT_EQ(columns_after(x({4, 32}), x({128, 32})), 4);
+  EXPECT_EQ(columns_after(x({4, 32}), w({128, 32})), 128);
+  EXPECT_EQ(columns_after(x({64, 32}), x({128, 32})), 128);
 }
 
 TEST_F(Passes, BatchNormAndPaddingFoldIntoAConvolution) {

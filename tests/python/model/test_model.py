@@ -110,6 +110,16 @@ def test_profile_covers_each_kernel(archive):
     assert all(kernel.name in str(profile) for kernel in profile.kernels)
 
 
+def test_reports_group_repeated_layers():
+    layers = [torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh()) for _ in range(20)]
+    model = wootz.compile(torch.nn.Sequential(*layers, torch.nn.Softmax(1)), (X,))
+    assert "20 times, for launches 0 to 19" in model.explain()
+    assert len(model.explain().splitlines()) < 20
+    rows = [line.split() for line in str(model.profile(X)).splitlines()]
+    assert [row[1] for row in rows[1:4]] == ["20", "1", "21"]
+    assert "[3, 8] [8, 8]" in " ".join(rows[1])
+
+
 def test_state_carries_over_until_reset(accumulator):
     total = np.from_dlpack(accumulator.state["total"])
     assert [info.name for info in accumulator.inputs] == ["x"]

@@ -161,7 +161,7 @@ def test_rotary_embedding_is_fused():
 
     model = check(rotate, random(2, 9, 16), complex_random(9, 8))
     kernels = model.profile(random(2, 9, 16), complex_random(9, 8)).kernels
-    assert len([x for x in kernels if "aten.mul.Tensor" in x.operators]) == 2  # one for each part
+    assert len([x for x in kernels if "aten.mul.Tensor" in x.operators]) == 1
     assert len(kernels) <= 3
 
 

@@ -4,9 +4,8 @@ import pytest
 import torch
 from torch.export import Dim
 
-import wootz
 from tests.support.backend_oracle import assert_agrees
-from tests.support.eager_oracle import archive_of, assert_same_call, check, random
+from tests.support.eager_oracle import archive_of, assert_same_call, check, load, random
 
 
 def transforms(x):
@@ -29,21 +28,35 @@ def assert_accurate(results, x):
 )
 def test_accuracy(length, dtype):
     x = random(3, length).to(dtype)
-    assert_accurate(wootz.load(archive_of(transforms, x))(x), x)
+    assert_accurate(load(archive_of(transforms, x))(x), x)
 
 
-@pytest.mark.parametrize("most", [100, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shape", [(37, 2 * 11 * 13), (17, 2048), (2, 45, 21)], ids=str)
+def test_lines_fill_the_lanes_and_stay_apart(shape):
+    def along_both(x):
+        return [*transforms(x), torch.fft.fft(x * 1j, dim=-2)]
+
+    x = random(*shape)
+    model = load(archive_of(along_both, x))
+    *results, columns = model(x)
+    assert_accurate(results, x)
+    torch.testing.assert_close(columns, along_both(x)[-1])
+    x[..., 0, :] = torch.nan
+    assert_accurate([result[..., 1:, :] for result in model(x)[:3]], x[..., 1:, :])
+
+
+@pytest.mark.parametrize("most", [100, None])
 def test_a_length_that_varies(most):
     shapes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC(max=most) if most else Dim.DYNAMIC},)
-    model = wootz.load(archive_of(transforms, random(2, 12), dynamic_shapes=shapes))
-    for length in (4, 13, 14, 32, 100, most or 5001):
+    model = load(archive_of(transforms, random(2, 12), dynamic_shapes=shapes))
+    for length in (4, 13, 14, 32, 100, *(() if most else (1000, 5001, 16000, 2 * 691 * 3))):
         assert_accurate(model(random(3, length)), random(3, length))
 
 
 @pytest.mark.parametrize("length", [2**15, 32749])
 def test_work_is_n_log_n(length):
     x = random(length).cfloat()
-    profile = wootz.load(archive_of(lambda x: torch.fft.fft(x), x)).profile(x)
+    profile = load(archive_of(lambda x: torch.fft.fft(x), x)).profile(x)
     assert (
         0
         < sum(x.gigaflops_per_second * 1e9 * x.seconds for x in profile.kernels)

@@ -20,6 +20,7 @@ MIXED = (
     "registered::mixed(Tensor[] xs, int[] picks, str mode, Tensor? bias=None, *, bool flip=False)"
     " -> (Tensor, Tensor)"
 )
+PICK = "registered::pick(Tensor x) -> (Tensor, Tensor)"
 C_KERNEL = """
 #include <wootz/wootz.h>
 const char* scale(void* context, const wootz_tensor* in, size_t in_count, const wootz_tensor* out,
@@ -34,16 +35,22 @@ const char* scale(void* context, const wootz_tensor* in, size_t in_count, const 
 """
 
 library = torch.library.Library("registered", "DEF")
-for schema in (SCALE, MIXED):
+for schema in (SCALE, MIXED, PICK):
     library.define(schema.partition("::")[2])
 library.impl("scale", lambda x, by=2.0: x.new_empty(x.shape), "Meta")
 library.impl("mixed", lambda xs, *_, **__: (xs[0].new_empty(3), xs[0].new_empty(2).long()), "Meta")
 
 
+@torch.library.register_fake("registered::pick", lib=library)
+def _(x):
+    count = torch.library.get_ctx().new_dynamic_size()
+    return x.new_empty(count, x.shape[1]), x.new_empty(count, dtype=torch.int64)
+
+
 @pytest.fixture(autouse=True)
 def withdraw():
     yield
-    for schema in (SCALE, MIXED):
+    for schema in (SCALE, MIXED, PICK):
         wootz.register_op(schema, None)
 
 
@@ -68,6 +75,27 @@ def test_python_function_and_a_file_that_has_only_its_name(tmp_path):
     wootz.register_op(SCALE, lambda x, by: x * by)
     x = torch.randn(5, 3)
     assert_array_equal(model(x), (x.T + 1) * 2 - 1)
+
+
+def test_sizes_that_depend_on_data(tmp_path):
+    calls = []
+
+    def pick(x):
+        calls.append(x)
+        (rows,) = (x[:, 0] > 0).nonzero()
+        return x[rows], rows
+
+    def function(x):
+        rows, numbers = torch.ops.registered.pick(x)
+        return rows * numbers[:, None]
+
+    wootz.register_op(PICK, pick)
+    wootz.compile(Function(function), (X,)).save(tmp_path / "m.wootz", "native")
+    model = wootz.load(tmp_path / "m.wootz")
+    assert_array_equal(model(X), X[1:])
+    assert_array_equal(model(X + 1), [[0, 0, 0], [4, 5, 6]])
+    assert model(-X).shape == (0, 3)
+    assert len(calls) == 3
 
 
 def test_every_type_of_argument_arrives():

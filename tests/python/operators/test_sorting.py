@@ -64,3 +64,18 @@ def test_isin_among_many(dtype):
     for among in (x[0, ::3], x[1], x[5], x[5][x[5] != x[5].nan_to_num(0).max()], x[0, :0]):
         expected = (x[..., None] == among).any(-1)
         torch.testing.assert_close(model(x, among), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_a_long_line_is_sorted_in_buckets(dtype):
+    x = lines(dtype, 70_001)
+    order = wootz.compile(Function(lambda x: x.argsort(stable=True)), (x,))(x)
+    assert torch.equal(order, x.argsort(stable=True))
+
+
+def test_nanmedian_among_infinities():
+    nan, low = torch.nan, -torch.inf
+    x = torch.tensor([[nan, nan, nan, low, low, 1], [nan, 2, nan, 1, 3, nan], [nan] * 6])
+    values, places = wootz.compile(Function(lambda x: tuple(x.nanmedian(1))), (x,))(x)
+    torch.testing.assert_close(values, x.nanmedian(1).values, equal_nan=True)
+    torch.testing.assert_close(x.gather(1, places[:, None])[:, 0], values, equal_nan=True)
