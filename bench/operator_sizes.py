@@ -77,16 +77,44 @@ USUAL_CALLS = {
     ),
     "max_pool2d_with_indices_backward": f"t(n(2), 64, 28, 28), {_IMAGES}, [3, 3], [2, 2], [1, 1], "
     f"[1, 1], False, torch.ops.aten.max_pool2d_with_indices({_IMAGES}, 3, 2, 1)[1]",
-    "avg_pool2d_backward": f"t(n(2), 64, 28, 28), {_IMAGES}, [2, 2], [2, 2], [0, 0], False, True, None",
+    "avg_pool2d_backward": f"t(n(2), 64, 28, 28), {_IMAGES}, [2, 2], [2, 2], [0, 0], "
+    "False, True, None",
     "grid_sampler_2d_backward": "t(n(1), 16, 128, 128), t(n(1), 16, 128, 128), "
     "t(n(1), 128, 128, 2, low=-1, high=1), 0, 0, False, [True, True]",
     "grid_sampler_3d_backward": "t(n(1), 8, 32, 32, 32), t(n(1), 8, 32, 32, 32), "
     "t(n(1), 32, 32, 32, 3, low=-1, high=1), 0, 0, False, [True, True]",
     "upsample_trilinear3d": "t(n(1), 8, 16, 16, 16), [32, 32, 32], False, None",
-    "lstm_cell": "t(n(64), 256), [t(n(64), 256), t(n(64), 256)], t(1024, 256) / 16, t(1024, 256) / 16",
+    "lstm_cell": "t(n(64), 256), [t(n(64), 256), t(n(64), 256)], "
+    "t(1024, 256) / 16, t(1024, 256) / 16",
+    **dict.fromkeys(
+        [
+            "dropout",
+            "dropout_",
+            "alpha_dropout",
+            "alpha_dropout_",
+            "feature_dropout",
+            "feature_alpha_dropout",
+        ],
+        "t(n(16), 16, 1024), 0.25, True",
+    ),
+    **dict.fromkeys(
+        [
+            f"{name}_backward"
+            for name in (
+                "upsample_bilinear2d",
+                "upsample_bicubic2d",
+                "_upsample_bilinear2d_aa",
+                "_upsample_bicubic2d_aa",
+            )
+        ],
+        "t(n(1), 16, 128, 128), [128, 128], [n(1), 16, 64, 64], False",
+    ),
+    "native_group_norm_backward": f"{_IMAGES}, {_IMAGES}, t(n(2), 32), t(n(2), 32, low=1), t(64), "
+    "n(2), 64, 56 * 56, 32, [True, True, True]",
     "kron": "t(n(32), 32), t(16, 16)",
     **dict.fromkeys(["outer", "ger"], "t(n(256)), t(1024)"),
-    "grouped_mm_fallback": "t(n(512), 256), t(8, 256, 256) / 16, (torch.arange(1, 9) * n(64)).int()",
+    "grouped_mm_fallback": "t(n(512), 256), t(8, 256, 256) / 16, "
+    "(torch.arange(1, 9) * n(64)).int()",
     "topk": "t(n(5), 50_257), 50",
     "_int_mm": "index(256, n(256), 1024).char(), index(256, 1024, 1024).char()",
     **dict.fromkeys(["matmul", "linalg_matmul", "mm"], _PRODUCT),
@@ -186,9 +214,12 @@ def _grown(info: OperatorInfo, sample: str, dtype: torch.dtype, scale: int) -> I
 
 def usual_call(info: OperatorInfo, dtype: torch.dtype, scale: int) -> Case | None:
     """None if eager takes no such call, or if the dtype has no part in it."""
+    case = None
     if sample := USUAL_CALLS.get(info.name.split(".")[1]):
         case = _case(info, sample, _Sized(dtype, scale, {}))
-    else:
+    if sample and case is None and info.name.endswith(".vec"):
+        case = _case(info, f"{sample}, None", _Sized(dtype, scale, {}))
+    if not sample:
         case = next((x for y in samples_of(info) for x in _grown(info, y, dtype, scale)), None)
     own = {dtype, dtype.to_complex()} if dtype.is_floating_point else {dtype}
     if case is None or dtype == torch.float32:

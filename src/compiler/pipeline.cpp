@@ -49,6 +49,11 @@ bool for_cpu_unless_quantized(const Graph& graph, const Goal& goal) {
   return for_cpu(graph, goal) && !goal.precision.quantizes_weights();
 }
 
+/// Narrow products round their sides in different ways.
+bool for_cpu_as_typed(const Graph& graph, const Goal& goal) {
+  return for_cpu(graph, goal) && goal.precision == Precision();
+}
+
 bool for_cpu_with_bfloat16(const Graph& graph, const Goal& goal) {
   return for_cpu(graph, goal) && has_instruction(goal.target, kBFloat16Pairs);
 }
@@ -105,7 +110,7 @@ constexpr auto kOptimisations = std::to_array<Optimisation>({
     {"batch_siblings", Pass{run<batch_siblings>}},
     {"unroll_matmuls", Pass{run<unroll_matmuls>}},
     {"turn_thin_products",
-     Pass{.run = run<turn_thin_products>, .suits = for_cpu, .enters_subgraphs = false}},
+     Pass{.run = run<turn_thin_products>, .suits = for_cpu_as_typed, .enters_subgraphs = false}},
     {"reduce_thin_products", Pass{run<reduce_thin_products>}},
     {"fourier_as_products", Pass{run<fourier_as_products>, for_gpu}},
     {"tile_chains", Pass{run<tile_chains>, for_cpu}},

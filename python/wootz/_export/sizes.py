@@ -23,7 +23,7 @@ def _user_inputs(program: ExportedProgram) -> list[Any]:
 
 def names_of_sizes(program: ExportedProgram) -> dict[str, str]:
     """The name of each symbol's Dim. An export that was read from a file has none."""
-    names = {}
+    names: dict[str, str] = {}
     for traced in _user_inputs(program):
         for size in getattr(traced, "shape", ()):
             if not isinstance(size, torch.SymInt):

@@ -20,7 +20,7 @@ class _SparseMatrix:
     """Stands in for the matrix. A row of a product is a weighted bag of the dense side's rows."""
 
     def __init__(self, name: str, matrix: Tensor) -> None:
-        rows = matrix.to_sparse_coo().coalesce().to_sparse_csr()
+        rows = matrix.to_sparse(layout=torch.sparse_coo).coalesce().to_sparse_csr()
         self._name = name
         self._parts = [x.clone() for x in (rows.col_indices(), rows.crow_indices(), rows.values())]
         self.shape, self.dtype, self.device = matrix.shape, matrix.dtype, matrix.device
@@ -32,7 +32,7 @@ class _SparseMatrix:
     def __matmul__(self, dense: Tensor) -> Tensor:
         if dense.ndim == 1:
             return (self @ dense[:, None])[:, 0]
-        torch._check(
+        torch._check(  # type: ignore[no-untyped-call]
             dense.shape[0] == self.shape[1],
             lambda: f"{self._name!r} has {self.shape[1]} columns, but got {dense.shape[0]} rows",
         )
@@ -65,7 +65,7 @@ class _SparseMatrix:
         kinds = [isinstance(x, cls) for x in args]
         product: Tensor
         if name in _PRODUCTS and kinds == [True, False] and not kwargs:
-            product = args[0] @ args[1]
+            product: Tensor = args[0] @ args[1]
         elif name in _ADDED_PRODUCTS and kinds == [False, True, False] and len(options) == 2:
             product = (args[1] @ args[2]) * options["alpha"]
             product = product + args[0] * options["beta"] if options["beta"] else product

@@ -354,7 +354,7 @@ std::string print_parameters(const KernelCode& kernel, const GpuTarget& target) 
   std::string text;
   for (int i = 0; i < buffers; ++i)
     text += format("\n    WZ_GLOBAL uchar* base{0}, long offset{0},", i);
-  for (const Sym& symbol : kernel.symbols) text += format("\n    long {},", symbol);
+  for (const Sym& symbol : kernel.symbols) text += format("\n    long s{},", symbol.as_atom()->id);
   return text + "\n    WZ_GLOBAL uchar* scratch, WZ_GLOBAL long* status, int first_fault";
 }
 

@@ -103,7 +103,7 @@ TEST_F(OperatorTest, RulesOnDynamicSizesBecomeChecks) {
        {{"self", {input({batch})}}, {"dim", {Tensor(0)}}, {"index", {Tensor(2)}}});
   const Values checks = nodes_of<prim::Check>();
   ASSERT_EQ(checks.size(), 1);
-  const auto& [condition, message] = *checks[0]->as<prim::Check>();
+  const auto& [condition, message, kind] = *checks[0]->as<prim::Check>();
   EXPECT_EQ(message, "aten.select.int: index 2 is out of range for dim 0 of size s0");
   EXPECT_EQ(condition.evaluate(Ints{2}), 0);
   EXPECT_EQ(condition.evaluate(Ints{3}), 1);

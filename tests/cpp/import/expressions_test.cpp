@@ -49,11 +49,12 @@ TEST(GuardTest, RejectsWhatItCannotRead) {
 }
 
 TEST(SymbolsTest, ADerivedSizeDefinesItsRoot) {
-  const std::unordered_map<std::string, Range> ranges{{"s77", {2, 10}}};
+  ExportedProgram program;
+  program.ranges = {{"s77", {2, 10}}};
   const Size odd{9,
                  "Add(Mul(Integer(2), Symbol('s77', positive=True, integer=True)), Integer(-1))"};
   GraphBuilder graph;
-  Symbols symbols(ranges);
+  Symbols symbols(program);
   symbols.define_from_input(graph, odd);
   const Sym root = symbols.evaluate({5, "Symbol('s77')"});
   EXPECT_EQ(to_string(symbols.evaluate(odd)), "2*s0 - 1");

@@ -186,7 +186,8 @@ def test_a_chain_of_convolutions_runs_in_bands(shape):
     ]
     module = Parts(lambda a, b, c, x: c(b(a(x).relu()).relu()) + x, *layers)
     x = torch.randn(shape)
-    assert check(module, x).explain().count("convolution_") >= 3
+    kernels = check(module, x).profile(x).kernels
+    assert sum(kernel.name.startswith("convolution_") for kernel in kernels) >= 3
 
 
 def test_an_autotuned_model_is_right_and_remembers_its_choices(tmp_path, monkeypatch):

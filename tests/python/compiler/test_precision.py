@@ -32,7 +32,7 @@ def error(actual, expected):
 
 
 def kernels(model):
-    return set(re.findall(r"^ *\d+  (\w+)_\d+$", model.explain(), re.M))
+    return set(re.findall(r"^ *\d+  (\w+)_\d+ ", model.explain(), re.M))
 
 
 def weight_bytes(model, path):

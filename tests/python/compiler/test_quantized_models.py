@@ -62,7 +62,7 @@ class Network(nn.Module):
 
 
 def matmuls(model):
-    return re.findall(r"^ *\d+  (matmul\w*)_\d+$", model.explain(), re.M)
+    return re.findall(r"^ *\d+  (matmul\w*)_\d+ ", model.explain(), re.M)
 
 
 @pytest.mark.parametrize(

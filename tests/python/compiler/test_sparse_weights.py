@@ -29,7 +29,7 @@ def layer_of(weight):
 
 
 def kernels(model):
-    return re.findall(r"^ +\d+  (\w+)_\d+$", str(model.explain()), re.M)
+    return re.findall(r"^ +\d+  (\w+)_\d+ ", str(model.explain()), re.M)
 
 
 def test_blocks_fuse_their_epilogue_and_are_saved(tmp_path):

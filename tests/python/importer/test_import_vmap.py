@@ -18,7 +18,7 @@ FUNCTIONS = {
         w[a.argsort(1)].cumsum(1).scatter_add(0, (a > 0).long()[..., None], a[..., None])
     ),
     "one filter for all": lambda a, w: functional.conv1d(a[None], w[:, :3, None]),
-    "a filter for each": lambda a, w: functional.conv1d(w[None], a[..., None]),
+    "a filter for each": lambda a, w: functional.conv1d(w[None], a[..., None]).flatten(),
     "a loop": lambda a, w: torch.linalg.solve(torch.eye(70) * 9 + a.sum() / 99, torch.ones(70)),
     "complex": lambda a, w: torch.fft.rfft(a).abs(),
 }

@@ -77,13 +77,11 @@ def test_inputs_and_outputs_have_symbols_and_ranges():
     )
     x, ids = model.inputs
     (output,) = model.outputs
-    assert (x.name, x.dtype, x.shape) == ("x", wootz.DType.float32, ("s0", 5))
+    assert (x.name, x.dtype, x.shape) == ("x", wootz.DType.float32, ("n", 5))
     assert (ids.name, ids.dtype, ids.shape, ids.ranges) == ("ids", wootz.DType.int64, (5,), {})
-    assert x.ranges == output.ranges == {"s0": (3, 9)}
-    assert output.shape == ("2*s0", 5)
-    assert (
-        repr(model) == "<wootz.Model (x: float32 [s0, 5], ids: int64 [5]) -> (float32 [2*s0, 5])>"
-    )
+    assert x.ranges == output.ranges == {"n": (3, 9)}
+    assert output.shape == ("2*n", 5)
+    assert repr(model) == "<wootz.Model (x: float32 [n, 5], ids: int64 [5]) -> (float32 [2*n, 5])>"
 
 
 def test_explain_names_operators_modules_and_memory():
@@ -112,7 +110,7 @@ def test_profile_covers_each_kernel(archive):
 
 def test_reports_group_repeated_layers():
     layers = [torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh()) for _ in range(20)]
-    model = wootz.compile(torch.nn.Sequential(*layers, torch.nn.Softmax(1)), (X,))
+    model = wootz.compile(torch.nn.Sequential(*layers, torch.nn.Linear(8, 3)), (X,))
     assert "20 times, for launches 0 to 19" in model.explain()
     assert len(model.explain().splitlines()) < 20
     rows = [line.split() for line in str(model.profile(X)).splitlines()]
