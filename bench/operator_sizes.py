@@ -70,6 +70,7 @@ USUAL_CALLS = {
     "ctc_loss": "t(200, n(8), 32).log_softmax(2), index(31, n(8), 40) + 1, "
     "200 - index(20, n(8)), 40 - index(9, n(8))",
     **dict.fromkeys(["erfinv", "special_erfinv"], "t(n(256), 1024, low=-1, high=1)"),
+    "special_zeta": "t(n(256), 1024, low=1.5, high=9), t(n(256), 1024, low=0.5, high=9)",
     "special_ndtri": "t(n(256), 1024, low=0, high=1)",
     **dict.fromkeys(
         ["igamma", "igammac", "special_gammainc", "special_gammaincc"],

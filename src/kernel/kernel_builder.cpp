@@ -463,6 +463,15 @@ Reg KernelBuilder::load(const Memory& memory, const Sym& offset, const Lanes& la
     }
     return add(Opcode::Assemble, memory.dtype, lanes.width, elements);
   }
+  if (!target_.is_gpu() && lanes.width >= 4 && stride_of(offset, kLaneVariable) == Sym(2) &&
+      width_of(at_lane(offset, 0)) == 1) {
+    const Lanes both = Lanes::all(2 * lanes.width);
+    const Reg mask = zip(splat(active_mask(lanes) & condition(guard), lanes.width),
+                         splat(constant(DType::Bool, false), lanes.width));
+    Instruction pairs = access(Opcode::Load, memory, at_lane(offset, 0) + both.number(), both, 1);
+    pairs.operands = {mask.id};
+    return unzip(add(std::move(pairs)), 0);
+  }
   return add(access(Opcode::Load, memory, offset, lanes, guard));
 }
 

@@ -108,7 +108,14 @@ void place_side_stores(const Nest& nest, LoopOrder& order) {
 double vector_cost(const Sym& offset, const Axis& axis) {
   constexpr double kLanes = 8;
   const double filled = std::clamp(static_cast<double>(axis.extent.hint()), 1.0, kLanes);
-  return typical_step(offset, axis.variable) <= 1 ? 1 / filled : 1;
+  // At a short stride, lanes are picked from a few whole vectors.
+  const auto step = static_cast<double>(typical_step(offset, axis.variable));
+  return step <= 3 ? std::min(std::max(step, 1.0) / filled, 1.0) : 1;
+}
+
+/// What folding the lanes adds for each element. It counts only in the shortest rows.
+double folding_cost(const Axes& row) {
+  return element_count(extents_of(row)).hint() <= 3 ? 0.25 : 0;
 }
 
 }  // namespace
@@ -171,9 +178,10 @@ LoopOrder order_loops(const Nest& nest) {
   merge_loops(nest, order);
 
   const Axes& along = order.passes[0].axes;
-  order.vectors_across_rows = !in_order && !order.rows.empty() &&
-                              (along.empty() || vector_cost(leading, order.rows.back()) <=
-                                                    vector_cost(leading, along.back()));
+  order.vectors_across_rows =
+      !in_order && !order.rows.empty() &&
+      (along.empty() || vector_cost(leading, order.rows.back()) <=
+                            vector_cost(leading, along.back()) + folding_cost(along));
   return order;
 }
 

@@ -17,7 +17,7 @@ constexpr int64_t kPanel = 64;
 /// Routines read smaller matrices where they lie.
 constexpr int64_t kLargestUnstored = 16;
 
-bool is_one_panel(Tensor a) { return min(a.size(-2), a.size(-1)).bounds().max <= kPanel; }
+bool is_one_panel(Tensor a) { return min(a.size(-2), a.size(-1)).bounds().max <= 2 * kPanel; }
 
 Tensor by_columns(Tensor a) {
   return a.size(-2).bounds().max <= kLargestUnstored ? transposed(a) : stored(transposed(a));

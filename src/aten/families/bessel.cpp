@@ -89,11 +89,12 @@ template <int Order, bool Scaled>
 Tensor bessel_k(Tensor x) {
   constexpr double kStep = 0.35;
   const Tensor near = singular_series(x, Order, 1, 14) * (Order == 0 ? -1 : 1);
+  const Tensor inverse = 1 / x;
   Tensor far = kStep * rsqrt(2 * x);
   for (int node = 1; node < 18; ++node) {
     const double square = node * kStep * node * kStep;
     const Tensor term = 2 * kStep * std::exp(-square) / sqrt(2 * x + square);
-    far = far + (Order == 0 ? term : term * (1 + square / x));
+    far = far + (Order == 0 ? term : term * (1 + square * inverse));
   }
   return Scaled ? where(x <= 2, near * exp(x), far) : where(x <= 2, near, far * exp(-x));
 }

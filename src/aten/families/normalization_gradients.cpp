@@ -43,18 +43,29 @@ Tensors group_norm_backward(Tensor gradient, Tensor x, Tensor mean, Tensor scale
   const auto grouped = [&](Tensor y) {
     return y.unflatten(1, {groups, floor_div(x.size(1), groups)});
   };
-  Shape per_group(x.rank() + 1, 1);
-  per_group[0] = x.size(0);
-  per_group[1] = groups;
+  Shape each(x.rank(), 1);  // of a number for each channel of each sample
+  each[0] = x.size(0);
+  each[1] = x.size(1);
+  const auto per_channel = [&](Tensor of_groups) {
+    const Shape shape{x.size(0), groups, floor_div(x.size(1), groups)};
+    return of_groups.reshape({x.size(0), groups, 1}).broadcast_to(shape).reshape(each);
+  };
   gradient = gradient.widened();
-  scale = scale.reshape(per_group);
-  const Tensor normalized = (grouped(x.widened()) - mean.reshape(per_group)) * scale;
-  const Tensor weighted = weight ? gradient * weight->along(1, x.rank()) : gradient;
-  return {through_normalization(grouped(weighted), normalized, scale, axis_range(2, x.rank() + 1))
-              .reshape(x.shape())
-              .to(x.dtype()),
-          parameter_gradient(gradient * normalized.reshape(x.shape()), others, weight, x),
-          parameter_gradient(gradient, others, weight, x)};
+  mean = per_channel(mean);
+  scale = per_channel(scale);
+  // As for a batch norm, two sums give all three gradients.
+  const Axes pixels = axis_range(2, x.rank());
+  const Tensor sums = gradient.sum(pixels);
+  const Tensor moments = (gradient * (x.widened() - mean)).sum(pixels) * scale;
+  const Tensor factor = weight ? weight->widened().along(1, x.rank()) : Tensor(1);
+  const Sym count = floor_div(element_count(std::span(x.shape()).subspan(1)), groups);
+  const auto group_mean = [&](Tensor y) {
+    return per_channel(grouped(y * factor).sum({2})) / x.number(count);
+  };
+  const Tensor result = gradient * (scale * factor) - group_mean(sums) * scale +
+                        (mean - x.widened()) * (group_mean(moments) * scale * scale);
+  return {result.to(x.dtype()), parameter_gradient(moments, others, weight, x),
+          parameter_gradient(sums, others, weight, x)};
 }
 
 /// The two sums that give the parameters' gradients also give the input's.

@@ -3,6 +3,7 @@
 #include "aten/call.h"
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
+#include "tensor/matrices.h"
 #include "tensor/window.h"
 
 namespace wootz::ops {
@@ -74,9 +75,15 @@ Tensor max_pool_backward(Tensor gradient, Tensor x, const Ints& size, const Ints
   const Covering covering(Window(Rank, size, stride, padding, dilation, ceil_mode), x);
   const Shape plane(x.shape().end() - Rank, x.shape().end());
   const DType dtype = element_count(plane).bounds().max <= INT32_MAX ? DType::Int32 : DType::Int64;
+  // Along a row, neighbours are covered by different windows. Across channels they are not.
+  const auto by_channels = [](Tensor y) {
+    constexpr int kChannels = -Rank - 1;
+    if (y.rank() <= Rank || y.size(kChannels).hint() < 4) return y;
+    return stored(y.move_axis(kChannels, -1)).move_axis(-1, kChannels);
+  };
   const Tensor is_peak =
-      covering.values(places.to(dtype), -1) == covering.positions(x.graph()).to(dtype);
-  return covering.sum(where(is_peak, covering.values(gradient, 0), 0));
+      covering.values(by_channels(places.to(dtype)), -1) == covering.positions(x.graph()).to(dtype);
+  return covering.sum(where(is_peak, covering.values(by_channels(gradient), 0), 0));
 }
 
 template <int Rank>

@@ -4,6 +4,7 @@
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
 #include "tensor/fill_value.h"
+#include "tensor/matrices.h"
 #include "tensor/statistics.h"
 
 namespace wootz::ops {
@@ -94,14 +95,17 @@ Tensor index_add(Tensor x, int64_t dim, Tensor index, Tensor source, Tensor alph
 
 /// Numbers the true elements from 1, in a vector. The others get 0, which is a spare place.
 Tensor places_of(Tensor mask, const Shape& shape) {
-  const Tensor is_true = truth(mask).broadcast_to(shape).flatten();
-  return where(is_true, scan(ReduceOp::Sum, is_true.to(DType::Int64), 0), 0);
+  const DType dtype = element_count(shape).bounds().max <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const Tensor ones = stored(truth(mask).broadcast_to(shape).to(dtype)).flatten();
+  return (ones * stored(scan(ReduceOp::Sum, ones, 0))).to(DType::Int64);
 }
 
 Tensor masked_scatter(Tensor x, Tensor mask, Tensor source) {
   const Shape shape = broadcast_shapes({x, mask});
-  const Tensor values =
-      take_slices(pad_last(source.flatten(), {1}, {0}, 0), 0, places_of(mask, shape));
+  const Tensor places = places_of(mask, shape);
+  const Tensor values = source.numel().bounds().min > 0
+                            ? take_slices(source.flatten(), 0, maximum(places - 1, 0))
+                            : take_slices(pad_last(source.flatten(), {1}, {0}, 0), 0, places);
   return where(mask, values.reshape(shape), x);
 }
 

@@ -181,12 +181,13 @@ Tensor inverse_error_in_tail(Tensor tail) {
   const Tensor exponent = -std::numbers::ln2 - logarithm;
   const Tensor half = 2 / (pi * kA) - exponent * 0.5;
   Tensor y = sqrt(sqrt(half * half + exponent * (1 / kA)) - half);
-  // Newton's method, on the logarithm, which is nearly a parabola.
-  for (int step = 0; step < (tail.dtype() == DType::Float64 ? 3 : 2); ++step) {
+  // Halley's method, on the logarithm, triples the digits.
+  for (int step = 0; step < (tail.dtype() == DType::Float64 ? 2 : 1); ++step) {
     const Tensor scaled = erfcx(y);
-    y = y + (log(scaled) - y * y - logarithm) * scaled * (0.5 / inv_sqrtpi);
+    const Tensor newtons = (log(scaled) - y * y - logarithm) * scaled * (0.5 / inv_sqrtpi);
+    y = y + newtons / (1 + newtons * (inv_sqrtpi / scaled - y));
   }
-  return where(tail == 0, kInfinity, y);
+  return y;
 }
 
 /// The `y` with `erf(y) = x`, times `factor`. `tail` is `1 - abs(x)`, with all of its digits.
@@ -206,8 +207,10 @@ Tensor inverse_error(ElementLoop& loop, Tensor x, Tensor tail, double factor) {
       -3.860192377004802e-19,  5.9949571622189329e-21, 4.2283196471144115e-21,
       -2.9904502432726966e-22};
   const Tensor v = -3 - log(tail * (1 + abs(x)));
-  loop.start_only_if(v > 3,
-                     x * factor * polynomial(v, x.dtype() == DType::Float64 ? kWide : kNarrow));
+  loop.start_only_if(
+      (v > 3) & (tail > 0),
+      where(tail == 0, x * kInfinity,
+            x * factor * polynomial(v, x.dtype() == DType::Float64 ? kWide : kNarrow)));
   return loop.finish_at_once(copy_sign((inverse_error_in_tail(tail) * factor).to(x.dtype()), x));
 }
 
