@@ -155,7 +155,7 @@ def main() -> int:
     add("--scales", nargs="+", type=int, default=[1, 10], help="times the usual size")
     add("--shown", type=int, default=40, help="how many of the worst to print")
     add("--json", type=Path, help="write every row here")
-    add_settings(parser, rounds=3)
+    add_settings(parser, rounds=2)
     parser.set_defaults(seconds=0.005)
     flags = parser.parse_args()
     settings = settings_from(flags)

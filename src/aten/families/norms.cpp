@@ -100,6 +100,7 @@ Tensor distance_backward(Tensor gradient, Tensor difference, double order, Tenso
 }
 
 Tensor cdist_backward(Tensor gradient, Tensor a, Tensor b, double order, Tensor lengths) {
+  if (lengths.numel() * a.size(-1) == 0) return full_like(a, 0);  // Eager does not broadcast it.
   const Tensor terms =
       distance_backward(gradient, a.unsqueeze(-2) - b.unsqueeze(-3), order, lengths);
   return sum_last(terms.transpose(-2, -1));
@@ -188,7 +189,9 @@ void declare_norms(Family& ops) {
   ops.add("_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", Floating,
           cdist, "t(3, 5), t(4, 5), 3.0, None");
   ops.add("_cdist_backward(Tensor grad, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor",
-          Floating, cdist_backward, "t(3, 4), t(3, 5), t(4, 5), 3.0, t(3, 4, low=1)");
+          Floating, cdist_backward,
+          "t(3, 4), t(3, 5), t(4, 5), 3.0, t(3, 4, low=1); t(0, 3, 4), t(1, 3, 5), t(0, 4, 5), "
+          "2.0, t(0, 3, 4)");
   for (const char* name : {"pdist", "_pdist_forward"}) {
     ops.add(format("{}(Tensor self, float p=2) -> Tensor", name), Floating, pdist,
             "t(5, 3); t(4, 3), 1.0; t(4, 3), inf");

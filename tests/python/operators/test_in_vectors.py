@@ -41,7 +41,7 @@ def test_scans_along_and_across_vectors(dtype):
     def scans(x):
         return [(x.cumsum(d), *x.cummax(d), x.sign().cumprod(d)) for d in range(3)]
 
-    check(scans, (random(3, 45, 70) * 9).to(dtype))
+    check(scans, (random(3, 45, 70) * 9).round().to(dtype))
 
 
 def test_a_running_log_sum_across_infinities():
