@@ -65,6 +65,9 @@ USUAL_CALLS = {
     "_embedding_bag_backward": f"t(n(256), 64), {_BAGS}, torch.full([n(256)], 16), "
     "index(1, n(256)), 10_000, False, 0, False, None",
     "_embedding_bag_per_sample_weights_backward": f"t(n(256), 64), t(10_000, 64), {_BAGS}, 0",
+    **dict.fromkeys(["cdist", "_cdist_forward"], "t(n(256), 64), t(1024, 64), 2.0, None"),
+    "_cdist_backward": "t(n(64), 256), t(n(64), 64), t(256, 64), 2.0, t(n(64), 256, low=1)",
+    **dict.fromkeys(["pdist", "_pdist_forward"], "t(side(512), 64)"),
     "_pdist_backward": "t(side(128) * (side(128) - 1) // 2), t(side(128), 64), 2.0, "
     "t(side(128) * (side(128) - 1) // 2, low=1)",
     "ctc_loss": "t(200, n(8), 32).log_softmax(2), index(31, n(8), 40) + 1, "
@@ -112,6 +115,7 @@ USUAL_CALLS = {
     ),
     "native_group_norm_backward": f"{_IMAGES}, {_IMAGES}, t(n(2), 32), t(n(2), 32, low=1), t(64), "
     "n(2), 64, 56 * 56, 32, [True, True, True]",
+    "repeat_interleave": "t(n(256), 256), 4, 1",
     "kron": "t(n(32), 32), t(16, 16)",
     **dict.fromkeys(["outer", "ger"], "t(n(256)), t(1024)"),
     "grouped_mm_fallback": "t(n(512), 256), t(8, 256, 256) / 16, "
@@ -130,11 +134,6 @@ USUAL_CALLS = {
     **dict.fromkeys(["fft_irfft2", "fft_hfft2"], "t(n(4), 256, 129) * (1 + 1j)"),
     "stft": "t(n(160_000)), 400, 160, window=t(400), return_complex=True",
     "istft": "t(257, n(500)) * (1 + 1j), 512, 128, window=t(512, low=1)",
-    "nms": "regions(1, 800, n(1000))[:, 1:].contiguous(), t(n(1000)), 0.5",
-    "roi_align": "t(1, 256, 50, 68), regions(1, 800, n(50)), 1 / 16, 7, 7, 2, False",
-    "roi_pool": "t(1, 256, 50, 68), regions(1, 800, n(50)), 1 / 16, 7, 7",
-    "deform_conv2d": f"{_IMAGES}, t(64, 64, 3, 3) / 24, t(n(2), 18, 56, 56), t(n(2), 9, 56, 56), "
-    "t(64), 1, 1, 1, 1, 1, 1, 1, 1, True",
 }
 # The work on a matrix grows faster than its elements, and so it usually has fewer.
 _USUAL_MATRIX_ELEMENTS = 160 * 160
@@ -209,6 +208,9 @@ def _grown(info: OperatorInfo, sample: str, dtype: torch.dtype, scale: int) -> I
         if axes and math.prod(largest):
             factor = (elements * scale / math.prod(largest)) ** (1 / axes)
             sizes = {size: round(size * factor) for size in chosen - {0, 1}}
+            if info.family in _MATRIX_FAMILIES:
+                # On several threads, eager's LU of a batch of large matrices can hang in MKL.
+                sizes.setdefault(2, 1)
             if case := _case(info, sample, _Sized(dtype, scale, sizes)):
                 yield case
 

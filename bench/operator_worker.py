@@ -50,11 +50,17 @@ def _moves_data(case: Case) -> bool:
 
 def _error(actual: Any, expected: Any) -> float:
     """Relative to the norm of eager's finite elements. Its other ones must be matched."""
-    ours, eagers = (torch.as_tensor(x).to(torch.complex128) for x in (actual, expected))
+    ours, eagers = (torch.as_tensor(x) for x in (actual, expected))
+    if not eagers.is_floating_point() and not eagers.is_complex():
+        return float(not torch.equal(ours, eagers))
     finite = eagers.isfinite()
     if ours.shape != eagers.shape or not torch.equal(ours.isfinite(), finite):
         return float("inf")
-    return float((ours - eagers)[finite].norm() / eagers[finite].norm().clamp(min=1e-30))
+    largest = eagers.where(finite, 0).abs().max().clamp(min=1e-30) if eagers.numel() else 1
+    return float(
+        ((ours - eagers).where(finite, 0) / largest).norm()
+        / (eagers.where(finite, 0) / largest).norm().clamp(min=1)
+    )
 
 
 class Session(Timer):

@@ -26,8 +26,8 @@ from wootz._core import OperatorInfo, list_operators
 
 DTYPES = ("float32", "float64", "int64")
 # Views move no data in either engine, numbers are no tensors, a synonym is measured under its other
-# name, and PyTorch cannot export the operators on lists.
-LEFT_OUT = {"views", "layouts", "numbers", "synonyms", "lists"}
+# name, PyTorch cannot export the operators on lists, and those of vision need torchvision.
+LEFT_OUT = {"views", "layouts", "numbers", "synonyms", "lists", "vision"}
 TIME_LIMITS = {"linear systems": 2.0, "decompositions": 2.0, "fourier": 2.0}
 TIME_LIMIT, MEMORY_LIMIT, MEDIAN_LIMIT = 1.25, 2.0, 0.6
 MOST_ROUNDS = 10
