@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import torch
@@ -63,15 +63,15 @@ class _SparseMatrix:
     ) -> Tensor:
         name, options = function.__name__, {"beta": 1, "alpha": 1, **(kwargs or {})}
         kinds = [isinstance(x, cls) for x in args]
-        product: Tensor
+
         if name in _PRODUCTS and kinds == [True, False] and not kwargs:
-            product: Tensor = args[0] @ args[1]
+            product = args[0] @ args[1]
         elif name in _ADDED_PRODUCTS and kinds == [False, True, False] and len(options) == 2:
             product = (args[1] @ args[2]) * options["alpha"]
             product = product + args[0] * options["beta"] if options["beta"] else product
         else:
             raise next(x for x in (*args, *options.values()) if isinstance(x, cls))._refusal(name)
-        return product
+        return cast("Tensor", product)
 
 
 def _is_sparse_matrix(value: object) -> bool:
