@@ -190,7 +190,7 @@ void declare_norms(Family& ops) {
           cdist, "t(3, 5), t(4, 5), 3.0, None");
   ops.add("_cdist_backward(Tensor grad, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor",
           Floating, cdist_backward,
-          "t(3, 4), t(3, 5), t(4, 5), 3.0, t(3, 4, low=1); t(0, 3, 4), t(1, 3, 5), t(0, 4, 5), "
+          "t(3, 4), t(3, 5), t(4, 5), 3.0, t(3, 4, low=1); t(0, 3, 4), t(1, 3, 5) / 1, t(0, 4, 5), "
           "2.0, t(0, 3, 4)");
   for (const char* name : {"pdist", "_pdist_forward"}) {
     ops.add(format("{}(Tensor self, float p=2) -> Tensor", name), Floating, pdist,
