@@ -107,7 +107,8 @@ class Vocabulary:
 
     def evaluate(self, sample: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
         names = self.names() | {"call": lambda *args, **kwargs: (args, kwargs)}
-        return eval(f"call({sample})", names)
+        args, kwargs = eval(f"call({sample})", names)
+        return args, kwargs
 
 
 @dataclass
@@ -169,7 +170,12 @@ def complete(op: Any, sample: str, words: Vocabulary, tensor: Callable[..., Any]
     args, arguments = words.evaluate(sample)
     parameters = op._schema.arguments
     arguments |= {parameter.name: x for parameter, x in zip(parameters, args, strict=False)}
-    made_up = {"Tensor": lambda: tensor(3, 19), "number": lambda: 2, "int": lambda: 1, "bool": bool}
+    made_up: dict[str, Callable[[], object]] = {
+        "Tensor": lambda: tensor(3, 19),
+        "number": lambda: 2,
+        "int": lambda: 1,
+        "bool": bool,
+    }
     for parameter in parameters:
         if parameter.name not in arguments and not parameter.has_default_value():
             arguments[parameter.name] = made_up[str(parameter.type)]()
@@ -247,10 +253,16 @@ class Batch(torch.nn.Module):
     def __init__(self, cases: Sequence[Case]) -> None:
         super().__init__()
         # A closure, so that copying the module does not copy the operators.
-        self.run = lambda tensors: [case(tensors) for case in cases]
+        self.run: Callable[[Iterator[torch.Tensor]], list[list[Any]]] = lambda tensors: [
+            case(tensors) for case in cases
+        ]
 
     def forward(self, tensors: list[torch.Tensor]) -> list[list[Any]]:
         return self.run(iter(tensors))
+
+
+def _exact(case: Case, result: int) -> Any:
+    return _determined(case, case.in_float64())[result]
 
 
 def assert_agrees(actual: Any, expected: Any, exact: Callable[[], Any]) -> None:
@@ -303,7 +315,7 @@ def failures_of(
             if ".empty" in case.operator or ".new_empty" in case.operator:
                 pair = (pair[0], torch.zeros_like(pair[1]))
             try:
-                assert_agrees(*pair, lambda case=case, f=comparable, i=i: f(case.in_float64())[i])
+                assert_agrees(*pair, partial(_exact, case, i))
             except (AssertionError, RuntimeError) as error:
                 failures.append(f"{case.label}, result {i}: {' '.join(str(error).split())}")
     return failures

@@ -8,6 +8,8 @@ from __future__ import annotations
 import importlib.util
 import itertools
 import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +17,7 @@ from torch import Tensor
 from wootz._core import list_operators
 
 
-def nms(boxes, scores, threshold):
+def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
     kept: list[int] = []
     for i in scores.argsort(descending=True, stable=True).tolist():
@@ -31,7 +33,14 @@ def _tents(points: Tensor, size: int) -> Tensor:
     return (1 - (points[..., None] - torch.arange(size)).abs()).clamp(min=0)
 
 
-def _alignments(regions, scale, bins, sizes, ratio, aligned):
+def _alignments(
+    regions: Tensor,
+    scale: float,
+    bins: Sequence[int],
+    sizes: Sequence[int],
+    ratio: int,
+    aligned: bool,
+) -> Iterator[tuple[int, Tensor, Tensor]]:
     """For each region its image, and a matrix from pixels to bins for each axis."""
     for region in regions:
         matrices = []
@@ -46,16 +55,26 @@ def _alignments(regions, scale, bins, sizes, ratio, aligned):
             is_near = (points >= -1) & (points <= size)
             weights = _tents(points.clamp(0, size - 1), size) * is_near[..., None]
             matrices.append(weights.sum(1) / max(samples, 1))
-        yield int(region[0]), *matrices
+        yield int(region[0]), matrices[0], matrices[1]
 
 
-def roi_align(images, regions, scale, rows, columns, ratio, aligned):
+def roi_align(
+    images: Tensor,
+    regions: Tensor,
+    scale: float,
+    rows: int,
+    columns: int,
+    ratio: int,
+    aligned: bool,
+) -> Tensor:
     each = _alignments(regions, scale, (rows, columns), images.shape[2:], ratio, aligned)
     results = [down @ images[i] @ across.T for i, down, across in each]
     return torch.stack(results) if results else _binned(images, regions, scale, rows, columns)
 
 
-def _roi_align_backward(gradient, regions, scale, rows, columns, *rest):
+def _roi_align_backward(
+    gradient: Tensor, regions: Tensor, scale: float, rows: int, columns: int, *rest: Any
+) -> Tensor:
     *shape, ratio, aligned = rest
     result = gradient.new_zeros(shape)
     each = _alignments(regions, scale, (rows, columns), shape[2:], ratio, aligned)
@@ -64,7 +83,9 @@ def _roi_align_backward(gradient, regions, scale, rows, columns, *rest):
     return result
 
 
-def roi_pool(images, regions, scale, rows, columns):
+def roi_pool(
+    images: Tensor, regions: Tensor, scale: float, rows: int, columns: int
+) -> tuple[Tensor, Tensor]:
     peaks = _binned(images, regions, scale, rows, columns).zero_()
     places = torch.full_like(peaks, -1, dtype=torch.int32)
     numbers = torch.arange(images[0, 0].numel()).view(images.shape[2:])
@@ -83,32 +104,44 @@ def roi_pool(images, regions, scale, rows, columns):
     return peaks, places
 
 
-def _roi_pool_backward(gradient, regions, places, scale, rows, columns, *shape):
+def _roi_pool_backward(
+    gradient: Tensor,
+    regions: Tensor,
+    places: Tensor,
+    scale: float,
+    rows: int,
+    columns: int,
+    *shape: int,
+) -> Tensor:
     result = gradient.new_zeros(shape)
     for own, region, place in zip(gradient.flatten(2), regions, places.flatten(2), strict=True):
         result[int(region[0])].flatten(1).scatter_add_(1, place.clamp(0).long(), own * (place >= 0))
     return result
 
 
-def deform_conv2d(images, weight, offsets, mask, bias, *settings):
+def deform_conv2d(
+    images: Tensor, weight: Tensor, offsets: Tensor, mask: Tensor, bias: Tensor, *settings: int
+) -> Tensor:
     strides, pads, dilations = settings[0:2], settings[2:4], settings[4:6]
     groups, offset_groups, uses_mask = settings[6:]
-    moves = offsets.unflatten(1, (offset_groups, *weight.shape[2:], 2))
+    moves = torch.unflatten(offsets, 1, (offset_groups, *weight.shape[2:], 2))
     tents = []
     for d in (0, 1):
         taps = torch.arange(weight.shape[2 + d]).view(-1, *[1] * (3 - d)) * dilations[d]
         places = torch.arange(offsets.shape[2 + d]).view(-1, *[1] * (1 - d)) * strides[d]
         tents.append(_tents(taps + places - pads[d] + moves.select(4, d), images.shape[2 + d]))
-    grouped = images.unflatten(1, (offset_groups, -1))
+    grouped = torch.unflatten(images, 1, (offset_groups, -1))
     windows = torch.einsum("ngijyxh,ngchw,ngijyxw->ngcijyx", tents[0], grouped, tents[1])
     if uses_mask:
-        windows = windows * mask.unflatten(1, (offset_groups, 1, *weight.shape[2:]))
-    windows = windows.flatten(1, 2).unflatten(1, (groups, -1))
-    sums = torch.einsum("ngcijyx,gocij->ngoyx", windows, weight.unflatten(0, (groups, -1)))
+        windows = windows * torch.unflatten(mask, 1, (offset_groups, 1, *weight.shape[2:]))
+    windows = torch.unflatten(windows.flatten(1, 2), 1, (groups, -1))
+    sums = torch.einsum("ngcijyx,gocij->ngoyx", windows, torch.unflatten(weight, 0, (groups, -1)))
     return (sums.flatten(1, 2) + bias[:, None, None]).contiguous()
 
 
-def _binned(images, regions, scale, rows, columns, *_):
+def _binned(
+    images: Tensor, regions: Tensor, scale: float, rows: int, columns: int, *_: object
+) -> Tensor:
     return images.new_empty(regions.shape[0], images.shape[1], rows, columns)
 
 
@@ -123,8 +156,8 @@ _SHAPES = {
 }
 
 
-def _on_floats(function):
-    def checked(first, *rest):
+def _on_floats(function: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(first: Tensor, *rest: Any) -> Any:
         if first.dtype not in (torch.float32, torch.float64):
             raise RuntimeError(f"{function.__name__} does not take {first.dtype}")
         return function(first, *rest)
