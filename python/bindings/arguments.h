@@ -24,4 +24,8 @@ struct BoundArguments {
 /// Checks names, nesting and constants. Dtypes and shapes are the Model's to check.
 BoundArguments bind_arguments(const Model& model, const nb::args& args, const nb::kwargs& kwargs);
 
+/// Runs the model, and gives its result as Python sees it.
+nb::object call_bound(const Model& model, const BoundArguments& bound,
+                      const GiveUpInput* give_up = nullptr);
+
 }  // namespace wootz::python

@@ -104,14 +104,7 @@ void hand_over(const Model& model, const BoundArguments& bound, std::span<Buffer
 }
 
 nb::object call(const Model& model, const nb::args& args, const nb::kwargs& kwargs) {
-  const BoundArguments bound = bind_arguments(model, args, kwargs);
-  std::vector<Buffer> outputs(model.outputs().size());
-  count_writes(bound.written_torch_tensors);
-  interruptible_call([&] {
-    model.run(bound.inputs, outputs);
-    if (!model.device().is_host()) hand_over(model, bound, outputs);
-  });
-  return build_result(model.signature().result, outputs, bound.result_kind);
+  return call_bound(model, bind_arguments(model, args, kwargs));
 }
 
 /// As a slot, since finding and dispatching a `__call__` method costs as much as a small model.
@@ -191,6 +184,16 @@ void refuse_attribute(nb::handle /*model*/, const std::string& name) {
 }
 
 }  // namespace
+
+nb::object call_bound(const Model& model, const BoundArguments& bound, const GiveUpInput* give_up) {
+  std::vector<Buffer> outputs(model.outputs().size());
+  count_writes(bound.written_torch_tensors);
+  interruptible_call([&] {
+    model.run(bound.inputs, outputs, nullptr, give_up);
+    if (!model.device().is_host()) hand_over(model, bound, outputs);
+  });
+  return build_result(model.signature().result, outputs, bound.result_kind);
+}
 
 void bind_model(nb::module_& module) {
   nb::class_<Options>(module, "Options", "Options that have been checked.")

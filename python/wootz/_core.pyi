@@ -361,7 +361,10 @@ SEED_ARGUMENT: str
 
 def hash_memory(address: int, size: int) -> int: ...
 def keep_resizable(storage: int) -> None: ...
-def call_on_torch_threads(model: Model, /, *args: Any) -> Any: ...
+
+BUILD_ID: bytes
+
+def consume(model: Model, arguments: list[Any], on_torch_threads: bool) -> Any: ...
 
 @final
 class TracedGraph:
@@ -376,6 +379,7 @@ class TracedGraph:
         frozen: list[Any],
         output_strides: list[list[int] | None],
         options: Options,
+        releases_inputs: bool,
     ) -> Model: ...
 
 @final

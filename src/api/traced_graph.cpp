@@ -14,9 +14,11 @@ TracedGraph::TracedGraph(std::string_view program, const LoadTensor& load_consta
   remove_dead_nodes(imported_.graph);
 }
 
-Model TracedGraph::compile(const StridedInterface& interface, const Options& options) const {
+Model TracedGraph::compile(const StridedInterface& interface, const Options& options,
+                           bool releases_inputs) const {
   require_supported(imported_);
   CompileOptions resolved = resolve_options(options);
+  resolved.releases_inputs = releases_inputs;
   // Dynamo traces a module again for other shapes, and each graph would pack the same weights.
   if (std::ranges::any_of(interface.frozen, &Buffer::defined)) {
     resolved.weight_store = WeightStore::of_process();

@@ -19,7 +19,8 @@ class TracedGraph {
 
   const std::vector<UnsupportedOperator>& unsupported() const { return imported_.unsupported; }
   /// The Model takes the inputs that are not frozen, by position.
-  Model compile(const StridedInterface& interface, const Options& options) const;
+  Model compile(const StridedInterface& interface, const Options& options,
+                bool releases_inputs) const;
 
  private:
   ImportedModel imported_;

@@ -41,6 +41,7 @@ Registry::Registry() {
   declare("losses", declare_losses);
   declare("losses", declare_margin_losses);
   declare("losses", declare_sequence_losses);
+  declare("losses", declare_head_losses);
   declare("views", declare_views);
   declare("layouts", declare_layouts);
   declare("assembly", declare_assembly);
@@ -73,7 +74,6 @@ Registry::Registry() {
   declare("gradients", declare_normalization_gradients);
   declare("gradients", declare_convolution_gradients);
   declare("gradients", declare_pooling_gradients);
-  declare("gradients", declare_attention_gradients);
   declare("numbers", declare_numbers);
   declare("synonyms", declare_synonyms);
   Family copies("views", operators);

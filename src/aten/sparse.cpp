@@ -23,7 +23,7 @@ Shape batch_of(Tensor x, int own_axes) {
   return {x.shape().begin(), x.shape().end() - own_axes};
 }
 
-Tensor with_batch(Tensor x, int own_axes, Shape batch) {
+Tensor extended(Tensor x, int own_axes, Shape batch) {
   batch.insert(batch.end(), x.shape().end() - own_axes, x.shape().end());
   return x.broadcast_to(batch);
 }
@@ -47,7 +47,7 @@ struct Blocks {
   Sym height() const { return values.size(-2); }
   Sym width() const { return values.size(-1); }
   BlockPattern pattern(const Shape& batch) const {
-    return {with_batch(starts, 1, batch).value(), with_batch(places, 1, batch).value()};
+    return {extended(starts, 1, batch).value(), extended(places, 1, batch).value()};
   }
 };
 
@@ -68,8 +68,8 @@ Tensor times_dense(const Blocks& left, Tensor dense) {
   const Tensor values =
       dense.size(-1).hint() >= kWorthDecoding ? left.values.widened() : left.values;
   return dense.wrap(
-      blocks_times_dense(dense.graph(), left.pattern(batch), with_batch(values, 3, batch).value(),
-                         with_batch(laid_out_for(left, dense.widened()), 2, batch).value()));
+      blocks_times_dense(dense.graph(), left.pattern(batch), extended(values, 3, batch).value(),
+                         extended(laid_out_for(left, dense.widened()), 2, batch).value()));
 }
 
 Tensor sample_product(const Blocks& at, Tensor left, Tensor right, const Shape& batch) {
@@ -80,8 +80,8 @@ Tensor sample_product(const Blocks& at, Tensor left, Tensor right, const Shape& 
   right = width < kFewestLanes ? stored_by_columns(right.widened())
                                : stored_in_panels(right.widened(), width);
   return left.wrap(blocks_of_product(left.graph(), at.pattern(batch),
-                                     with_batch(left.widened(), 2, batch).value(),
-                                     with_batch(right, 2, batch).value(), at.height(), at.width()));
+                                     extended(left.widened(), 2, batch).value(),
+                                     extended(right, 2, batch).value(), at.height(), at.width()));
 }
 
 /// As in `addmm`, a `beta` of zero hides even a NaN.
@@ -130,7 +130,7 @@ Tensor semi_structured_product(Tensor elements, Tensor positions, const Sym& row
       return matmul(dense.widened(), x.wrap(expanded).widened());
     }
     const Shape batch = broadcast_shapes(batch_of(elements, 3), batch_of(dense, 2));
-    return x.wrap(dense_times_semi_structured(graph, with_batch(dense.widened(), 2, batch).value(),
+    return x.wrap(dense_times_semi_structured(graph, extended(dense.widened(), 2, batch).value(),
                                               weight, rows));
   };
   const Tensor product =

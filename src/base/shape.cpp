@@ -20,6 +20,15 @@ std::vector<Sym> contiguous_strides(const Shape& shape) {
   return strides;
 }
 
+Index extended(Index first, const Index& more) {
+  first.insert(first.end(), more.begin(), more.end());
+  return first;
+}
+
+DType counter_for(const Sym& count) {
+  return count.bounds().max <= INT32_MAX ? DType::Int32 : DType::Int64;
+}
+
 Index coordinates(const Shape& shape, int first_id) {
   Index position;
   position.reserve(shape.size());

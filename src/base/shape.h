@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/dtype.h"
 #include "base/sym.h"
 
 namespace wootz {
@@ -17,6 +18,11 @@ Sym element_count(std::span<const Sym> shape);
 bool is_static(std::span<const Sym> shape);
 /// Row-major strides, in elements.
 std::vector<Sym> contiguous_strides(const Shape& shape);
+
+/// A shape or a position, followed by `more`.
+Index extended(Index first, const Index& more);
+/// int32 if it holds every number up to `count`, or else int64.
+DType counter_for(const Sym& count);
 
 /// The generic position in `shape`: variable `first_id + d` runs along axis `d`.
 Index coordinates(const Shape& shape, int first_id = 0);

@@ -57,6 +57,7 @@ class Assembler {
         steps_(steps),
         mutations_(real_mutations(graph, mutations)),
         log_(log),
+        is_outermost_(&steps == &context.program.steps),
         batch_(steps),
         nests_(fuse(graph, context.options.fusion)),
         places_(graph, nests_, kept_values(mutations_, log), context.arena, steps) {}
@@ -74,6 +75,7 @@ class Assembler {
     destinations_.resize(graph_.nodes.size());
     for (size_t i = 0; i < outputs.size(); ++i)
       destinations_[graph_.outputs[i].value->id].push_back(outputs[i]);
+    hand_destinations_back();
 
     const Placement::MayUpdate may_update = [this](Value result, int input) {
       return updates_input_in_place(result, input);
@@ -103,6 +105,19 @@ class Assembler {
   template <class Action>
   void add(Action action) {
     steps_.push_back({std::move(action)});
+  }
+
+  /// An operand that a result may overwrite is computed where that result must go. So a reshape at
+  /// the end copies nothing.
+  void hand_destinations_back() {
+    for (size_t id = graph_.nodes.size(); id-- > 0;) {
+      if (destinations_[id].empty()) continue;
+      for (Value operand : places_.forerunners_of(graph_.nodes[id].get())) {
+        if (!destinations_[operand->id].empty()) continue;
+        destinations_[operand->id].push_back(destinations_[id].front());
+        break;
+      }
+    }
   }
 
   /// Nests write straight into the value's first destination. The others get copies.
@@ -148,7 +163,8 @@ class Assembler {
 
   void release(Value value) {
     const std::optional<Address> place = places_.release(value);
-    if (context_.options.release_inputs && place && place->region.kind == Region::Kind::Input) {
+    if (place && place->region.kind == Region::Kind::Input && is_outermost_ &&
+        bytes_of(value).hint() >= context_.options.least_released_bytes) {
       add(step::Release{place->region.index});
     }
   }
@@ -187,7 +203,7 @@ class Assembler {
       add(step::Check{check->condition, check->message, check->kind});
     } else if (const auto* bind = node->as<prim::BindSymbol>()) {
       add(step::ReadScalar{bind->symbol, places_.of(node->operands[0])});
-      places_.close_segment();
+      places_.note_new_symbol(bind->symbol);
     } else if (const auto* cond = node->as<prim::Cond>()) {
       branch(node, *cond);
     } else if (const auto* loop = node->as<prim::While>()) {
@@ -298,6 +314,7 @@ class Assembler {
   Steps& steps_;
   std::vector<Mutation> mutations_;
   const UndoLog* log_;
+  bool is_outermost_;
   LaunchBatch batch_;
   std::vector<std::vector<BoundNest>> nests_;
   Placement places_;

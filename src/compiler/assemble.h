@@ -14,8 +14,8 @@ struct AssembleOptions {
   bool join_launches = true;
   /// The values of the graph's last inputs. They become the Program's weights.
   std::span<const Buffer> weights;
-  /// Whether to give up each input's pages after its last use.
-  bool release_inputs = false;
+  /// Inputs of this typical size or more are released after their last use.
+  int64_t least_released_bytes = INT64_MAX;
   /// Whether a call that fails must leave its inputs as they were.
   bool is_all_or_nothing = true;
 };

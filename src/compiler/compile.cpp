@@ -17,6 +17,8 @@
 namespace wootz {
 namespace {
 
+constexpr int64_t kWorthReleasing = 64 << 10;
+
 Program build_program(std::string_view name, const Graph& graph, AssembleOptions assembly,
                       const Target& target, const CompileOptions& options, Dump& dump) {
   verify(graph);
@@ -48,7 +50,7 @@ std::vector<Buffer> prepare_weights(const SplitGraph& split, ModelWeights& weigh
   return weights.obtain(
       split.prepare, split.weights, [&](const Graph& graph, std::span<Buffer> outputs) {
         const Executable prepare(
-            build_program("prepare", graph, {.release_inputs = true}, target, options, dump));
+            build_program("prepare", graph, {.least_released_bytes = 0}, target, options, dump));
         prepare.run(split.weights, outputs, {.threads = options.threads, .streams_inputs = true});
       });
 }
@@ -71,8 +73,10 @@ Program Compilation::build(const Target& target) const {
       Pipeline(options_.disabled).adapt(graph_, options_.precision, target);
   Program program =
       build_program("main", adapted ? *adapted : graph_,
-                    {.weights = weights_, .is_all_or_nothing = options_.is_all_or_nothing}, target,
-                    options_, dump);
+                    {.weights = weights_,
+                     .least_released_bytes = options_.releases_inputs ? kWorthReleasing : INT64_MAX,
+                     .is_all_or_nothing = options_.is_all_or_nothing},
+                    target, options_, dump);
   complex_.describe(program.inputs, program.outputs);
   return program;
 }

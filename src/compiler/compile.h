@@ -33,6 +33,8 @@ struct CompileOptions {
   Device device = Device::cpu();
   /// False lets a call that fails leave its writes to inputs half done, which saves logging them.
   bool is_all_or_nothing = true;
+  /// Whether the Program releases each large input after its last use.
+  bool releases_inputs = false;
   /// Where `compile` finds the weights that other graphs have prepared. Null shares none.
   std::shared_ptr<WeightStore> weight_store;
 };

@@ -27,6 +27,7 @@
 #include "passes/split_reductions.h"
 #include "passes/thin_products.h"
 #include "passes/tile_chains.h"
+#include "passes/trained_attention.h"
 #include "passes/unroll_matmuls.h"
 #include "passes/winograd.h"
 #include "target/product_instructions.h"
@@ -73,6 +74,8 @@ Graph run(const Graph& graph, const Goal& goal) {
     return Function(graph, goal.weights);
   } else if constexpr (requires { Function(graph, goal.precision, goal.weights); }) {
     return Function(graph, goal.precision, goal.weights);
+  } else if constexpr (requires { Function(graph, goal.precision, goal.weights, goal.target); }) {
+    return Function(graph, goal.precision, goal.weights, goal.target);
   } else {
     return Function(graph, goal.target.gpu(), goal.precision);
   }
@@ -104,6 +107,7 @@ constexpr auto kOptimisations = std::to_array<Optimisation>({
     {"simplify", Pass{run<simplify>}},
     {"share_subexpressions", Pass{run<share_subexpressions>}},
     {"recognize_attention", Pass{run<recognize_attention>}},
+    {"drop_log_sums", Pass{run<drop_log_sums>}},
     {"sparsify_weights", Pass{run<sparsify_weights>, for_cpu}},
     {"fold_into_convolutions", Pass{run<fold_into_convolutions>}},
     {"factor_scales", Pass{run<factor_scales>}},
@@ -115,12 +119,13 @@ constexpr auto kOptimisations = std::to_array<Optimisation>({
     {"fourier_as_products", Pass{run<fourier_as_products>, for_gpu}},
     {"tile_chains", Pass{run<tile_chains>, for_cpu}},
     {"split_reductions", Pass{run<split_reductions>}},
+    {"split_deep_products", Pass{run<split_deep_products>, for_cpu_as_typed}},
     {"winograd", Pass{run<winograd>, for_cpu_unless_quantized}},
     {"lower_convolutions", Pass{run<lower_convolutions>}, true},
     {"simplify", Pass{run<simplify>}},
     {"pack_tables", Pass{run<pack_tables>}},
     {"narrow_products", Pass{run<narrow_products>}},
-    {"pack_operands", Pass{run<pack_operands>, for_cpu}},
+    {"pack_operands", Pass{.run = run<pack_operands>, .suits = for_cpu, .enters_subgraphs = false}},
     {"pack_operands", Pass{run<pack_constants>, for_gpu}},
     {"hoist_packing", Pass{run<hoist_packing>}},
     {"simplify", Pass{run<simplify>}},
@@ -129,6 +134,7 @@ constexpr auto kOptimisations = std::to_array<Optimisation>({
     {"fold_constants", &Switches::fold_constants},
     {"widen_bfloat16", Pass{run<widen_bfloat16>, for_cpu_that_lacks_bfloat16, Stage::PerTarget},
      true},
+    {"write_out_attention", Pass{run<write_out_attention>, for_gpu, Stage::PerTarget}, true},
     {"keep_halves", Pass{run<keep_halves>, for_gpu, Stage::PerTarget}},
     {"keep_halves", Pass{run<keep_bfloat16_attention>, for_cpu_with_bfloat16, Stage::PerTarget}},
     {"layouts", &Switches::layouts},

@@ -22,7 +22,7 @@ Placement::Placement(const Graph& graph, std::span<const std::vector<BoundNest>>
     last_use[node->id] = node->id;
     for (const BoundNest& bound : nests[node->id]) {
       for (const BufferBinding& buffer : bound.buffers) last_use[buffer.value->id] = node->id;
-      for (const SideStore& side : bound.nest.side_stores)
+      for (const WrittenBuffer& side : std::span(bound.written).subspan(1))
         on_the_side_[bound.buffers[side.buffer].value->id] = true;
     }
     if (node->is_step()) {
@@ -39,7 +39,7 @@ Values Placement::results_at(Value node) const {
   if (on_the_side_[node->id]) return {};
   Values results{node};
   for (const BoundNest& bound : nests_[node->id]) {
-    for (const SideStore& side : bound.nest.side_stores)
+    for (const WrittenBuffer& side : std::span(bound.written).subspan(1))
       results.push_back(bound.buffers[side.buffer].value);
   }
   return results;
@@ -66,18 +66,28 @@ void Placement::put_in_own_slot(Value value, const Address& address) {
   places_[value->id] = {.address = address, .owns_slot = true};
 }
 
-bool Placement::reuse_memory(Value node, const MayUpdate& may_update) {
+bool Placement::is_spare_at(Value node, Value operand) const {
   const std::vector<BoundNest>& nests = nests_[node->id];
-  if (nests.empty()) return false;
-  const BoundNest& first = nests.front();
-  const auto is_spare = [&](Value value) {
-    return places_[value->id].address && std::ranges::count(dying_at(node), value) > 0 &&
-           std::all_of(nests.begin() + 1, nests.end(), [&](const BoundNest& later) {
-             return std::ranges::count(later.buffers, value, &BufferBinding::value) == 0 ||
-                    std::ranges::count(later.written[0].overwritable, value) > 0;
-           });
-  };
-  bool is_copy_onto_itself = false;
+  return std::ranges::count(dying_at(node), operand) > 0 &&
+         std::all_of(nests.begin() + 1, nests.end(), [&](const BoundNest& later) {
+           return std::ranges::count(later.buffers, operand, &BufferBinding::value) == 0 ||
+                  std::ranges::count(later.written[0].overwritable, operand) > 0;
+         });
+}
+
+Values Placement::forerunners_of(Value node) const {
+  if (nests_[node->id].empty()) return {};
+  Values operands = nests_[node->id].front().written[0].overwritable;
+  std::erase_if(operands, [&](Value x) {
+    return !is_spare_at(node, x) || (nests_[x->id].empty() && !on_the_side_[x->id]);
+  });
+  return operands;
+}
+
+bool Placement::reuse_memory(Value node, const MayUpdate& may_update) {
+  if (nests_[node->id].empty()) return false;
+  const BoundNest& first = nests_[node->id].front();
+  const auto is_spare = [&](Value x) { return places_[x->id].address && is_spare_at(node, x); };
   for (const auto& [buffer, overwritable] : first.written) {
     Value result = first.buffers[buffer].value;
     if (places_[result->id].address) continue;
@@ -91,9 +101,11 @@ bool Placement::reuse_memory(Value node, const MayUpdate& may_update) {
     if (found == overwritable.end()) continue;
     places_[result->id] = places_[(*found)->id];
     places_[(*found)->id].owns_slot = false;
-    is_copy_onto_itself = first.nest.exprs.size() == 1 && first.written.size() == 1;
   }
-  return is_copy_onto_itself;
+  return first.nest.exprs.size() == 1 && first.written.size() == 1 &&
+         std::ranges::any_of(first.written[0].overwritable, [&](Value x) {
+           return is_spare(x) && places_[x->id].address == places_[node->id].address;
+         });
 }
 
 std::optional<Address> Placement::release(Value value) {
@@ -104,12 +116,16 @@ std::optional<Address> Placement::release(Value value) {
 }
 
 Address Placement::allocate(const Sym& bytes) {
-  open_segment();
+  bool is_known = segment_.has_value();
+  bytes.for_each_leaf(
+      [&](const AtomPtr& leaf) { is_known &= std::ranges::count(new_symbols_, leaf->id) == 0; });
+  if (!is_known) open_segment();
   return arena_.allocate(*segment_, bytes);
 }
 
 void Placement::open_segment() {
-  if (!segment_) segment_ = arena_.open_segment(steps_);
+  if (!segment_ || !new_symbols_.empty()) segment_ = arena_.open_segment(steps_);
+  new_symbols_.clear();
 }
 
 }  // namespace wootz

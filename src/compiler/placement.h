@@ -38,6 +38,8 @@ class Placement {
   /// In memory from `allocate`, which goes back when the value dies.
   void put_in_own_slot(Value value, const Address& address);
 
+  /// The operands that nests compute, and that the node could then overwrite.
+  Values forerunners_of(Value node) const;
   /// Whether a result may be written over that input of the graph now.
   using MayUpdate = std::function<bool(Value result, int input)>;
   /// Lets the node's results take the memory of operands that die with it. True if its first nest
@@ -50,8 +52,8 @@ class Placement {
   Address allocate(const Sym& bytes);
   /// After this, `allocate` adds no step.
   void open_segment();
-  /// For when later sizes may depend on a new symbol.
-  void close_segment() { segment_.reset(); }
+  /// The first size that depends on it starts another segment.
+  void note_new_symbol(int symbol) { new_symbols_.push_back(symbol); }
 
  private:
   struct Place {
@@ -60,10 +62,13 @@ class Placement {
     int input = -1;
   };
 
+  bool is_spare_at(Value node, Value operand) const;
+
   std::span<const std::vector<BoundNest>> nests_;
   ArenaPlanner& arena_;
   Steps& steps_;
   std::optional<int> segment_;
+  std::vector<int> new_symbols_;  // since the segment was opened
   std::vector<Place> places_;
   std::vector<bool> on_the_side_;  // whether a later node's nest stores it
   std::vector<Values> dying_at_;

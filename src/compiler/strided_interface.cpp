@@ -117,10 +117,12 @@ class Adapter {
       if (!source.value->is<prim::Input, prim::Weight, prim::Full, prim::Iota>())
         stored.emplace(source.value, source.order);
     }
+    Values as_computed(graph.nodes.size());
     Copier copy(graph, [&](GraphBuilder& b, Value old, const Values& operands) {
       if (const auto* input = old->as<prim::Input>())
         return b.input(graph.inputs[input->index].name, old->dtype, old->shape);
-      Value value = copy_node(b, old, operands);
+      Value value = as_computed[old->id] = copy_node(
+          b, old, old->is<prim::SideResult>() ? operands_in(as_computed, *old) : operands);
       const auto found = stored.find(old);
       if (found == stored.end() || found->second == row_major(old->shape.size())) return value;
       return b.permute(b.materialize(b.permute(value, found->second)), inverse(found->second));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -22,6 +23,8 @@ struct LaunchTiming {
   int64_t bytes_moved = 0;
 };
 
+using GiveUpInput = std::function<void(int input)>;
+
 struct RunOptions {
   int threads = 1;
   /// If set, receives one entry for each launch that ran.
@@ -31,6 +34,8 @@ struct RunOptions {
   std::optional<bool> results_on_host;
   /// On the CPU, whether a launch that reads much of a mapped file gives up its pages as it goes.
   bool streams_inputs = false;
+  /// On the CPU, it is told of each input that the Program releases, and may free its memory.
+  const GiveUpInput* give_up = nullptr;
 };
 
 /// What code for `device` is compiled for, or nothing if it is the CPU. Throws if it runs no

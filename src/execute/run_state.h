@@ -39,11 +39,13 @@ struct RunState {
     HostCallWait wait;
   };
 
-  explicit RunState(const Program& program)
-      : symbols(program.symbol_count),
-        input_views(program.inputs.size()),
-        output_views(program.outputs.size()),
-        outputs(program.outputs.size()) {
+  RunState() = default;
+  explicit RunState(const Program& program) { fit(program); }
+  void fit(const Program& program) {
+    symbols.resize(program.symbol_count);
+    input_views.resize(program.inputs.size());
+    output_views.resize(program.outputs.size());
+    outputs.resize(program.outputs.size());
     footprints.reserve(program.inputs.size() + program.outputs.size());
   }
 

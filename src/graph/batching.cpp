@@ -59,6 +59,7 @@ class Rules {
                               moved_on(old.axes), old.wrap_negative};
     };
     if (node->is<prim::Pointwise, prim::Cast, prim::Bitcast, prim::Materialize, prim::Attention,
+                 prim::AttentionForward, prim::AttentionBackward, prim::SideResult,
                  prim::ElementLoop>())
       return same(node->primitive);
     return std::visit(

@@ -207,6 +207,44 @@ struct FlexAttention {
   bool operator==(const FlexAttention&) const = default;
 };
 
+/// What the two passes of an attention that is trained share. Their operands start as those of an
+/// Attention. With dropout, uint32 tickets of the queries and of the keys follow, [batch..., L, 1]
+/// and [batch..., S, 1]: see dropout.h.
+struct TrainedAttention {
+  Attention attention;
+  bool has_bias = false;
+  double dropout = 0;
+
+  size_t first_ticket() const { return has_bias ? 4 : 3; }
+  size_t operand_count() const { return first_ticket() + (dropout != 0 ? 2 : 0); }
+  bool operator==(const TrainedAttention&) const = default;
+};
+
+struct AttentionForward {
+  /// Its SideResult, [batch..., L, 1]: the log of the sum of exp over a query's scores, or 0.
+  static constexpr int kLogSums = 0;
+
+  TrainedAttention form;
+  bool operator==(const AttentionForward&) const = default;
+};
+
+/// The gradient of K. Those of Q and V are its SideResults.
+struct AttentionBackward {
+  /// After the operands of the forward pass. A dot is that of a row of the result with its
+  /// gradient, and they have the shape of the log-sums.
+  enum Operand : uint8_t { Gradient, LogSums, Dots, OwnOperands };
+  enum Side : uint8_t { OfQueries, OfValues };
+
+  TrainedAttention form;
+  bool operator==(const AttentionBackward&) const = default;
+};
+
+/// A further tensor that the template of its operand writes.
+struct SideResult {
+  int index = 0;
+  bool operator==(const SideResult&) const = default;
+};
+
 enum class RoutineKind : uint8_t;
 
 /// An algorithm that needs loops of its own, as routines.h lists them. The operands and the result
@@ -366,7 +404,8 @@ using Primitive = std::variant<
     prim::Input, prim::Weight, prim::Full, prim::Iota, prim::Pointwise, prim::Cast, prim::Bitcast,
     prim::View, prim::Pad, prim::Concat, prim::Gather, prim::Scatter, prim::Reduce, prim::Scan,
     prim::ArgSort, prim::MatMul, prim::Convolution, prim::WinogradInput, prim::WinogradOutput,
-    prim::Attention, prim::FlexAttention, prim::Routine, prim::ElementLoop, prim::SparseMatMul,
+    prim::Attention, prim::FlexAttention, prim::AttentionForward, prim::AttentionBackward,
+    prim::SideResult, prim::Routine, prim::ElementLoop, prim::SparseMatMul,
     prim::SemiStructuredMatMul, prim::ExpertMatMul, prim::QuantizeRows, prim::QuantizedMatMul,
     prim::SequenceAttention, prim::PagedAttention, prim::JoinAttention, prim::Materialize,
     prim::BindSymbol, prim::Check, prim::Cond, prim::While, prim::HostCall, prim::Result>;
@@ -400,6 +439,13 @@ struct Node {
   /// Whether it is a step of its own, which reads its operands from memory in row-major order.
   bool is_step() const { return has_results() || is<prim::BindSymbol>(); }
 };
+
+/// Null for any primitive but the two passes.
+inline const prim::TrainedAttention* trained_attention(const Primitive& primitive) {
+  if (const auto* forward = std::get_if<prim::AttentionForward>(&primitive)) return &forward->form;
+  const auto* backward = std::get_if<prim::AttentionBackward>(&primitive);
+  return backward != nullptr ? &backward->form : nullptr;
+}
 
 /// What a view shows, or any other value itself.
 inline Value source_of(Value x) { return x->is<prim::View>() ? x->operands[0] : x; }

@@ -8,6 +8,8 @@
 namespace wootz {
 namespace {
 
+Value source_of_side(Value x) { return x->is<prim::SideResult>() ? x->operands[0] : x; }
+
 class LayoutChooser {
  public:
   explicit LayoutChooser(const std::vector<std::vector<Sym>>& strides) : strides_(strides) {}
@@ -16,6 +18,9 @@ class LayoutChooser {
     std::vector<int> order = row_major(value->shape.size());
     if (value->is<prim::Convolution, prim::WinogradOutput>()) {
       std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+    } else if (source_of_side(value)->is<prim::AttentionBackward>()) {
+      // The heads of a token lie together, as in PyTorch's gradients and in the next matmul.
+      if (value->rank() > 2) std::iter_swap(order.end() - 3, order.end() - 2);
     } else if (value->is<prim::View>()) {
       order = axis_order(offset_of(value), value->shape);
     } else if (const auto* gather = value->as<prim::Gather>()) {
@@ -25,10 +30,11 @@ class LayoutChooser {
           *std::ranges::max_element(value->operands, {}, [&](Value x) { return weight_of(x); });
       order = axis_order(offset_of(leader), leader->shape);
     } else if (value->is<prim::Cast, prim::Bitcast, prim::Pad, prim::Scatter, prim::Reduce,
-                         prim::Scan, prim::Attention, prim::FlexAttention>()) {
+                         prim::Scan, prim::Attention, prim::FlexAttention,
+                         prim::AttentionForward>()) {
       order = axis_order(offset_of(value->operands[0]), value->operands[0]->shape);
       // The template stores its rows as vectors.
-      if (value->is<prim::Attention, prim::FlexAttention>())
+      if (value->is<prim::Attention, prim::FlexAttention, prim::AttentionForward>())
         std::ranges::stable_partition(order, [&](int d) { return d != value->rank() - 1; });
     }
     return order;
@@ -97,6 +103,16 @@ int64_t typical_step(const Sym& offset, int variable) {
       step = std::min(step, std::abs(term.coefficient));
   }
   return step;
+}
+
+std::optional<MatrixStrides> plain_strides(const Sym& offset, int rank) {
+  const std::optional<Sym> of_rows = stride_of(offset, rank - 2);
+  const std::optional<Sym> of_columns = stride_of(offset, rank - 1);
+  if (!of_rows || !of_columns || of_rows->has_variables() || of_columns->has_variables() ||
+      (*of_rows != 1 && *of_columns != 1)) {
+    return std::nullopt;
+  }
+  return MatrixStrides{*of_rows, *of_columns};
 }
 
 std::vector<int> axis_order(const Sym& offset, const Shape& shape) {

@@ -4,6 +4,7 @@
 // layout carries through a network with no copies between its layers.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "graph/graph.h"
@@ -23,6 +24,13 @@ Sym offset_in_memory(Value x, const std::vector<std::vector<Sym>>& strides);
 
 /// How far `offset` moves, at typical sizes, when a variable goes from 0 to 1.
 int64_t typical_step(const Sym& offset, int variable);
+
+struct MatrixStrides {
+  Sym of_rows;
+  Sym of_columns;
+};
+/// The strides along the last two of `rank` axes, if both are fixed and one of them is 1.
+std::optional<MatrixStrides> plain_strides(const Sym& offset, int rank);
 
 /// The axes of `shape` from the outermost to the innermost, as `offset` walks through memory.
 std::vector<int> axis_order(const Sym& offset, const Shape& shape);

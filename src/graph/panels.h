@@ -9,6 +9,9 @@ namespace wootz {
 /// packed weights.
 inline constexpr int kPanelWidth = 16;
 
+/// With fewer rows on the left, each element on the right is read only once or twice.
+inline constexpr int64_t kRowsWorthPacking = 16;
+
 /// Stores [..., rows, columns] as [..., panels, rows, width], padded with zeros. A constant may be
 /// done in several `bands` of rows, one after another.
 Value cut_into_panels(GraphBuilder& b, Value matrices, int64_t width, int64_t bands = 1);

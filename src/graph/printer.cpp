@@ -26,6 +26,17 @@ std::string print_rule(const prim::AttentionRule& rule) {
                 rule.softcap);
 }
 
+std::string print_attention(const prim::Attention& p) {
+  return format(" scale {}{}{}{}", p.scale, p.causal ? " causal" : "",
+                p.nan_if_masked ? " nan_if_masked" : "",
+                p.low_bias_replaces ? " low_bias_replaces" : "");
+}
+
+std::string print_form(const prim::TrainedAttention& form) {
+  return format("{}{} dropout {}", print_attention(form.attention), form.has_bias ? " biased" : "",
+                form.dropout);
+}
+
 std::string print_subgraph(std::string_view label, const Graph& graph) {
   std::string text = format(" {} {{\n  ", label);
   for (const char c : to_string(graph)) {
@@ -69,14 +80,13 @@ std::string print_attributes(const Primitive& primitive) {
           [](const prim::WinogradOutput& p) {
             return format(" {} tile {} pad [{}]", print_side(p.side), p.tile, join(p.pad_before));
           },
-          [](const prim::Attention& p) {
-            return format(" scale {}{}{}{}", p.scale, p.causal ? " causal" : "",
-                          p.nan_if_masked ? " nan_if_masked" : "",
-                          p.low_bias_replaces ? " low_bias_replaces" : "");
-          },
+          [](const prim::Attention& p) { return print_attention(p); },
           [](const prim::FlexAttention& p) {
-            return print_attributes(p.attention) + print_subgraph("score", *p.score_function);
+            return print_attention(p.attention) + print_subgraph("score", *p.score_function);
           },
+          [](const prim::AttentionForward& p) { return print_form(p.form); },
+          [](const prim::AttentionBackward& p) { return print_form(p.form); },
+          [](const prim::SideResult& p) { return format(" {}", p.index); },
           [](const prim::Routine& p) { return p.form == 0 ? "" : format(" form {}", p.form); },
           [](const prim::ElementLoop& p) {
             return format(" up to {}", p.most_steps) + print_subgraph("body", *p.body);
@@ -128,6 +138,9 @@ std::string name_of(const Primitive& primitive) {
                                         "winograd_output",
                                         "attention",
                                         "flex_attention",
+                                        "attention_forward",
+                                        "attention_backward",
+                                        "side_result",
                                         "routine",
                                         "element_loop",
                                         "sparse_matmul",

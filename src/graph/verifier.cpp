@@ -157,15 +157,19 @@ class NodeRules {
   void operator()(const prim::Attention& /*unused*/) const {
     if (node_.operands.size() != 4) takes(3);
     contracts(is_half(operand(0)->dtype) ? 3 : 0);
-    for (Value x : node_.operands) {
-      require(may_equal(batch_of(x), batch_of(&node_)), "the batch axes differ");
-    }
-    require(may_equal(operand(0)->shape.back(), operand(1)->shape.back()), "head sizes differ");
-    require(may_equal(rows_of(operand(1)), rows_of(operand(2))), "keys and values do not pair up");
-    require(
-        node_.operands.size() == 3 || (may_equal(rows_of(operand(3)), rows_of(operand(0))) &&
-                                       may_equal(operand(3)->shape.back(), rows_of(operand(1)))),
-        "the bias does not have the shape of the scores");
+    attends(node_.operands.size() == 4);
+  }
+  void operator()(const prim::AttentionForward& forward) const {
+    takes(forward.form.operand_count());
+    attends(forward.form.has_bias);
+  }
+  void operator()(const prim::AttentionBackward& backward) const {
+    takes(backward.form.operand_count() + prim::AttentionBackward::OwnOperands);
+    attends(backward.form.has_bias);
+  }
+  void operator()(const prim::SideResult& /*unused*/) const {
+    takes(1);
+    require(trained_attention(operand(0)->primitive) != nullptr, "the operand has no side results");
   }
   void operator()(const prim::FlexAttention& flex) const {
     require(node_.operands.size() + flex.kArguments ==
@@ -289,6 +293,16 @@ class NodeRules {
     require(may_equal(operand(0)->shape, node_.shape), "the shape changes");
   }
   /// The first `halves` operands are of one half type, which needs a result of float32.
+  void attends(bool has_bias) const {
+    for (Value x : node_.operands) {
+      require(may_equal(batch_of(x), batch_of(&node_)), "the batch axes differ");
+    }
+    require(may_equal(operand(0)->shape.back(), operand(1)->shape.back()), "head sizes differ");
+    require(may_equal(rows_of(operand(1)), rows_of(operand(2))), "keys and values do not pair up");
+    require(!has_bias || (may_equal(rows_of(operand(3)), rows_of(operand(0))) &&
+                          may_equal(operand(3)->shape.back(), rows_of(operand(1)))),
+            "the bias does not have the shape of the scores");
+  }
   void contracts(size_t halves = 0) const {
     require(node_.dtype == DType::Float32 || node_.dtype == DType::Float64,
             "contractions take float32 or float64");

@@ -172,6 +172,8 @@ class KernelBuilder {
   bool is_contiguous(const Sym& offset) const;
   /// Whole vectors and shuffles, if the lanes lie backwards or at a short stride.
   Reg load_and_pick(const Memory& memory, const Sym& offset, const Lanes& lanes);
+  /// One vector where the lanes are neighbours, and single elements where an axis wraps around.
+  Reg load_in_runs(const Memory& memory, const Sym& offset, const Lanes& lanes);
   /// A Load, Store or Prefetch, or else the Gather or Scatter that `offset` needs.
   Instruction access(Opcode opcode, const Memory& memory, const Sym& offset, const Lanes& lanes,
                      const Sym& guard);

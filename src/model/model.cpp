@@ -155,7 +155,7 @@ void Model::require_input_count(size_t count) const {
 }
 
 void Model::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
-                std::vector<LaunchTiming>* timings) const {
+                std::vector<LaunchTiming>* timings, const GiveUpInput* give_up) const {
   require_input_count(inputs.size());
   const LoadedMethod& method = *method_;
   for (const LayoutRule& rule : method.signature.layout_rules) {
@@ -166,7 +166,8 @@ void Model::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
   const RunOptions options{
       .threads = threads(),
       .timings = timings,
-      .results_on_host = leading == nullptr || !leading->defined() || leading->in_host_memory()};
+      .results_on_host = leading == nullptr || !leading->defined() || leading->in_host_memory(),
+      .give_up = give_up};
   if (method.state_positions.empty()) return method.executable.run(inputs, outputs, options);
 
   std::vector<Buffer> arguments(inputs.begin(), inputs.end());

@@ -60,7 +60,8 @@ class Model {
   /// Takes `inputs` and `outputs` as `Executable::run` does, and updates the state. On a GPU, new
   /// outputs are on the device if the first tensor argument is, and otherwise on the host.
   void run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
-           std::vector<LaunchTiming>* timings = nullptr) const;
+           std::vector<LaunchTiming>* timings = nullptr,
+           const GiveUpInput* give_up = nullptr) const;
   /// The same for the caller's memory. A steady call on the CPU allocates nothing.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs) const;
   /// Checks the inputs without reading them. Throws if a shape depends on their values.

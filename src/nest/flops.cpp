@@ -46,9 +46,15 @@ Sym count_flops(const Nest& nest) {
     }
     if (std::holds_alternative<prim::SemiStructuredMatMul>(primitive))
       return points * operands[0].shape.back();
-    if (std::holds_alternative<prim::Attention>(primitive) || nest.anchor->score_function) {
-      const Sym queries = element_count(std::span(shape).first(shape.size() - 1));
-      return 2 * queries * operands[1].shape.end()[-2] * (operands[1].shape.back() + shape.back());
+    if (std::holds_alternative<prim::Attention>(primitive) || nest.anchor->score_function ||
+        trained_attention(primitive) != nullptr) {
+      const Shape& queries = operands[0].shape;
+      const Sym scores =
+          element_count(std::span(queries).first(queries.size() - 1)) * operands[1].shape.end()[-2];
+      const Sym& width = operands[2].shape.back();
+      return std::holds_alternative<prim::AttentionBackward>(primitive)
+                 ? 2 * scores * (3 * queries.back() + 2 * width)
+                 : 2 * scores * (queries.back() + width);
     }
   }
   // Each operation runs once for each point of the axes that it depends on.

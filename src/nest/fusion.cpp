@@ -54,6 +54,10 @@ class NestBuilder {
     // In a nest of several passes, a later one may read what a side store would have overwritten.
     for (const SideStore& side : nest.side_stores)
       note_written(side.buffer, side.offset, !nest.rows);
+    if (nest.anchor) {
+      for (const auto& [index, side] : nest.anchor->side_results)
+        note_written(side.buffer, side.offset, false);
+    }
     return std::move(result_);
   }
 
@@ -84,6 +88,7 @@ class NestBuilder {
     }
     if (nest.anchor) {
       for (const AnchorOperand& operand : nest.anchor->operands) can[operand.buffer] = false;
+      for (const auto& [index, side] : nest.anchor->side_results) can[side.buffer] = false;
     }
     Values& overwritable = result_.written.emplace_back(WrittenBuffer{buffer}).overwritable;
     Value written = buffers[buffer].value;
@@ -222,11 +227,14 @@ class NestBuilder {
   }
 
   ExprId anchor(Value value) {
+    const auto in_memory = [&](Value x) {
+      const expr::Load place = locate(source_of(x), position_in_source(x));
+      return AnchorOperand{place.buffer, x->dtype, x->shape, place.offset};
+    };
     Anchor anchor{value->primitive, {}};
-    for (Value operand : value->operands) {
-      const expr::Load place = locate(source_of(operand), position_in_source(operand));
-      anchor.operands.push_back({place.buffer, operand->dtype, operand->shape, place.offset});
-    }
+    for (Value operand : value->operands) anchor.operands.push_back(in_memory(operand));
+    for (Value side : plan_.side_results[value->id])
+      anchor.side_results[side->as<prim::SideResult>()->index] = in_memory(side);
     if (const auto* flex = value->as<prim::FlexAttention>())
       anchor.score_function = std::make_shared<const Nest>(score_function(*flex, anchor));
     result_.nest.anchor = std::move(anchor);

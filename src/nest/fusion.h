@@ -32,7 +32,7 @@ struct BoundNest {
   std::vector<BufferBinding> buffers;
   std::vector<Fault> faults;
   std::vector<Origin> origins;
-  /// The nest's result, then those of its side stores.
+  /// The nest's result, then those of its side stores, and its template's side results.
   std::vector<WrittenBuffer> written;
   /// An estimate: no buffer counts for more elements than it has, or than the nest visits.
   Sym bytes_moved;

@@ -2,6 +2,7 @@
 #include "nest/fusion_plan.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "graph/analysis.h"
@@ -33,6 +34,7 @@ class Planner {
         stored_(graph.nodes.size()),
         first_load_(graph.nodes.size(), INT32_MAX) {
     plan_.strides = choose_strides(graph, options.layouts);
+    plan_.side_results.resize(graph.nodes.size());
     for (const NamedValue& output : graph.outputs) stored_[output.value->id] = true;
     for (const Mutation& mutation : graph.mutations) stored_[mutation.value->id] = true;
   }
@@ -50,8 +52,11 @@ class Planner {
       return;
     }
     if (comes_from_elsewhere(value)) return;
+    if (value->is<prim::SideResult>())
+      return plan_.side_results[value->operands[0]->id].push_back(value);
     // A copy, since expanding a use adds to the lists.
     const std::vector<int> uses = uses_of_[value->id];
+    if (is_needed_for_side_results(value)) return store(value);
     const bool inlined = is_free(value) || options_.stores_only_outputs
                              ? !stored_[value->id] || value->is<prim::Full, prim::Iota>()
                              : !stored_[value->id] && uses.size() == 1 && admission_.admit(uses[0]);
@@ -60,6 +65,22 @@ class Planner {
     }
     if (!stored_[value->id] && (inlined || uses.empty())) return;
     if (inlined || !store_on_the_side(value, uses)) store(value);
+  }
+
+  /// When the group that makes a use runs.
+  int time_of(int use) const { return plan_.groups[plan_.uses[use].group].root->id; }
+
+  /// When the value is first read, if ever.
+  int first_read(Value value) const {
+    int time = first_load_[value->id];
+    for (const int use : uses_of_[value->id]) time = std::min(time, time_of(use));
+    return time;
+  }
+
+  /// Whether its template cannot wait for the first reader of the value itself.
+  bool is_needed_for_side_results(Value value) const {
+    return std::ranges::any_of(plan_.side_results[value->id],
+                               [&](Value side) { return first_read(side) <= first_read(value); });
   }
 
   /// Notes that a template or a step reads `value` from memory, when `reader` is computed.
@@ -71,9 +92,9 @@ class Planner {
   /// Leaves the value to the group that reads it first, if that one can compute and store it.
   bool store_on_the_side(Value value, const std::vector<int>& uses) {
     if (!options_.side_stores || uses.empty() || value->is<prim::Pad>()) return false;
-    const auto time_of = [&](int use) { return plan_.groups[plan_.uses[use].group].root->id; };
-    const int first = std::ranges::min(uses, {}, time_of);
-    if (std::ranges::count(uses, time_of(first), time_of) > 1 ||
+    const auto time = std::bind_front(&Planner::time_of, this);
+    const int first = std::ranges::min(uses, {}, time);
+    if (std::ranges::count(uses, time_of(first), time) > 1 ||
         first_load_[value->id] <= time_of(first)) {
       return false;
     }

@@ -48,6 +48,7 @@ struct Group {
 
 struct FusionPlan {
   std::vector<std::vector<Sym>> strides;  // of each node, were it stored
+  std::vector<Values> side_results;       // of each node
   std::vector<Use> uses;
   std::vector<Group> groups;
 };
@@ -55,11 +56,12 @@ struct FusionPlan {
 FusionPlan plan_fusion(const Graph& graph, const FusionOptions& options);
 
 inline bool has_template(Value value) {
-  return value->is<prim::MatMul, prim::Convolution, prim::WinogradInput, prim::WinogradOutput,
-                   prim::Attention, prim::FlexAttention, prim::Routine, prim::ElementLoop,
-                   prim::SparseMatMul, prim::SemiStructuredMatMul, prim::ExpertMatMul,
-                   prim::QuantizeRows, prim::QuantizedMatMul, prim::PagedAttention,
-                   prim::JoinAttention, prim::Scan, prim::ArgSort>();
+  return value
+      ->is<prim::MatMul, prim::Convolution, prim::WinogradInput, prim::WinogradOutput,
+           prim::Attention, prim::FlexAttention, prim::AttentionForward, prim::AttentionBackward,
+           prim::Routine, prim::ElementLoop, prim::SparseMatMul, prim::SemiStructuredMatMul,
+           prim::ExpertMatMul, prim::QuantizeRows, prim::QuantizedMatMul, prim::PagedAttention,
+           prim::JoinAttention, prim::Scan, prim::ArgSort>();
 }
 
 /// The number of elements at typical sizes. An empty axis counts as 1.

@@ -131,6 +131,9 @@ std::string to_string(const Nest& nest) {
     for (const AnchorOperand& x : nest.anchor->operands) {
       text += format("    {}{} b{}[{}]\n", x.dtype, x.shape, x.buffer, x.offset);
     }
+    for (const auto& [index, x] : nest.anchor->side_results) {
+      text += format("    side result {} b{}[{}]\n", index, x.buffer, x.offset);
+    }
     if (nest.anchor->score_function) text += to_string(*nest.anchor->score_function);
   }
   for (size_t id = 0; id < nest.exprs.size(); ++id) {

@@ -4,6 +4,7 @@
 
 #include <bitset>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -117,6 +118,8 @@ struct Nest;
 struct Anchor {
   Primitive primitive;
   std::vector<AnchorOperand> operands;
+  /// Where the template writes each SideResult that is wanted, by its index.
+  std::map<int, AnchorOperand> side_results;
   /// That of a FlexAttention. It has no axes, and the buffers and faults of the outer nest.
   std::shared_ptr<const Nest> score_function;
 };

@@ -82,7 +82,7 @@ Graph hoist_packing(const Graph& graph) {
     const int first = cond != nullptr ? 1 : 0;
     std::vector<bool> is_constant;
     for (Value argument : std::span(old->operands).subspan(first))
-      is_constant.push_back(constant[argument->id]);
+      is_constant.push_back(loop != nullptr || constant[argument->id]);
     if (loop != nullptr) std::fill_n(is_constant.begin(), loop->body->outputs.size(), false);
 
     const Values hoisted =

@@ -4,8 +4,8 @@
 
 namespace wootz {
 
-/// Moves the packing of weights out of loops and branches, to where it is folded as a constant.
-/// It runs after `pack_operands`.
+/// Moves the packing of weights out of branches, to where it is folded as a constant, and that of
+/// whatever stays the same out of loops. It runs after `pack_operands`.
 Graph hoist_packing(const Graph& graph);
 
 }  // namespace wootz

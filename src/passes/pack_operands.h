@@ -4,10 +4,10 @@
 
 namespace wootz {
 
-/// Lays out operands as the templates read them fastest. The right side of a matmul becomes a view
-/// of panels, [columns / 16, depth, 16], if it is constant, transposed or read often enough to
-/// repay the copy; a transposed left side is stored by rows. An attention bias is stored with
-/// queries innermost.
+/// Lays out operands as the templates read them fastest, in nested graphs too. The right side of a
+/// matmul becomes a view of panels, [columns / 16, depth, 16], and a transposed left side is stored
+/// by rows, unless it varies and is stored anyway. An attention bias is stored with queries
+/// innermost.
 Graph pack_operands(const Graph& graph);
 /// Makes panels only of right sides that are constant. A GPU reads any layout about as fast, so no
 /// copy during a call would repay itself.

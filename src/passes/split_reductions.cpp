@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "graph/analysis.h"
 #include "graph/layouts.h"
 #include "graph/rewrite.h"
+#include "tensor/tensor.h"
 
 namespace wootz {
 namespace {
@@ -16,6 +18,11 @@ constexpr int64_t kRowPart = 1 << 13;
 // Columns are read across, a cache line at a time, so their parts must be short.
 constexpr int64_t kLongColumn = 512;
 constexpr int64_t kColumnPart = 64;
+// Of products.
+constexpr int64_t kDepthPart = 1024;
+constexpr int64_t kDepthUnit = 256;
+constexpr int64_t kFewestParts = 4;
+constexpr int64_t kMostPartialSums = 1 << 21;
 
 /// Reduces about `part` elements at a time, from the innermost of `axes` out, and then the rest.
 Value in_two_steps(GraphBuilder& b, Value old, Value x, const std::vector<int>& axes,
@@ -55,7 +62,41 @@ Value in_two_steps(GraphBuilder& b, Value old, Value x, const std::vector<int>& 
   return b.reshape(b.reduce(op, parts, all_axes), old->shape);
 }
 
+/// A deep product with a small result would be few tasks, which each read most of both sides.
+Value in_parts_of_depth(GraphBuilder& b, Value old, const Values& operands) {
+  const std::optional<int64_t> depth = operands[0]->shape.back().as_constant();
+  const int64_t parts =
+      std::min(depth.value_or(0) / kDepthPart,
+               kMostPartialSums / std::max<int64_t>(element_count(old->shape).hint(), 1));
+  if (parts < kFewestParts || std::ranges::any_of(old->operands, overlaps))
+    return nullptr;
+  const ops::Tensor left(b, operands[0]);
+  const ops::Tensor right(b, operands[1]);
+  const int64_t part = *depth / parts / kDepthUnit * kDepthUnit;
+  const int64_t whole = *depth / part;
+  const auto times = [&](ops::Tensor x, ops::Tensor y) {
+    return x.wrap(b.matmul(x.value(), y.value()));
+  };
+  const ops::Tensor partial =
+      times(left.slice(-1, 0, whole * part).unflatten(-1, {whole, part}).transpose(-3, -2),
+            right.slice(-2, 0, whole * part).unflatten(-2, {whole, part}));
+  const ops::Tensor sum = partial.sum({partial.axis(-3)}).reshape(old->shape);
+  const int64_t rest = *depth - whole * part;
+  if (rest == 0) return sum.value();
+  return (sum + times(left.slice(-1, whole * part, rest), right.slice(-2, whole * part, rest)))
+      .value();
+}
+
 }  // namespace
+
+Graph split_deep_products(const Graph& graph) {
+  const std::vector<bool> constant = find_constants(graph);
+  return rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
+    if (old->primitive != Primitive(prim::MatMul{}) || constant[source_of(old->operands[1])->id])
+      return nullptr;
+    return in_parts_of_depth(b, old, operands);
+  });
+}
 
 Graph split_reductions(const Graph& graph) {
   const std::vector<std::vector<Sym>> strides = choose_strides(graph);

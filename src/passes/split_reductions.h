@@ -8,4 +8,7 @@ namespace wootz {
 /// columns through more memory than the caches hold.
 Graph split_reductions(const Graph& graph);
 
+/// The same for a deep matmul with a small result, unless its right side is constant.
+Graph split_deep_products(const Graph& graph);
+
 }  // namespace wootz

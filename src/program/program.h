@@ -23,11 +23,13 @@ struct Region {
   enum class Kind : uint8_t { Input, Output, Weight, Arena };
   Kind kind = Kind::Arena;
   int index = 0;  // in the Program's inputs, outputs or weights, or the number of an arena segment
+  bool operator==(const Region&) const = default;
 };
 
 struct Address {
   Region region;
   Sym byte_offset;
+  bool operator==(const Address&) const = default;
 };
 
 struct TensorSpec {

@@ -6,10 +6,18 @@
 
 namespace wootz {
 
-/// For the anchor of an Attention or a FlexAttention.
+/// For the anchor of any kind of attention but a paged one.
 const prim::Attention& attention_of(const Anchor& anchor);
 /// Null if there is none.
 const AnchorOperand* bias_of(const Anchor& anchor);
+
+double dropout_of(const Anchor& anchor);
+enum class Ticket : uint8_t { OfQuery, OfKey };
+/// For an anchor with dropout.
+Reg load_tickets(KernelBuilder& b, const Anchor& anchor, Ticket of, const Index& batch,
+                 const Sym& row, const Lanes& lanes = {});
+/// Zero in the place of a weight that is dropped. The others are not scaled.
+Reg unless_dropped(Reg weight, Reg query_ticket, Reg key_ticket, double dropout);
 
 inline Reg with_bias(Reg product, Reg bias, const prim::Attention& attention) {
   if (!attention.low_bias_replaces) return product + bias;

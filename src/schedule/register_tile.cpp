@@ -41,11 +41,6 @@ int64_t expected(const Sym& size) {
 
 }  // namespace
 
-Index extended(Index position, std::initializer_list<Sym> more) {
-  position.insert(position.end(), more);
-  return position;
-}
-
 Tiling::Tiling(KernelBuilder& builder, const Sym& rows, const Sym& columns, DType dtype, int place,
                const StepNeeds& needs)
     : b_(builder), rows_(rows), columns_(columns), lanes_(builder.lanes_for(dtype)) {

@@ -13,9 +13,6 @@ namespace wootz {
 
 inline Memory memory_of(const AnchorOperand& operand) { return {operand.buffer, operand.dtype}; }
 
-/// `position` followed by `more`.
-Index extended(Index position, std::initializer_list<Sym> more);
-
 /// Cuts a matrix into tiles of the shape that multiplies fastest. Rows are spread evenly, so that
 /// no tile is much lower than the others; the last column of tiles may be narrow.
 class Tiling {

@@ -71,7 +71,7 @@ Tensors for_each_panel(const Tensors& state,
 }
 
 Tensor vector_of_zeros(Tensor a, DType dtype) {
-  return full(a.graph(), dtype, with_batch(batch_of(a), {min(a.size(-2), a.size(-1))}), 0);
+  return full(a.graph(), dtype, extended(batch_of(a), {min(a.size(-2), a.size(-1))}), 0);
 }
 
 LuFactors lu_of_panel(Tensor a) {

@@ -6,12 +6,7 @@
 namespace wootz::ops {
 
 Tensor in_batch(Tensor x, const Shape& batch, int rank) {
-  return x.broadcast_to(with_batch(batch, {x.shape().end() - rank, x.shape().end()}));
-}
-
-Shape with_batch(Shape batch, const Shape& sizes) {
-  batch.insert(batch.end(), sizes.begin(), sizes.end());
-  return batch;
+  return x.broadcast_to(extended(batch, {x.shape().end() - rank, x.shape().end()}));
 }
 
 Tensor block(Tensor x, const Sym& row, const Sym& rows, const Sym& column, const Sym& columns) {
@@ -43,8 +38,10 @@ Tensor above_diagonal(Tensor x) {
   return iota(x.graph(), shape, at[1] - at[0]).to(DType::Int32);
 }
 
+Tensor upper_triangle(Tensor x) { return where(above_diagonal(x) < 0, 0, x); }
+
 Tensor identity_like(Tensor x, const Sym& rows, const Sym& columns) {
-  const Tensor zeros = full(x.graph(), x.dtype(), with_batch(batch_of(x), {rows, columns}), 0);
+  const Tensor zeros = full(x.graph(), x.dtype(), extended(batch_of(x), {rows, columns}), 0);
   return full_like(zeros, above_diagonal(zeros) == 0);
 }
 
@@ -54,7 +51,7 @@ Tensor mirrored(Tensor x, bool from_upper) {
 
 Tensor take_rows(Tensor x, Tensor rows) {
   return take_elements(
-      x, -2, rows.unsqueeze(-1).broadcast_to(with_batch(batch_of(x), {rows.size(-1), x.size(-1)})));
+      x, -2, rows.unsqueeze(-1).broadcast_to(extended(batch_of(x), {rows.size(-1), x.size(-1)})));
 }
 
 void require_matrices(Tensor x, bool square) {

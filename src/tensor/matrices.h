@@ -10,8 +10,6 @@ inline Shape batch_of(Tensor x) { return {x.shape().begin(), x.shape().end() - 2
 inline Tensor transposed(Tensor x) { return x.transpose(-2, -1); }
 /// `x` broadcast to `batch`, with its last `rank` axes as they are.
 Tensor in_batch(Tensor x, const Shape& batch, int rank = 2);
-/// `batch` followed by `sizes`.
-Shape with_batch(Shape batch, const Shape& sizes);
 /// The part of each matrix that starts at that row and column.
 Tensor block(Tensor x, const Sym& row, const Sym& rows, const Sym& column, const Sym& columns);
 /// Cut, or extended with zeros, to those last sizes.
@@ -23,6 +21,8 @@ Tensor stored(Tensor x);
 
 /// Each element's column less its row.
 Tensor above_diagonal(Tensor x);
+/// With zeros below the diagonal.
+Tensor upper_triangle(Tensor x);
 /// Matrices with the batch and dtype of `x`.
 Tensor identity_like(Tensor x, const Sym& rows, const Sym& columns);
 inline Tensor identity_like(Tensor x) { return identity_like(x, x.size(-2), x.size(-1)); }

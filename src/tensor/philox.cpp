@@ -49,6 +49,8 @@ GivenSeed::GivenSeed(Tensor seed) : seed_(seed), outer_(given_seed) {
 
 GivenSeed::~GivenSeed() { given_seed = outer_; }
 
+bool GivenSeed::exists() { return given_seed != nullptr; }
+
 Tensor GivenSeed::next() {
   GraphBuilder& graph = seed_.graph();
   const Tensor step = iota(graph, {2}, coordinates(seed_.shape())[0]) * (draws_++ << kCounterBits);

@@ -23,6 +23,7 @@ class GivenSeed {
   GivenSeed& operator=(const GivenSeed&) = delete;
   ~GivenSeed();
 
+  static bool exists();
   /// A seed whose counters no earlier draw has used.
   Tensor next();
 

@@ -63,8 +63,7 @@ Svd decompose_tall(Tensor a, const std::optional<Sym>& u_columns) {
   if (m != n && m.hint() >= 2 * n.hint()) {
     const Reflectors q = qr_factors(a);
     const Tensor top = q.columns.slice(-2, 0, n);
-    Svd svd = decompose_tall(where(above_diagonal(top) < 0, 0, top),
-                             u_columns ? std::optional(n) : std::nullopt);
+    Svd svd = decompose_tall(upper_triangle(top), u_columns ? std::optional(n) : std::nullopt);
     if (u_columns) svd.u = times_q(q, extended(svd.u));
     return svd;
   }
@@ -126,7 +125,7 @@ Tensor normalized(Tensor vectors, Tensor values) {
 
 Eigenpairs symmetric_eigenpairs(Tensor a, bool reads_upper, bool wants_vectors) {
   const Sym n = a.size(-1);
-  const Tensor upper = where(above_diagonal(a) < 0, 0, reads_upper ? a : transposed(a));
+  const Tensor upper = upper_triangle(reads_upper ? a : transposed(a));
   const Tensor unit = unit_of(upper);
   const Tensor band = routine(Tridiagonal, {stored(upper / unit)}, {n, n + 1});
   const Tensor found =
@@ -196,7 +195,7 @@ Svd singular_value_decomposition(Tensor a, SingularVectors wanted) {
   const Sym m = a.size(-2);
   const Sym n = a.size(-1);
   const Sym is_tall = less_equal(n, m);
-  const Shape shape = with_batch(batch_of(a), {max(m, n), min(m, n)});
+  const Shape shape = extended(batch_of(a), {max(m, n), min(m, n)});
   Index position = coordinates(shape);
   const Sym row = position.end()[-2];
   const Sym column = position.back();

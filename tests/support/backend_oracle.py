@@ -75,5 +75,5 @@ def assert_same_gradients(
     leaves = [x for x in pytree.tree_leaves(args) if getattr(x, "requires_grad", False)]
     if isinstance(function, torch.nn.Module):
         leaves += function.parameters()
-    actual = gradients(fast or compiled(function, **options), args, leaves)
+    actual = gradients(compiled(function, **options) if fast is None else fast, args, leaves)
     torch.testing.assert_close(actual, gradients(function, args, leaves))

@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 from tests.support import vision_operators
 from tests.support.eager_oracle import archive_of, load
 from tests.support.reconstruction import determined_by
+from wootz._backend import head_losses  # noqa: F401  (registers an operator)
 from wootz._core import OperatorInfo
 from wootz._export.whole_operators import kept_whole
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Callable, Collection
-from typing import Any, cast
+from collections.abc import Collection
+from functools import partial
+from typing import cast
 
 import torch
 from torch import fx
@@ -14,26 +15,14 @@ from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from wootz._backend import collectives, layouts, seeds
+from wootz._backend.compiled_graph import CompiledGraph
 from wootz._backend.partition import Partition
-from wootz._backend.segment import Segment, Subgraph
+from wootz._backend.segment import Plan, Segment, Subgraph
 from wootz._backend.serialize import operator_name
 from wootz._backend.settings import Settings
 from wootz._errors import Error, WootzNotImplementedError
 
 _CHECK_OF_A_MATRIX = torch.ops.aten._linalg_check_errors.default
-
-
-class Boxed:
-    """Takes its arguments in one list, which it empties, as AOTAutograd expects."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._boxed_call = True
-
-    def __call__(self, box: list[Any]) -> Any:
-        arguments = tuple(box)
-        box.clear()
-        return self._function(*arguments)
 
 
 def compile_graph(
@@ -42,7 +31,7 @@ def compile_graph(
     *,
     resident: Collection[fx.Node],
     is_backward: bool = False,
-) -> Boxed:
+) -> CompiledGraph:
     """`resident` are the inputs that were there before the call: weights, or saved tensors."""
     _unwrap_checks(module.graph)
     seeds.give_seeds(module.graph, module.graph.nodes)
@@ -54,19 +43,33 @@ def compile_graph(
 
     def make_segments() -> dict[fx.Node, tuple[Subgraph, Segment]]:
         runs, any_layout = partition.subgraphs()
-        return {
-            last: (x, Segment(x, settings, written=written, frozen=weights, any_layout=any_layout))
-            for last, x in runs.items()
-        }
+        plan = partial(
+            Plan.of,
+            written=written,
+            frozen=weights,
+            any_layout=any_layout,
+            releases_inputs=is_backward,
+        )
+        return {last: (x, Segment(plan(x), settings)) for last, x in runs.items()}
 
+    report = None
     try:
         segments = make_segments()
     except Error:
         partition.find_unsupported()
-        _report(partition.unsupported, settings.fallback)
+        report = partial(_report, partition.unsupported, settings.fallback)
+        if not is_backward:
+            report()
         segments = make_segments()
     graph = _Joiner(partition, is_backward).join(segments)
-    return Boxed(fx.GraphModule(module, graph).forward)
+    return CompiledGraph(
+        fx.GraphModule(module, graph),
+        [segment for _, segment in segments.values()],
+        # A fallback must be reported in each process, and a group of ranks is one process's own.
+        may_be_cached=report is None and not any(map(collectives.is_distributed, graph.nodes)),
+        before_first_call=report if is_backward else None,
+        is_backward=is_backward,
+    )
 
 
 def _unwrap_checks(graph: fx.Graph) -> None:
@@ -119,7 +122,10 @@ def _report(unsupported: dict[fx.Node, str], fallback: bool) -> None:
 
 
 class _Joiner:
-    """Builds the graph that Python runs: calls of Segments, eager nodes, and views of results."""
+    """Builds the graph that Python runs: calls of Segments, eager nodes, and views of results.
+
+    It takes a list of Segments, and one of arguments, which it empties as AOTAutograd expects.
+    """
 
     def __init__(self, partition: Partition, is_backward: bool) -> None:
         self._partition = partition
@@ -129,20 +135,26 @@ class _Joiner:
 
     def join(self, segments: dict[fx.Node, tuple[Subgraph, Segment]]) -> fx.Graph:
         *nodes, output = self._partition.module.graph.nodes
+        call = self._graph.call_function
+        listed, box = self._graph.placeholder("segments"), self._graph.placeholder("box")
+        for i, node in enumerate(x for x in nodes if x.op == "placeholder"):
+            self._copies[node] = call(operator.getitem, (box, i))
+        self._graph.call_method("clear", (box,))
+        numbers = {last: i for i, last in enumerate(segments)}
         for node in nodes:
-            if node.op == "placeholder":
-                self._copies[node] = self._graph.placeholder(node.name)
-            elif self._partition.is_eager(node):
+            if self._partition.is_eager(node):
                 self._copy(node)
                 if collectives.is_wait(node):
                     # Some collectives are traced with their operand's layout, but give row-major.
                     self._copies[node] = self._as_traced(node)
             elif node in segments:
-                subgraph, segment = segments[node]
-                inputs = tuple(self._copies[x] for x in subgraph.inputs)
-                results = self._graph.call_function(segment.run, inputs)
+                subgraph, _ = segments[node]
+                # In a statement of its own, after which the function drops its names for them.
+                inputs = call(list, ([self._copies[x] for x in subgraph.inputs],))
+                segment = call(operator.getitem, (listed, numbers[node]))
+                results = self._graph.call_method("run", (segment, inputs))
                 for i, result in enumerate(subgraph.outputs):
-                    self._copies[result] = self._graph.call_function(operator.getitem, (results, i))
+                    self._copies[result] = call(operator.getitem, (results, i))
         self._graph.output(fx.map_arg(output.args[0], self._value))
         return self._graph
 

@@ -27,18 +27,24 @@ def traced_strides(traced: torch.Tensor) -> list[int]:
     ]
 
 
-def input_strides(tensor: torch.Tensor | np.ndarray[Any, Any], guarded: object) -> list[int]:
-    """Those to compile for. Gaps and overlaps stay only if `guarded` is a tensor with them."""
+def fixed_strides(traced: object) -> tuple[int, ...] | None:
+    """Those of a tensor whose shape and strides do not vary."""
+    if isinstance(traced, torch.Tensor) and all(
+        type(x) is int for x in (*traced.shape, *traced.stride())
+    ):
+        return traced.stride()
+    return None
+
+
+def input_strides(
+    tensor: torch.Tensor | np.ndarray[Any, Any], guarded: tuple[int, ...] | None
+) -> list[int]:
+    """Those to compile for. Gaps and overlaps stay only if Dynamo guards those very strides."""
     if isinstance(tensor, np.ndarray):
         return [1] * tensor.ndim
-    if isinstance(guarded, torch.Tensor) and _is_fixed_as(guarded, tensor):
-        return list(tensor.stride())
+    if guarded == tensor.stride():
+        return list(guarded)
     return list(torch.empty_like(tensor, device="meta").stride())
-
-
-def _is_fixed_as(traced: torch.Tensor, tensor: torch.Tensor) -> bool:
-    layout = (*traced.shape, *traced.stride())
-    return all(type(x) is int for x in layout) and traced.stride() == tensor.stride()
 
 
 def memory_order(traced: torch.Tensor) -> list[int]:

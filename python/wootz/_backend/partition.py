@@ -59,7 +59,7 @@ class Partition:
             items = [x for x in items_of(node) if x.meta.get("val") is not None]
             unpacking = [x for item in items for x in path_to(item)]
             try:
-                self._subgraph([node, *unpacking], items).imported()
+                self._subgraph([node, *unpacking], items).source().imported()
             except WootzRuntimeError:
                 raise  # A fault of Wootz must not pass for a missing operator.
             except Error as error:

@@ -22,6 +22,9 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from wootz import _core
 
+ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+"""It is random if it has dropout."""
+
 
 def draw(count: int, device: torch.device) -> torch.Tensor:
     """Each row is a seed: Philox's key and first counter."""
@@ -55,6 +58,8 @@ def is_random(node: fx.Node) -> bool:
     arguments = {x.name: x.default_value for x in parameters} | node.kwargs
     arguments |= {x.name: value for x, value in zip(parameters, node.args, strict=False)}
     is_off = arguments.get("train", arguments.get("training")) is False
+    if node.target is ATTENTION:
+        is_off = bool(arguments["dropout_p"] == 0)
     return not is_off and arguments.get("generator") is None
 
 
@@ -94,4 +99,4 @@ def _result(node: fx.Node) -> Any:
 
 @cache
 def _random_operators() -> frozenset[str]:
-    return frozenset(x.name for x in _core.list_operators() if x.is_random)
+    return frozenset([str(ATTENTION), *(x.name for x in _core.list_operators() if x.is_random)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,74 +34,123 @@ class Subgraph:
             raise WootzNotImplementedError("its tensors are on several GPUs")
         return others.pop() if others else cpu
 
-    def imported(self) -> _core.TracedGraph:
-        """Raises a `wootz.Error` with the reason, which may be empty, if Wootz cannot."""
+    def source(self) -> Source:
         program, constants = serialize(self.module, self.inputs, self.nodes, self.outputs)
         self.device()  # refuses several
-        graph = _core.TracedGraph(program, {name: x.cpu() for name, x in constants.items()})
+        return Source(program, {name: x.cpu() for name, x in constants.items()})
+
+
+@dataclass
+class Source:
+    program: str
+    constants: dict[str, torch.Tensor]
+
+    def imported(self) -> _core.TracedGraph:
+        """Raises a `wootz.Error` with the reason, which may be empty, if Wootz cannot."""
+        graph = _core.TracedGraph(self.program, self.constants)
         if graph.unsupported:
             raise WootzNotImplementedError(graph.unsupported[0][1])
         return graph
 
 
-class Segment:
-    """It is compiled on the first call, for the layouts that its inputs turn out to have."""
+@dataclass
+class Plan:
+    """All that a Segment needs to know of its nodes, as plain data. Numbers are positions."""
 
-    def __init__(
-        self,
+    source: Source
+    device: torch.device
+    guarded_strides: list[tuple[int, ...] | None]
+    numbers: list[tuple[int, Callable[[Any], Any]]]
+    written: list[int]
+    frozen: list[int]
+    output_strides: list[list[int] | None]
+    bound_for_cpu: list[int]
+    releases_inputs: bool
+
+    @staticmethod
+    def of(
         subgraph: Subgraph,
-        settings: Settings,
         *,
         written: Collection[fx.Node],
         frozen: Collection[fx.Node],
         any_layout: Collection[fx.Node],
-    ) -> None:
-        self._graph = subgraph.imported()
-        self._settings = settings
-        self._device = subgraph.device()
-        self._destination = torch.empty(0, dtype=torch.uint8, device=self._device)
-        self._bound_for_cpu = [
-            i
-            for i, node in enumerate(subgraph.outputs)
-            if isinstance(value := node.meta["val"], torch.Tensor) and value.device != self._device
-        ]
+        releases_inputs: bool,
+    ) -> Plan:
+        source, device = subgraph.source(), subgraph.device()
         inputs = list(enumerate(subgraph.inputs))
-        self._guarded = [x.meta["val"] if x.op == "placeholder" else None for _, x in inputs]
-        self._numbers = [(i, make) for i, x in inputs if (make := tensor_maker(x.meta["val"]))]
-        self._written = [i for i, x in inputs if x in written]
-        weights = [i for i, x in inputs if x in frozen]
-        self._frozen = FrozenModels(weights, settings.quantises) if weights else None
-        self._output_strides = [
-            layouts.traced_strides(value)
-            if isinstance(value := node.meta["val"], torch.Tensor) and node not in any_layout
-            else None
-            for node in subgraph.outputs
-        ]
+        values = [node.meta["val"] for node in subgraph.outputs]
+        return Plan(
+            source,
+            device,
+            guarded_strides=[
+                layouts.fixed_strides(x.meta["val"]) if x.op == "placeholder" else None
+                for _, x in inputs
+            ],
+            numbers=[(i, make) for i, x in inputs if (make := tensor_maker(x.meta["val"]))],
+            written=[i for i, x in inputs if x in written],
+            frozen=[i for i, x in inputs if x in frozen],
+            output_strides=[
+                layouts.traced_strides(value)
+                if isinstance(value, torch.Tensor) and node not in any_layout
+                else None
+                for node, value in zip(subgraph.outputs, values, strict=True)
+            ],
+            bound_for_cpu=[
+                i
+                for i, x in enumerate(values)
+                if isinstance(x, torch.Tensor) and x.device != device
+            ],
+            releases_inputs=releases_inputs,
+        )
+
+
+class Segment:
+    """It is compiled on the first call, for the layouts that its inputs turn out to have."""
+
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        self._plan = plan
+        self._graph = plan.source.imported()
+        self._settings = settings
+        self._destination = torch.empty(0, dtype=torch.uint8, device=plan.device)
+        self._frozen = FrozenModels(plan.frozen, settings.quantises) if plan.frozen else None
         self._interleaved: list[int] | None = None
         self._model: _core.Model | None = None
 
-    def run(self, *arguments: Any) -> Any:
-        inputs = list(arguments)
-        for i, make_tensor in self._numbers:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Segment, (self._plan, self._settings)
+
+    def run(self, inputs: list[Any]) -> Any:
+        """Empties the list, so that a tensor which nothing else holds goes at its last use."""
+        plan = self._plan
+        for i, make_tensor in plan.numbers:
             inputs[i] = make_tensor(inputs[i])
         if self._interleaved is None:
-            self._interleaved = layouts.interleaved(inputs, self._written)
+            self._interleaved = layouts.interleaved(inputs, plan.written)
+        stand_ins = []
         for i in self._interleaved:
-            inputs[i] = inputs[i].clone()
+            stand_ins.append((inputs[i], inputs[i].clone()))
+            inputs[i] = stand_ins[-1][1]
         if self._frozen is not None:
             model, live = self._frozen.find(inputs, self._compile)
-            results = self._settings.call(model, self._destination, *live)
+            inputs = [self._destination, *live]
         else:
             self._model = model = self._model or self._compile(inputs)
-            results = self._settings.call(model, self._destination, *inputs)
-        for i in self._interleaved:
-            arguments[i].detach().copy_(inputs[i])
-        if self._bound_for_cpu:
-            return [x.cpu() if i in self._bound_for_cpu else x for i, x in enumerate(results)]
+            inputs.insert(0, self._destination)
+        results = _core.consume(model, inputs, self._settings.shares_threads)
+        for tensor, stand_in in stand_ins:
+            tensor.detach().copy_(stand_in)
+        if plan.bound_for_cpu:
+            return [x.cpu() if i in plan.bound_for_cpu else x for i, x in enumerate(results)]
         return results
 
     def _compile(self, inputs: Sequence[Any], frozen: Collection[int] = ()) -> _core.Model:
-        strides = list(map(layouts.input_strides, inputs, self._guarded))
+        plan = self._plan
+        strides = list(map(layouts.input_strides, inputs, plan.guarded_strides))
         weights = [x.cpu() if i in frozen else None for i, x in enumerate(inputs)]
-        options = self._settings.options_for(self._device)
-        return self._graph.compile([[1], *strides], [None, *weights], self._output_strides, options)
+        return self._graph.compile(
+            [[1], *strides],
+            [None, *weights],
+            plan.output_strides,
+            self._settings.options_for(plan.device),
+            plan.releases_inputs,
+        )

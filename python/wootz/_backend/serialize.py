@@ -11,7 +11,7 @@ import json
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -42,9 +42,12 @@ def tensor_maker(value: object) -> Callable[[Any], Any] | None:
     if isinstance(value, torch.Tensor):
         return None
     if is_size(value):
-        return lambda size: np.empty((size, 0), np.uint8)
-    dtype = torch.empty(0, dtype=records.number_dtype(value)).numpy().dtype
-    return lambda number: np.array(number, dtype)
+        return _tensor_of_size
+    return partial(np.array, dtype=torch.empty(0, dtype=records.number_dtype(value)).numpy().dtype)
+
+
+def _tensor_of_size(size: int) -> Any:
+    return np.empty((size, 0), np.uint8)
 
 
 def serialize(

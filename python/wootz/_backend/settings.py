@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +21,7 @@ class Settings:
     quantises: bool
     fallback: bool
     model_options: Mapping[str, Any]
-    call: Callable[..., Any]
-    """Takes a Model and its arguments."""
+    shares_threads: bool
 
     @staticmethod
     def parse(mode: str | None, options: Mapping[str, Any]) -> Settings:
@@ -49,9 +48,10 @@ class Settings:
         # PyTorch's threads spin long after each of its operators, so they get Wootz's work too.
         # For another number of them, OpenMP would start and stop threads on every call.
         shares_threads = given.get("threads") == torch.get_num_threads()
-        call = _core.call_on_torch_threads if shares_threads else _core.Model.__call__
         _core.Options(given)  # so that a bad option is reported at once
-        return Settings(**own, quantises=quantises, model_options=given, call=call)
+        return Settings(
+            **own, quantises=quantises, model_options=given, shares_threads=shares_threads
+        )
 
     def options_for(self, tensors_device: torch.device) -> _core.Options:
         return _core.Options({"device": str(tensors_device), **self.model_options})

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
 from torch._functorch import config as aot_config
-from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
+from torch._functorch import partitioners
 
-from wootz._backend import seeds
+from wootz._backend import attention, seeds
 from wootz._backend.collectives import is_distributed
+from wootz._errors import WootzNotImplementedError
 
 SAVED = "wootz_saved"
 """Marks, in `Node.meta`, a result that only the backward pass sees."""
-
-_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 
 
 def split_joint_graph(
@@ -26,9 +27,10 @@ def split_joint_graph(
     # Two collectives that are equal here may differ on another rank, which would wait for both.
     merges = aot_config.cse and not any(map(is_distributed, joint.graph.nodes))
     draws = [x.args for x in _seed_forward_pass(joint.graph)]
-    _hide_attention(joint)
-    with aot_config.patch(recompute_views=True, cse=merges), seeds.keeping_unused_draws(False):
-        forward, backward = min_cut_rematerialization_partition(
+    attention.share_seeds(joint.graph)
+    attention.hide(joint)
+    with _recomputing(merges), seeds.keeping_unused_draws(False):
+        forward, backward = partitioners.min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
         )
     # Seeds that no result needs are drawn all the same, as they are without gradients.
@@ -36,14 +38,29 @@ def split_joint_graph(
     for arguments in draws:
         if arguments not in kept:
             seeds.insert_draw(forward.graph, *arguments)
-    _reveal_attention(forward)
-    _reveal_attention(backward)
+    attention.reveal(forward)
+    attention.reveal(backward)
     results = forward.graph.output_node().args[0]
     assert isinstance(results, Sequence)
     for node in set(results[num_fwd_outputs:]) - set(results[:num_fwd_outputs]):
         if isinstance(node, fx.Node):
             node.meta[SAVED] = True
     return forward, backward
+
+
+@contextmanager
+def _recomputing(merges: bool) -> Iterator[None]:
+    """A matmul's operand is made again too, by a kernel that reads its source anyway."""
+    kinds = partitioners.get_default_op_list()
+    for cheap in (kinds.fusible_ops, kinds.recomputable_ops):
+        cheap.add(torch.ops.aten.native_layer_norm)
+    with (
+        aot_config.patch(
+            recompute_views=True, ban_recompute_materialized_backward=False, cse=merges
+        ),
+        mock.patch.object(partitioners, "get_default_op_list", lambda: kinds),
+    ):
+        yield
 
 
 def _seed_forward_pass(joint: fx.Graph) -> list[fx.Node]:
@@ -59,21 +76,41 @@ def _seed_forward_pass(joint: fx.Graph) -> list[fx.Node]:
     return seeds.give_seeds(joint, forward)
 
 
-def _hide_attention(joint: fx.GraphModule) -> None:
-    """The CPU's attention is tagged as random, though it never has dropout.
-
-    Within a checkpoint, the partitioner would wrap it in operators on PyTorch's generator.
+def try_oldest_graphs_first() -> None:
+    """A checkpoint must recompute with the graph that first ran, since another may save other
+    tensors. Dynamo finds that graph again only if it tries a function's graphs in this order.
     """
-    for node in filter(
-        must_recompute, joint.graph.find_nodes(op="call_function", target=_ATTENTION)
-    ):
-        node.target = _untagged_attention
+    if set_most_recent_first := getattr(torch._C._dynamo.eval_frame, "_set_lru_cache", None):
+        set_most_recent_first(False)
 
 
-def _untagged_attention(*args: Any, **kwargs: Any) -> Any:
-    return _ATTENTION(*args, **kwargs)
+class _FirstDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradient: torch.Tensor, _tracked: torch.Tensor) -> torch.Tensor:
+        return gradient.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        raise WootzNotImplementedError(
+            "a gradient that came through a compiled backward pass cannot be differentiated, as a "
+            "gradient penalty asks. Take it with torch.func.grad inside the compiled function, in "
+            "place of torch.autograd.grad(..., create_graph=True)"
+        )
 
 
-def _reveal_attention(module: fx.GraphModule) -> None:
-    for node in module.graph.find_nodes(op="call_function", target=_untagged_attention):
-        node.target = _ATTENTION
+def refuse_second_derivatives() -> None:
+    """For a backward pass that is running. PyTorch's own error names no way out, and it raises none
+    if no saved tensor needs a gradient."""
+    node = torch._C._current_autograd_node()
+    if node is None or not torch._C._autograd._get_current_graph_task_keep_graph():
+        return
+
+    def mark(gradients: tuple[Any, ...], _: object) -> tuple[Any, ...] | None:
+        hook.remove()
+        if not torch.is_grad_enabled():
+            return None
+        apply: Any = _FirstDerivative.apply
+        tracked = torch.empty(0, requires_grad=True)
+        return tuple(x if x is None else apply(x.detach(), tracked) for x in gradients)
+
+    hook = node.register_hook(mark)

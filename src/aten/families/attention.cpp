@@ -1,32 +1,26 @@
-// Scaled dot-product attention.
+// Scaled dot-product attention, and the two passes that autograd records for it.
+#include "tensor/attention.h"
+
 #include <cmath>
 
-#include "aten/call.h"
 #include "aten/families/families.h"
 #include "tensor/contraction.h"
+#include "tensor/matrices.h"
+#include "tensor/philox.h"
 
 namespace wootz::ops {
 namespace {
 
-/// Written out, since the weights are needed one by one.
-Tensor attend_with_dropout(Tensor query, Tensor key, Tensor value, MaybeTensor bias,
-                           const prim::Attention& attributes, double probability) {
-  GraphBuilder& graph = query.graph();
-  Tensor scores = matmul(query * attributes.scale, key.transpose(-2, -1));
-  if (bias) scores = scores + *bias;
-  if (attributes.causal) {
-    const Tensor is_seen =
-        arange(graph, key.size(-2)) <= arange(graph, query.size(-2)).unsqueeze(1);
-    scores = where(is_seen, scores, -kInfinity);
-  }
-  const Tensor weights = call(graph, "aten._safe_softmax.default", {{scores}, {Tensor(-1)}})[0];
-  return matmul(
-      call(graph, "aten.dropout.default", {{weights}, {Tensor(probability)}, {Tensor(true)}})[0],
-      value);
+constexpr int kHeads = -3;
+
+/// A scale that is not known now is applied to the queries instead.
+MaybeTensor varying_scale(Tensor query, const MaybeTensor& scale) {
+  if (scale ? scale->constant().has_value() : query.size(-1).is_constant()) return std::nullopt;
+  return scale ? *scale : rsqrt(query.number(query.size(-1)).to(query.dtype()));
 }
 
-Tensor attention(Tensor query, Tensor key, Tensor value, MaybeTensor mask, double dropout,
-                 bool causal, MaybeTensor scale, bool grouped) {
+TrainedAttention arranged(Tensor query, Tensor key, Tensor value, const MaybeTensor& mask,
+                          double dropout, bool causal, const MaybeTensor& scale, bool grouped) {
   require(query.rank() >= 2 && key.rank() >= 2 && value.rank() >= 2,
           "each operand needs at least two axes");
   require(
@@ -42,38 +36,79 @@ Tensor attention(Tensor query, Tensor key, Tensor value, MaybeTensor mask, doubl
   }
 
   prim::Attention attributes{.causal = causal};
-  if (const auto constant = scale ? scale->constant() : std::nullopt) {
-    attributes.scale = constant->as_double();
-  } else if (!scale && head_size.is_constant()) {
-    attributes.scale = 1 / std::sqrt(static_cast<double>(head_size.offset()));
+  if (const MaybeTensor factor = varying_scale(query, scale)) {
+    query = query * *factor;
   } else {
-    query = query * (scale ? *scale : rsqrt(query.number(head_size).to(query.dtype())));
+    attributes.scale = scale ? scale->constant().value_or(1).as_double()
+                             : 1 / std::sqrt(static_cast<double>(head_size.offset()));
   }
 
   Shape batch;
-  for (const Tensor x : {query, key, value})
-    batch = broadcast_shapes(batch, Shape(x.shape().begin(), x.shape().end() - 2));
+  for (const Tensor x : {query, key, value}) batch = broadcast_shapes(batch, batch_of(x));
   const auto batched = [&](Tensor x, const Sym& rows, const Sym& columns) {
-    Shape shape = batch;
-    shape.insert(shape.end(), {rows, columns});
-    return x.broadcast_to(shape).value();
+    return x.broadcast_to(extended(batch, {rows, columns}));
   };
-  Value bias = nullptr;
+  Tensors operands{batched(query, query.size(-2), head_size), batched(key, key.size(-2), head_size),
+                   batched(value, key.size(-2), value.size(-1))};
   if (mask) {
     const Tensor additive =
         mask->dtype() == DType::Bool
             ? where(*mask, full(graph, query.dtype(), mask->shape(), 0), -kInfinity)
             : mask->to(query.dtype());
-    bias = batched(additive, query.size(-2), key.size(-2));
+    operands.push_back(batched(additive, query.size(-2), key.size(-2)));
   }
-  const Values operands{batched(query, query.size(-2), head_size),
-                        batched(key, key.size(-2), head_size),
-                        batched(value, key.size(-2), value.size(-1))};
-  if (dropout != 0)
-    return attend_with_dropout(
-        query.wrap(operands[0]), query.wrap(operands[1]), query.wrap(operands[2]),
-        bias != nullptr ? query.wrap(bias) : MaybeTensor(), attributes, dropout);
-  return query.wrap(graph.attention(operands[0], operands[1], operands[2], bias, attributes));
+  return TrainedAttention::of(attributes, operands, dropout);
+}
+
+Tensor attention(Tensor query, Tensor key, Tensor value, MaybeTensor mask, double dropout,
+                 bool causal, MaybeTensor scale, bool grouped) {
+  const TrainedAttention x = arranged(query, key, value, mask, dropout, causal, scale, grouped);
+  if (dropout != 0) return x.forward()[0];
+  return query.wrap(
+      query.graph().attention(x.operands[0].value(), x.operands[1].value(), x.operands[2].value(),
+                              mask ? x.operands[3].value() : nullptr, x.form.attention));
+}
+
+TrainedAttention for_autograd(Tensor query, Tensor key, Tensor value, double dropout, bool causal,
+                              const MaybeTensor& mask, const MaybeTensor& scale) {
+  require(query.rank() == 4 && key.rank() == 4 && value.rank() == 4,
+          "each operand must have four axes");
+  // Only the backend gives both passes one seed.
+  require(dropout == 0 || GivenSeed::exists(), "this form of attention has no dropout");
+  return arranged(query.widened(), key.widened(), value.widened(), mask, dropout, causal, scale,
+                  true);
+}
+
+Tensors forward(Tensor query, Tensor key, Tensor value, double dropout, bool causal,
+                MaybeTensor mask, MaybeTensor scale) {
+  const Tensors results = for_autograd(query, key, value, dropout, causal, mask, scale).forward();
+  return {results[0].to(query.dtype()), results[1].squeeze({3})};
+}
+
+/// The gradient of `x`, from that of its heads as `share_heads` repeats them.
+Tensor sum_groups(Tensor gradient, Tensor x) {
+  const Sym heads = x.size(kHeads);
+  if (gradient.size(kHeads) == heads) return gradient.to(x.dtype());
+  return gradient.unflatten(kHeads, {heads, floor_div(gradient.size(kHeads), heads)})
+      .sum({2})
+      .squeeze({2})
+      .to(x.dtype());
+}
+
+Tensors backward(Tensor gradient, Tensor query, Tensor key, Tensor value, Tensor output,
+                 Tensor log_sums, double dropout, bool causal, MaybeTensor mask,
+                 MaybeTensor scale) {
+  const TrainedAttention x = for_autograd(query, key, value, dropout, causal, mask, scale);
+  const Tensor queries = x.operands[0];
+  const Shape rows = extended(batch_of(queries), {queries.size(-2)});
+  const auto for_each_query = [&](Tensor y, const Sym& width) {
+    return y.to(queries.dtype()).broadcast_to(extended(rows, {width}));
+  };
+  gradient = for_each_query(gradient, value.size(-1));
+  const Tensors of = x.backward({gradient, for_each_query(log_sums.unsqueeze(-1), 1),
+                                 (gradient * for_each_query(output, value.size(-1))).sum({3})});
+  return {(of[1] * varying_scale(queries, scale).value_or(1)).to(query.dtype()),
+          sum_groups(of[0], key), sum_groups(of[2], value)};
 }
 
 }  // namespace
@@ -90,6 +125,23 @@ void declare_attention(Family& ops) {
           "19); "
           "t(1, 6, 3, 4), t(1, 2, 7, 4), t(1, 2, 7, 4), enable_gqa=True; t(3, 4), t(5, 4), t(5, 2)",
           heads));
+
+  const std::string queries = "t(2, 4, 5, 8, low=-1, high=1)";
+  const std::string small = format("{0}, {1}, {1}", queries, "t(2, 4, 19, 8, low=-1, high=1)");
+  ops.add(
+      "_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor value, float "
+      "dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, float? scale=None) -> "
+      "(Tensor output, Tensor logsumexp)",
+      forward, format("{0}; {0}, 0.0, True, scale=0.5; {0}, attn_mask=t(5, 19)", small));
+  ops.add(
+      "_scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, Tensor query, Tensor "
+      "key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, bool is_causal, *, "
+      "Tensor? attn_mask=None, float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor "
+      "grad_value)",
+      backward,
+      format("{0}, {1}, {0}, t(2, 4, 5, low=3).to(torch.promote_types(t().dtype, float32)), 0.0, "
+             "True",
+             queries, small));
 }
 
 }  // namespace wootz::ops

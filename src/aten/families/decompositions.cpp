@@ -16,8 +16,6 @@ namespace {
 using MaybeText = std::optional<std::string_view>;
 
 Tensor nothing_like(Tensor x) { return full(x.graph(), x.dtype(), {0}, 0); }
-Tensor upper_triangle(Tensor x) { return where(above_diagonal(x) < 0, 0, x); }
-
 Tensors qr(Tensor a, std::string_view mode) {
   require_matrices(a, false);
   require(mode == "reduced" || mode == "complete" || mode == "r",
@@ -88,7 +86,7 @@ Tensors svd(Tensor a, bool is_full, bool wants_vectors) {
 Tensors older_svd(Tensor a, bool is_reduced, bool wants_vectors) {
   const Tensors parts = svd(a, !is_reduced, wants_vectors);
   const auto zeros = [&](const Sym& size) {
-    return full(a.graph(), a.dtype(), with_batch(batch_of(a), {size, size}), 0);
+    return full(a.graph(), a.dtype(), extended(batch_of(a), {size, size}), 0);
   };
   if (!wants_vectors) return {zeros(a.size(-2)), parts[1], zeros(a.size(-1))};
   return {parts[0], parts[1], transposed(parts[2])};

@@ -41,7 +41,7 @@ Tensor info_of(const LuFactors& lu) { return first_failure(main_diagonal(lu.fact
 Tensor checked_pivots(Tensor pivots, Tensor factors) {
   require(pivots.dtype() == DType::Int32 && pivots.rank() + 1 == factors.rank(),
           "the pivots must be int32, with one axis fewer than the factors");
-  const Shape shape = with_batch(batch_of(factors), {min(factors.size(-2), factors.size(-1))});
+  const Shape shape = extended(batch_of(factors), {min(factors.size(-2), factors.size(-1))});
   return pivots.to(DType::Int64).broadcast_to(shape);
 }
 
@@ -75,7 +75,7 @@ Tensors unpack_lu(const LuFactors& lu) {
 Tensors lu_unpack(Tensor factors, Tensor pivots, bool unpack_data, bool unpack_pivots) {
   require_matrices(factors, false);
   const Tensor nothing = full(factors.graph(), factors.dtype(), {0}, 0);
-  const Tensor places = full(factors.graph(), DType::Int64, with_batch(batch_of(factors), {0}), 0);
+  const Tensor places = full(factors.graph(), DType::Int64, extended(batch_of(factors), {0}), 0);
   const Tensors parts =
       unpack_lu(unpack_pivots ? given_lu(factors, pivots) : LuFactors{factors, places});
   return {unpack_pivots ? parts[0] : nothing, unpack_data ? parts[1] : nothing,

@@ -61,15 +61,21 @@ Tensor multi_margin(Tensor x, Tensor target, int64_t order, Tensor margin, Maybe
 /// A sample's labels end before the first negative one. Also gives which classes are among them.
 Tensors multilabel_margin(Tensor x, Tensor target, int64_t reduction) {
   const Tensor scores = as_scores(x);
-  const Tensor labels = as_scores(target);
-  check_everywhere((labels >= -1) & (labels < x.number(scores.size(1))),
-                   "each target must be a class, or -1");
-  const Tensor is_label = scan(ReduceOp::Min, labels, 1) >= 0;
+  const Tensor all = as_scores(target);
+  const Sym classes = scores.size(1);
+  check_everywhere((all >= -1) & (all < x.number(classes)), "each target must be a class, or -1");
+  // Each label meets each class, and labels are usually few.
+  const Tensor place = arange(x.graph(), classes);
+  const Tensor ends = where(all < 0, place, x.number(classes)).reduce(ReduceOp::Min, {1});
+  const Sym most = read_size(clamp(ends.reduce(ReduceOp::Max, {0}), 0, x.number(classes)),
+                             {0, classes.bounds().max}, ceil_div(classes, 16).hint());
+  const Tensor labels = all.slice(1, 0, most);
+  const Tensor is_label = arange(x.graph(), most) < ends;
   const Selection labelled = Selection::elements(scores, 1, where(is_label, labels, 0));
-  const Tensor is_target = labelled.write(full_like(is_label, false), is_label, ScalarOp::Max);
+  const Tensor is_target = labelled.write(full_like(truth(all), false), is_label, ScalarOp::Max);
   const Tensor excess = 1 - labelled.read(scores).unsqueeze(2) + scores.unsqueeze(1);
   const Tensor counts = is_label.unsqueeze(2) & ~is_target.unsqueeze(1) & (excess > 0);
-  const Tensor loss = where(counts, excess, 0).sum({1, 2}) / x.number(scores.size(1));
+  const Tensor loss = where(counts, excess, 0).sum({1, 2}) / x.number(classes);
   return {reduce_loss(loss.reshape(x.rank() == 2 ? Shape{x.size(0)} : Shape()), reduction),
           is_target.to(x.dtype()).reshape(target.shape())};
 }

@@ -1,4 +1,6 @@
 // Powers and exponentials of matrices.
+#include <cmath>
+
 #include "aten/call.h"
 #include "aten/families/families.h"
 #include "tensor/contraction.h"
@@ -18,21 +20,30 @@ Tensor matrix_power(Tensor x, int64_t exponent) {
   return result ? *result : identity_like(x);
 }
 
-/// Taylor's series of the matrix, halved until its norm is at most 1, and then squared as often.
+/// The first twenty terms of exp's series, as a polynomial in the fourth power: seven products.
+Tensor exp_series(Tensor x) {
+  constexpr int kInGroup = 4;
+  Tensors powers{identity_like(x), x};
+  while (std::ssize(powers) <= kInGroup) powers.push_back(matmul(powers.back(), x));
+  MaybeTensor sum;
+  for (int first = 16; first >= 0; first -= kInGroup) {
+    Tensor group = sum ? matmul(*sum, powers[kInGroup]) : Tensor(0);
+    for (int k = kInGroup - 1; k >= 0; --k) group = group + powers[k] / std::tgamma(first + k + 1);
+    sum = group;
+  }
+  return *sum;
+}
+
+/// The series of the matrix, halved until its norm is at most 1, and then squared as often.
 Tensor matrix_exp(Tensor x) {
-  constexpr int kTerms = 18;
   require_matrices(x.widened(), true);
   const Tensor square = x.to(DType::Float64);
   const Tensor norm = abs(square).sum({x.rank() - 1}).reduce(ReduceOp::Max, {x.rank() - 2});
   const Tensor halvings =
       where((norm > 1) & (norm < kInfinity), ceil(apply(ScalarOp::Log2, norm)), 0);
-  const Tensors series = iterate(
-      x.number(kTerms), {identity_like(square)}, {square * apply(ScalarOp::Exp2, -halvings)},
-      [](Tensor k, const Tensors& sum, const Tensors& small) {
-        return Tensors{identity_like(sum[0]) + matmul(small[0], sum[0]) / (kTerms - k)};
-      });
+  const Tensor series = exp_series(square * apply(ScalarOp::Exp2, -halvings));
   const Tensor most = halvings.to(DType::Int64).flatten().reduce(ReduceOp::Max, {0});
-  return iterate(most, series, {halvings},
+  return iterate(most, {series}, {halvings},
                  [](Tensor k, const Tensors& y, const Tensors& count) {
                    return Tensors{where(k < count[0], matmul(y[0], y[0]), y[0])};
                  })[0]

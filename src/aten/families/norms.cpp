@@ -93,6 +93,7 @@ Tensor distance_backward(Tensor gradient, Tensor difference, double order, Tenso
   if (order == 0) return full_like(difference, 0);
   gradient = gradient.unsqueeze(-1);
   lengths = lengths.unsqueeze(-1);
+  if (order == 2) return difference * where(lengths == 0, 0, gradient / lengths);
   const Tensor size = abs(difference);
   const Tensor slope =
       order == kInfinity ? (size == lengths).to(size.dtype()) : power(size / lengths, order - 1);
@@ -114,20 +115,24 @@ Tensors row_pairs(Tensor x) {
   return nonzero_coordinates(row.unsqueeze(1) < row, floor_div(rows * (rows - 1), 2));
 }
 
-Tensor pair_differences(Tensor x, const Tensors& pairs) {
-  return take_slices(x, 0, pairs[0]) - take_slices(x, 0, pairs[1]);
+Tensor pdist(Tensor x, double order) {
+  const Tensors pairs = row_pairs(x);
+  return distance(take_slices(x, 0, pairs[0]) - take_slices(x, 0, pairs[1]), order, false);
 }
 
-Tensor pdist(Tensor x, double order) {
-  return distance(pair_differences(x, row_pairs(x)), order, false);
+/// The symmetric matrix that has an element of `pairs` for each two of its `rows`.
+Tensor square_form(Tensor pairs, const Sym& rows) {
+  const Tensor row = arange(pairs.graph(), rows);
+  const Tensor earlier = minimum(row.unsqueeze(1), row);
+  const Tensor later = maximum(row.unsqueeze(1), row);
+  const Tensor place = earlier * (pairs.number(2 * rows - 3) - earlier) / 2 + later;
+  return stored(take_slices(pad_last(pairs, {1}, {0}, 0), 0, where(earlier == later, 0, place)));
 }
 
 Tensor pdist_backward(Tensor gradient, Tensor x, double order, Tensor lengths) {
-  const Tensors pairs = row_pairs(x);
-  const Tensor terms = distance_backward(gradient, pair_differences(x, pairs), order, lengths);
-  const Tensor earlier =
-      Selection::slices(x, 0, pairs[0]).write(full_like(x, 0), terms, ScalarOp::Add);
-  return Selection::slices(x, 0, pairs[1]).write(earlier, -terms, ScalarOp::Add);
+  require(x.rank() == 2, "the input must be a matrix");
+  return cdist_backward(square_form(gradient, x.size(0)), x, x, order,
+                        square_form(lengths, x.size(0)));
 }
 
 }  // namespace

@@ -67,9 +67,10 @@ Tensor gcd(Tensor a, Tensor b) {
   const DType dtype = result_type({a, b});
   require(is_integer(dtype), "the dtype must be an integer one");
   ElementLoop loop({a, b});
-  const Tensor dividend = loop.carry(abs(loop[0].to(dtype)));
+  const Tensor first_dividend = abs(loop[0].to(dtype));
+  const Tensor dividend = loop.carry(first_dividend);
   const Tensor first_divisor = abs(loop[1].to(dtype));
-  loop.start_only_if(first_divisor != 0, abs(loop[0].to(dtype)));
+  loop.start_only_if(first_divisor != 0, first_dividend);
   const Tensor divisor = loop.carry(first_divisor);
   const Tensor rest = dividend % divisor;
   loop.set_next(dividend, divisor);

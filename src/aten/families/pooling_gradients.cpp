@@ -74,7 +74,7 @@ Tensor max_pool_backward(Tensor gradient, Tensor x, const Ints& size, const Ints
                          const Ints& padding, const Ints& dilation, bool ceil_mode, Tensor places) {
   const Covering covering(Window(Rank, size, stride, padding, dilation, ceil_mode), x);
   const Shape plane(x.shape().end() - Rank, x.shape().end());
-  const DType dtype = element_count(plane).bounds().max <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const DType dtype = counter_for(element_count(plane));
   // Along a row, neighbours are covered by different windows. Across channels they are not.
   const auto by_channels = [](Tensor y) {
     constexpr int kChannels = -Rank - 1;

@@ -95,7 +95,7 @@ Tensor index_add(Tensor x, int64_t dim, Tensor index, Tensor source, Tensor alph
 
 /// Numbers the true elements from 1, in a vector. The others get 0, which is a spare place.
 Tensor places_of(Tensor mask, const Shape& shape) {
-  const DType dtype = element_count(shape).bounds().max <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const DType dtype = counter_for(element_count(shape));
   const Tensor ones = stored(truth(mask).broadcast_to(shape).to(dtype)).flatten();
   return (ones * stored(scan(ReduceOp::Sum, ones, 0))).to(DType::Int64);
 }

@@ -1,8 +1,6 @@
-// Connectionist temporal classification, and the cross-entropy of a linear layer.
-#include "aten/call.h"
+// Connectionist temporal classification.
 #include "aten/families/families.h"
 #include "tensor/addressing.h"
-#include "tensor/contraction.h"
 #include "tensor/iteration.h"
 #include "tensor/matrices.h"
 #include "tensor/statistics.h"
@@ -74,18 +72,6 @@ Tensor ctc_loss(Tensor log_probabilities, Tensor targets, Tensor given_frames, T
   return reduce_loss(is_batched ? losses : losses.reshape({}), reduction);
 }
 
-Tensor linear_cross_entropy(Tensor x, Tensor weight, Tensor target, MaybeTensor bias,
-                            MaybeTensor class_weights, int64_t reduction, Tensor ignored,
-                            Tensor smoothing) {
-  return call(x.graph(), "aten.cross_entropy_loss.default",
-              {{linear(x, weight, bias)},
-               {target},
-               optional_argument(class_weights),
-               {Tensor(reduction)},
-               {ignored},
-               {smoothing}})[0];
-}
-
 }  // namespace
 
 void declare_sequence_losses(Family& ops) {
@@ -109,42 +95,6 @@ void declare_sequence_losses(Family& ops) {
       },
       "t(5, 4, 3).log_softmax(2), index(2, 9) + 1, [5, 2, 0, 4], [2, 4, 0, 3], 0, 0; t(5, 2, "
       "3).log_softmax(2), index(2, 7) + 1, [5, 2], [2, 5], 0, 2, True");
-
-  constexpr auto kLayer =
-      "Tensor input, Tensor linear_weight, Tensor target, Tensor? linear_bias, Tensor? weight";
-  constexpr auto kChunks = "SymInt batch_chunk_size, str acc_policy, ScalarType acc_dtype";
-  constexpr auto kSample = "t(6, 4) / 4, t(5, 4), index(5, 6), t(5), None";
-  ops.add(
-      format("torch_nn::_linear_cross_entropy_batch_chunked_no_reduction({}, SymInt ignore_index, "
-             "{}) -> Tensor",
-             kLayer, kChunks),
-      Widened,
-      [](Tensor x, Tensor weight, Tensor target, MaybeTensor bias, MaybeTensor class_weights,
-         Tensor ignored) {
-        return linear_cross_entropy(x, weight, target, bias, class_weights, kUnreduced, ignored,
-                                    0.0);
-      },
-      format("{}, 1, 4, 'accurate', float32", kSample));
-  // Its other results are gradients, which are empty unless they are asked for.
-  ops.add(
-      format("torch_nn::_linear_cross_entropy_batch_chunked({}, str reduction, SymInt "
-             "ignore_index, float label_smoothing, {}, bool allow_retain_graph, bool "
-             "compute_input_grad, bool compute_linear_weight_grad, bool compute_linear_bias_grad) "
-             "-> (Tensor, Tensor, Tensor, Tensor)",
-             kLayer, kChunks),
-      Widened,
-      [](Tensor x, Tensor weight, Tensor target, MaybeTensor bias, MaybeTensor class_weights,
-         std::string_view reduction, Tensor ignored, Tensor smoothing, Ignored, Ignored, Ignored,
-         Ignored, bool for_input, bool for_weight, bool for_bias) {
-        const auto gradient = [&](bool is_wanted, const Shape& empty) {
-          return is_wanted ? not_computed() : full(x.graph(), x.dtype(), empty, 0);
-        };
-        const int64_t how = reduction == "mean" ? kMeanLoss : kMeanLoss + 1;
-        return Tensors{
-            linear_cross_entropy(x, weight, target, bias, class_weights, how, ignored, smoothing),
-            gradient(for_input, {0, 0}), gradient(for_weight, {0, 0}), gradient(for_bias, {0})};
-      },
-      format("{}, 'mean', 1, 0.0, 4, 'accurate', float32", kSample));
 }
 
 }  // namespace wootz::ops

@@ -79,7 +79,7 @@ Tensors nan_median(Tensor x, int64_t dim, bool keepdim) {
   const Sym middle = floor_div(x.size(axis) + 1, 2);
   const Tensor count = count_numbers(x, axis);
   const Tensor lowered = where(count == 0, 0, x.number(middle) - (count + 1) / 2);
-  const DType counter = x.size(axis).bounds().max <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const DType counter = counter_for(x.size(axis));
   const Tensor is_lowered =
       is_nan(x) & (scan(ReduceOp::Sum, is_nan(x).to(counter), axis) <= lowered.to(counter));
   const Tensors found = kth_value(where(is_lowered, -kInfinity, x), middle, axis, true);

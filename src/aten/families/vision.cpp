@@ -70,7 +70,7 @@ class Bins {
   /// From [bins, channels] to [regions, channels, rows, columns], and back.
   Tensor as_result(Tensor x) const { return stored(x).unflatten(0, grid_).move_axis(-1, 1); }
   Tensor as_rows(Tensor x) const {
-    return stored(x.move_axis(1, -1).broadcast_to(with_batch(grid_, {x.size(1)}))).flatten(0, 2);
+    return stored(x.move_axis(1, -1).broadcast_to(extended(grid_, {x.size(1)}))).flatten(0, 2);
   }
 
  private:

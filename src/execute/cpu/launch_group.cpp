@@ -54,8 +54,12 @@ void in_brief_pieces(int64_t begin, int64_t end, int64_t grain, const Work& work
 }  // namespace
 
 void LaunchGroup::add(const step::Launch& launch, KernelFunction kernel, int64_t tasks,
-                      int64_t grain, int64_t scratch_bytes, int64_t first_task) {
-  members_.push_back({&launch, kernel, first_task, tasks, grain, buffers_.size(), scalars_.size()});
+                      int64_t grain, int64_t scratch_bytes, int64_t first_task, int64_t flops_of_task) {
+  // Neighbouring tasks of a matmul share work, and so should not start in small pieces.
+  constexpr int64_t kFlopsOfATile = 100'000;
+  constexpr int64_t kBriefFlops = 100'000'000;
+  const int64_t brief = std::max(grain, flops_of_task < kFlopsOfATile ? 0 : kBriefFlops / flops_of_task);
+  members_.push_back({&launch, kernel, first_task, tasks, grain, brief, buffers_.size(), scalars_.size()});
   scratch_bytes_ = std::max(scratch_bytes_, scratch_bytes);
 }
 
@@ -99,7 +103,7 @@ void LaunchGroup::run(ThreadTeam& team, InterruptScope* interrupt) {
                              int64_t position) {
     KernelContext context{.scratch = scratch == nullptr ? nullptr : scratch + thread * pitch,
                           .math = math_table()};
-    in_brief_pieces(begin, end, interrupt != nullptr ? member.grain : end,
+    in_brief_pieces(begin, end, interrupt != nullptr ? member.brief : end,
                     [&](int64_t from, int64_t to) {
                       if (interrupted.load(std::memory_order_relaxed)) return false;
                       if (thread == 0 && interrupt != nullptr && interrupt->should_stop()) {

@@ -26,7 +26,7 @@ class LaunchGroup {
 
   /// Its buffers and scalars follow, in order.
   void add(const step::Launch& launch, KernelFunction kernel, int64_t tasks, int64_t grain,
-           int64_t scratch_bytes, int64_t first_task = 0);
+           int64_t scratch_bytes, int64_t first_task = 0, int64_t flops_of_task = 0);
   void add_buffer(void* buffer) { buffers_.push_back(buffer); }
   void add_scalar(int64_t scalar) { scalars_.push_back(scalar); }
 
@@ -66,6 +66,7 @@ class LaunchGroup {
     int64_t first_task;
     int64_t tasks;
     int64_t grain;
+    int64_t brief;  // so many tasks surely take little time
     size_t first_buffer;
     size_t first_scalar;
     /// Its part of a job of several launches.

@@ -112,7 +112,7 @@ class Interpreter : public StepInterpreter<Interpreter> {
     if (region.kind == Region::Kind::Output) {
       tensors_.bind_output(region.index, value(allocate.bytes));
     } else {
-      workspace_.region(region) = workspace_.segments[region.index].reserve(value(allocate.bytes));
+      workspace_.region(region) = workspace_.reserve_segment(region.index, value(allocate.bytes));
     }
   }
 
@@ -125,6 +125,8 @@ class Interpreter : public StepInterpreter<Interpreter> {
 
   void operator()(const step::Release& release) {
     if (!releasable_.empty()) releasable_[release.input].release_pages();
+    if (options_.give_up != nullptr && !program_.inputs[release.input].mutated)
+      (*options_.give_up)(release.input);
   }
 
  private:
@@ -167,10 +169,11 @@ class Interpreter : public StepInterpreter<Interpreter> {
 
   void add_to_group(const step::Launch& launch) { add_to_group(launch, 0, value(launch.tasks)); }
   void add_to_group(const step::Launch& launch, int64_t first_task, int64_t tasks) {
+    constexpr int64_t kFewTasks = 4;
     if (tasks <= 0) return;
     LaunchGroup& group = workspace_.launches;
     group.add(launch, code_.entry(launch.kernel), tasks, value(launch.grain),
-              value(launch.scratch_bytes), first_task);
+              value(launch.scratch_bytes), first_task, tasks > kFewTasks ? value(launch.flops) / tasks : 0);
     for (const Address& address : launch.buffers) {
       group.add_buffer(workspace_.region(address.region).data() + value(address.byte_offset));
     }
@@ -216,13 +219,13 @@ CpuRunner::CpuRunner(const Program& program, const InputChecker& checker)
     : program_(program),
       checker_(checker),
       code_(program.kernels),
-      start_of_commit_(start_of_commit(program)) {
-  register_workspaces(workspaces_, Device::cpu());
-}
+      start_of_commit_(start_of_commit(program)) {}
+
+CpuRunner::~CpuRunner() { WorkspacePool::of_process().empty_workspaces(); }
 
 void CpuRunner::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
                     const RunOptions& options) {
-  const WorkspacePool::Lease lease(*workspaces_, program_);
+  const WorkspacePool::Lease lease(program_);
   Workspace& workspace = lease.workspace();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec& spec = program_.inputs[i];
@@ -239,7 +242,7 @@ void CpuRunner::run(std::span<const Buffer> inputs, std::span<Buffer> outputs,
 
 void CpuRunner::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
                     const RunOptions& options) {
-  const WorkspacePool::Lease lease(*workspaces_, program_);
+  const WorkspacePool::Lease lease(program_);
   run(lease.workspace(), inputs, outputs, {}, {}, options);
 }
 

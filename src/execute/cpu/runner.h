@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <span>
 
 #include "execute/cpu/loaded_code.h"
@@ -15,6 +14,10 @@ class CpuRunner {
  public:
   /// Both must outlive it.
   CpuRunner(const Program& program, const InputChecker& checker);
+  CpuRunner(const CpuRunner&) = delete;
+  CpuRunner& operator=(const CpuRunner&) = delete;
+  /// Empties the idle workspaces, which may have grown for this Program alone.
+  ~CpuRunner();
 
   void run(std::span<const Buffer> inputs, std::span<Buffer> outputs, const RunOptions& options);
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
@@ -30,7 +33,6 @@ class CpuRunner {
   const InputChecker& checker_;
   LoadedCode code_;
   size_t start_of_commit_;
-  std::shared_ptr<WorkspacePool> workspaces_ = std::make_shared<WorkspacePool>();
 };
 
 }  // namespace wootz

@@ -51,11 +51,10 @@ void TensorBinding::bind_inputs() {
     const TensorView& input = inputs_[i];
     const StackSizes strides(spec.strides, workspace_.symbols);
     const bool direct = kernels_can_use(input, start_of(input), strides);
-    Workspace::Staging& staging = workspace_.staged_inputs[i];
-    staging.copy_back = spec.mutated && !direct;
+    workspace_.copies_input_back[i] = spec.mutated && !direct;
     if (direct) continue;
     const std::span<std::byte> copy = workspace_.region({Input, i}) =
-        staging.block.reserve(bytes_needed(spec.dtype, input.shape, strides));
+        workspace_.reserve_stand_in(bytes_needed(spec.dtype, input.shape, strides));
     copy_strided({copy.data(), 0}, {input.data, input.bit_offset},
                  CopyLoops(input.shape, strides, StackSizes::strides_of(input)), spec.dtype,
                  threads_);
@@ -67,10 +66,9 @@ void TensorBinding::bind_output(int index, int64_t bytes) {
   const StackSizes shape(spec.shape, workspace_.symbols);
   const StackSizes strides(spec.strides, workspace_.symbols);
   RunState::Output& state = workspace_.outputs[index];
-  Workspace::Staging& staging = workspace_.staged_outputs[index];
   std::span<std::byte>& region = workspace_.region({Output, index});
   state.allocated = true;
-  staging.copy_back = false;
+  workspace_.copies_output_back[index] = false;
   if (state.provided) {
     const TensorView& output = outputs_[index];
     checker_.check_provided(index, output, shape);
@@ -82,8 +80,8 @@ void TensorBinding::bind_output(int index, int64_t bytes) {
   }
   bytes = std::max(bytes, bytes_needed(spec.dtype, shape, strides));
   if (state.provided) {
-    staging.copy_back = true;
-    region = staging.block.reserve(bytes);
+    workspace_.copies_output_back[index] = true;
+    region = workspace_.reserve_stand_in(bytes);
   } else {
     results_[index] = Buffer(std::make_shared<Storage>(Device::cpu(), bytes, /*pinned=*/false), 0,
                              spec.dtype, shape.to_sizes(), strides.to_sizes());
@@ -94,11 +92,11 @@ void TensorBinding::bind_output(int index, int64_t bytes) {
 
 void TensorBinding::finish() {
   for (int i = 0; i < std::ssize(inputs_); ++i) {
-    if (workspace_.staged_inputs[i].copy_back) copy_back({Input, i}, inputs_[i]);
+    if (workspace_.copies_input_back[i]) copy_back({Input, i}, inputs_[i]);
   }
   for (int i = 0; i < std::ssize(outputs_); ++i) {
     WOOTZ_ASSERT(workspace_.outputs[i].allocated);
-    if (workspace_.staged_outputs[i].copy_back) copy_back({Output, i}, outputs_[i]);
+    if (workspace_.copies_output_back[i]) copy_back({Output, i}, outputs_[i]);
   }
 }
 

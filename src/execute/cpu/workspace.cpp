@@ -5,25 +5,15 @@
 #include "device/storage.h"
 
 namespace wootz {
-namespace {
 
-template <class Visit>
-void for_each_block(Workspace& workspace, const Visit& visit) {
-  for (GrowingBlock& segment : workspace.segments) visit(segment);
-  for (Workspace::Staging& staging : workspace.staged_inputs) visit(staging.block);
-  for (Workspace::Staging& staging : workspace.staged_outputs) visit(staging.block);
-}
-
-}  // namespace
-
-Workspace::Workspace(const Program& program)
-    : RunState(program),
-      segments(program.segment_count),
-      staged_inputs(program.inputs.size()),
-      staged_outputs(program.outputs.size()) {
+void Workspace::fit(const Program& program) {
+  RunState::fit(program);
+  copies_input_back.resize(program.inputs.size());
+  copies_output_back.resize(program.outputs.size());
   const auto of_kind = [&](Region::Kind kind) -> auto& {
     return regions[static_cast<size_t>(kind)];
   };
+  for (auto& spans : regions) spans.clear();
   of_kind(Region::Kind::Input).resize(program.inputs.size());
   of_kind(Region::Kind::Output).resize(program.outputs.size());
   of_kind(Region::Kind::Arena).resize(program.segment_count);
@@ -32,20 +22,43 @@ Workspace::Workspace(const Program& program)
   }
 }
 
+std::span<std::byte> Workspace::reserve_segment(int segment, int64_t bytes) {
+  while (std::ssize(segments_) <= segment) segments_.emplace_back();
+  return segments_[segment].reserve(bytes);
+}
+
+std::span<std::byte> Workspace::reserve_stand_in(int64_t bytes) {
+  if (stand_ins_in_use_ == stand_ins_.size()) stand_ins_.emplace_back();
+  return stand_ins_[stand_ins_in_use_++].reserve(bytes);
+}
+
+template <class Visit>
+void Workspace::for_each_block(const Visit& visit) {
+  for (GrowingBlock& block : segments_) visit(block);
+  for (GrowingBlock& block : stand_ins_) visit(block);
+}
+
 void Workspace::finish_run() noexcept {
   undo.clear();
+  stand_ins_in_use_ = 0;
   int64_t bytes = std::exchange(result_bytes, 0) + launches.take_scratch_demand();
-  for_each_block(*this, [&](GrowingBlock& block) { bytes += block.take_demand(); });
+  for_each_block([&](GrowingBlock& block) { bytes += block.take_demand(); });
   if (retention.note_call(bytes)) free_memory();
 }
 
 void Workspace::free_memory() noexcept {
-  for_each_block(*this, [](GrowingBlock& block) { block.clear(); });
+  for_each_block([](GrowingBlock& block) { block.clear(); });
   launches.free_scratch();
 }
 
-WorkspacePool::~WorkspacePool() {
-  for (std::atomic<Entry*>& slot : slots_) delete slot.load();
+WorkspacePool& WorkspacePool::of_process() {
+  // It is never destroyed, since other threads may still run models while the process exits.
+  static const auto* const kPool = [] {
+    auto* pool = new std::shared_ptr(std::make_shared<WorkspacePool>());
+    register_workspaces(*pool, Device::cpu());
+    return pool;
+  }();
+  return **kPool;
 }
 
 bool WorkspacePool::for_each_idle(const std::function<void(Workspace&)>& visit) {
@@ -79,7 +92,17 @@ void WorkspacePool::empty_workspaces() {
   });
 }
 
-WorkspacePool::Lease::Lease(WorkspacePool& pool, const Program& program) {
+WorkspacePool::Lease::Lease(const Program& program) {
+  take_from(of_process());
+  try {
+    entry_->workspace.fit(program);
+  } catch (...) {
+    entry_->end_lease();
+    throw;
+  }
+}
+
+void WorkspacePool::Lease::take_from(WorkspacePool& pool) {
   static thread_local size_t last_slot = 0;
   const auto try_lease = [&](Entry* entry) {
     entry_ = entry;
@@ -92,7 +115,7 @@ WorkspacePool::Lease::Lease(WorkspacePool& pool, const Program& program) {
     last_slot = slot;
     return;
   }
-  spare_ = std::make_unique<Entry>(program);
+  spare_ = std::make_unique<Entry>();
   entry_ = spare_.get();
   for (; slot < pool.slots_.size(); ++slot) {
     Entry* empty = nullptr;

@@ -191,7 +191,7 @@ void Scope::lower_nodes() {
 }
 
 void Scope::lower(const Node& node) {
-  if (asserts_two_boxes(source_, node)) return;
+  if (node.target == "aten._assert_scalar.default" && asserts_two_boxes(source_, node)) return;
   const bool is_higher_order = node.target.starts_with("higher_order.");
   if (!is_higher_order && !node.target.starts_with("torch._functorch.predispatch."))
     return lower_operator(node);

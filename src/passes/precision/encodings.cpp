@@ -61,7 +61,7 @@ Tensor groups_in_words(Tensor codes, Tensor parameters) {
 Tensor padded(Tensor x, int64_t dim, int multiple) {
   const Shape before(x.rank(), 0);
   Shape after = before;
-  after[x.axis(dim)] = mod(-x.size(dim), multiple);
+  after[x.axis(dim)] = ceil_div(x.size(dim), multiple) * multiple - x.size(dim);
   return x.wrap(x.graph().pad(x.value(), before, after, 0));
 }
 

@@ -19,28 +19,36 @@ Value rounded(GraphBuilder& b, Value x) {
   return x->is<prim::View>() ? copy_node(b, x, {source}) : source;
 }
 
+bool attends(Value x) {
+  return x->is<prim::Attention, prim::AttentionForward, prim::AttentionBackward>();
+}
+
 bool has_many_queries(Value attention) {
-  return attention->shape.end()[-2].bounds().max >= kQueriesWorthRounding;
+  return attention->operands[0]->shape.end()[-2].bounds().max >= kQueriesWorthRounding;
 }
 
 /// `takes` says whether the template of a node takes factors of a half type.
 Graph with_halves(const Graph& graph, bool may_round, bool (*takes)(Value, DType)) {
   const auto rule = [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
-    const bool is_attention = old->is<prim::Attention>();
+    const bool is_attention = attends(old);
     if (old->dtype != DType::Float32) return nullptr;
-    if (!is_attention && (old->primitive != Primitive(prim::MatMul{}) || is_integer(old->dtype)))
-      return nullptr;
+    if (!is_attention && old->primitive != Primitive(prim::MatMul{})) return nullptr;
+    std::vector<size_t> factors{0, 1};
+    if (is_attention) factors.push_back(2);
+    if (const auto* backward = old->as<prim::AttentionBackward>())
+      factors.push_back(backward->form.operand_count() + prim::AttentionBackward::Gradient);
     Values narrow = operands;
-    const std::span factors = std::span(narrow).first(is_attention ? 3 : 2);
-    for (Value& x : factors) x = is_half(x->dtype) ? x : before_widening(b, x);
-    const bool are_halves = std::ranges::all_of(factors, [&](Value x) {
-      return x != nullptr && is_half(x->dtype) && x->dtype == factors[0]->dtype;
+    for (const size_t i : factors)
+      narrow[i] = is_half(narrow[i]->dtype) ? narrow[i] : before_widening(b, narrow[i]);
+    const bool are_halves = std::ranges::all_of(factors, [&](size_t i) {
+      return narrow[i] != nullptr && is_half(narrow[i]->dtype) &&
+             narrow[i]->dtype == narrow[0]->dtype;
     });
     if (!are_halves) {
       if (!is_attention || !may_round || !has_many_queries(old)) return nullptr;
-      for (size_t i = 0; i < factors.size(); ++i) factors[i] = rounded(b, operands[i]);
+      for (const size_t i : factors) narrow[i] = rounded(b, operands[i]);
     }
-    if (!takes(old, factors[0]->dtype)) return nullptr;
+    if (!takes(old, narrow[0]->dtype)) return nullptr;
     return b.add(old->primitive, narrow, old->dtype, old->shape);
   };
   return share_subexpressions(rewrite(graph, rule));
@@ -60,9 +68,12 @@ Graph keep_halves(const Graph& graph, const GpuTarget& gpu, const Precision& pre
 
 Graph keep_bfloat16_attention(const Graph& graph, const Precision& precision) {
   return with_halves(graph, rounds_to_bfloat16(precision), [](Value node, DType dtype) {
-    const Sym& depth = node->operands[0]->shape.back();
-    return node->is<prim::Attention>() && dtype == DType::BFloat16 && has_many_queries(node) &&
-           depth.is_constant() && divide_exactly(depth, 2);
+    const auto has_pairs = [&](int operand) {
+      const Sym& depth = node->operands[operand]->shape.back();
+      return depth.is_constant() && divide_exactly(depth, 2);
+    };
+    return attends(node) && dtype == DType::BFloat16 && has_many_queries(node) && has_pairs(0) &&
+           (!node->is<prim::AttentionBackward>() || has_pairs(2));
   });
 }
 

@@ -14,6 +14,7 @@
 #include "passes/precision/float4_weights.h"
 #include "passes/precision/weight_encodings.h"
 #include "passes/split_reductions.h"
+#include "target/product_instructions.h"
 
 namespace wootz {
 namespace {
@@ -90,9 +91,13 @@ class Product {
   }
 
   /// Nothing if it stays as it is.
-  ops::MaybeTensor narrowed(Precision precision, bool is_tied) {
+  ops::MaybeTensor narrowed(Precision precision, bool is_tied, bool multiplies_pairs) {
     own_left_ = before_widening(b_, left_.value());
-    own_right_ = has_weights_ ? before_widening(b_, right_.value()) : nullptr;
+    own_right_ = before_widening(b_, right_.value());
+    // Words that are made on each call are repaid only by an instruction that takes them.
+    const bool has_pairs =
+        dtype_of(own_left_) == DType::BFloat16 && dtype_of(own_right_) == DType::BFloat16;
+    if (!has_weights_ && !(has_pairs && multiplies_pairs)) own_right_ = nullptr;
     // A head that is tied to a table has that table's 8 bits.
     if (is_tied && precision.quantizes_weights()) precision.weights = Weights::Int8;
     const Factors factors{
@@ -117,7 +122,8 @@ class Product {
     if (encoding.packing == Packing::None) return true;
     const PackingTraits& traits = traits_of(encoding.packing);
     const bool sums_integers = encoding.left != Left::Float32 && traits.sums == DType::Int32;
-    return depth().is_constant() && (!sums_integers || depth().offset() <= kDeepestInBytes) &&
+    return (depth().is_constant() || encoding.packing == Packing::BFloat16s) &&
+           (!sums_integers || depth().offset() <= kDeepestInBytes) &&
            (has_even_steps(left_.value(), traits.depth) || !has_overlapping_windows(left_.value()));
   }
 
@@ -230,7 +236,9 @@ Value of_bytes(GraphBuilder& b, const Values& operands) {
 
 }  // namespace
 
-Graph narrow_products(const Graph& graph, const Precision& precision, ModelWeights& weights) {
+Graph narrow_products(const Graph& graph, const Precision& precision, ModelWeights& weights,
+                      const Target& target) {
+  const bool multiplies_pairs = has_instruction(target, kBFloat16Pairs);
   const Facts facts(graph);
   Graph result = rewrite(graph, [&](GraphBuilder& b, Value old, const Values& operands) -> Value {
     if (facts.constant[old->id] || element_count(old->shape) == 0) return nullptr;
@@ -239,7 +247,8 @@ Graph narrow_products(const Graph& graph, const Precision& precision, ModelWeigh
       return of_bytes(b, operands);
     if (old->dtype != DType::Float32) return nullptr;
     const ops::MaybeTensor product =
-        Product(b, old, operands, facts).narrowed(precision, weights.is_tied(old->operands[1]));
+        Product(b, old, operands, facts)
+            .narrowed(precision, weights.is_tied(old->operands[1]), multiplies_pairs);
     return product ? product->value() : nullptr;
   });
   if (precision.quantizes_weights()) return split_reductions(result);

@@ -36,8 +36,7 @@ class Sort {
         width_(b_.lanes_for(key_dtype(lines_.dtype()))),
         // A sort goes back and forth between two halves of these.
         keys_(b_.scratch(key_dtype(lines_.dtype()), halves() * room_)),
-        positions_(b_.scratch(length_.bounds().max <= INT32_MAX ? DType::Int32 : DType::Int64,
-                              halves() * room_)),
+        positions_(b_.scratch(counter_for(length_), halves() * room_)),
         small_(b_.scratch(DType::Int64, kDigits)),
         bucket_ends_(b_.scratch(DType::Int64, kDigits)),
         vector_(b_.scratch(keys_.dtype, width_)) {}

@@ -18,6 +18,8 @@ KernelCode cpu_kernel(const Nest& nest, const CpuTarget& target, const Tuning& t
           [&](const prim::WinogradOutput&) { return winograd_output_kernel(nest, target); },
           [&](const prim::Attention&) { return attention_kernel(nest, target, tuning); },
           [&](const prim::FlexAttention&) { return attention_kernel(nest, target, tuning); },
+          [&](const prim::AttentionForward&) { return attention_kernel(nest, target, tuning); },
+          [&](const prim::AttentionBackward&) { return attention_backward_kernel(nest, target); },
           [&](const prim::ElementLoop&) { return element_loop_kernel(nest, target); },
           [&](const prim::Routine&) { return routine_kernel(nest, target); },
           [&](const prim::SparseMatMul&) { return sparse_matmul_kernel(nest, target); },

@@ -20,6 +20,7 @@ KernelCode semi_structured_matmul_kernel(const Nest& nest, const CpuTarget& targ
 KernelCode expert_matmul_kernel(const Nest& nest, const CpuTarget& target);
 KernelCode quantize_rows_kernel(const Nest& nest, const CpuTarget& target);
 KernelCode quantized_matmul_kernel(const Nest& nest, const CpuTarget& target);
+KernelCode attention_backward_kernel(const Nest& nest, const CpuTarget& target);
 KernelCode paged_attention_kernel(const Nest& nest, const CpuTarget& target);
 KernelCode join_attention_kernel(const Nest& nest, const CpuTarget& target);
 KernelCode scan_kernel(const Nest& nest, const CpuTarget& target);

@@ -12,11 +12,6 @@ namespace {
 
 constexpr int64_t kLongestScalarRow = 8;
 
-Index joined(Index first, const Index& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 }  // namespace
 
 Array Array::operator[](const Sym& row) const {
@@ -72,16 +67,16 @@ void RoutineBuilder::for_each_item(const Sym& cycles, const Body& body) {
 }
 
 Reg RoutineBuilder::read(int which, const Index& position, const Lanes& lanes, const Sym& guard) {
-  return load(memory_of(operand(which)), operand(which).offset_at(joined(batch_, position)), lanes,
-              guard);
+  return load(memory_of(operand(which)), operand(which).offset_at(extended(batch_, position)),
+              lanes, guard);
 }
 
 void RoutineBuilder::fetch(int which, const Index& position) {
-  prefetch(memory_of(operand(which)), operand(which).offset_at(joined(batch_, position)));
+  prefetch(memory_of(operand(which)), operand(which).offset_at(extended(batch_, position)));
 }
 
 void RoutineBuilder::write(const Index& position, Reg value, const Lanes& lanes) {
-  emit_epilogue(nest_, joined(batch_, position), lanes, value);
+  emit_epilogue(nest_, extended(batch_, position), lanes, value);
 }
 
 Array RoutineBuilder::new_matrix(DType dtype, const Sym& rows, const Sym& length) {

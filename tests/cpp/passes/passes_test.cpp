@@ -151,11 +151,10 @@ TEST_F(Passes, WinogradIsUsedWhereItWins) {
 
 TEST_F(Passes, OperandsArePackedIfConstantOrMuchRead) {
   EXPECT_EQ(after(pack_operands, {matmul(x({1, 8}), w({8, 20}))}), "pad materialize matmul");
-  EXPECT_EQ(after(pack_operands, {matmul(x({64, 8}), x({8, 32}))}), "materialize matmul");
+  EXPECT_EQ(after(pack_operands, {matmul(x({64, 8}), x({8, 32}))}), "matmul");
   EXPECT_EQ(after(pack_operands, {matmul(x({1, 8}), x({8, 32}))}), "matmul");
   Value transposed = transpose(x({8, 64}), 0, 1);
-  EXPECT_EQ(after(pack_operands, {matmul(transposed, w({8, 512}))}),
-            "materialize materialize matmul");
+  EXPECT_EQ(after(pack_operands, {matmul(transposed, w({8, 512}))}), "materialize matmul");
   EXPECT_EQ(after(pack_operands, {matmul(transposed, w({8, 32}))}), "materialize matmul");
 }
 

@@ -11,6 +11,7 @@
 #include <cmath>
 #include <limits>
 
+#include "graph/dropout.h"
 #include "kernel/vector_math.h"
 #include "schedule/attention_scores.h"
 #include "schedule/cpu/attention/lone_query_attention.h"
@@ -336,12 +337,23 @@ class Attention {
       b_.store(maxima_, group.slot + lanes_at(v), maximum, lanes_);
       shifts.push_back(select(equal(maximum, constant(-kInfinity)), constant(0), maximum));
     }
+    const Anchor& anchor = *nest_.anchor;
+    std::vector<Reg> tickets;
+    for (int v = 0; v < vectors_ && dropout_of(anchor) != 0; ++v) {
+      tickets.push_back(load_tickets(b_, anchor, Ticket::OfQuery, batch_,
+                                     group.first_query + lanes_at(v), real_queries(group, v)));
+    }
     const auto weigh = [&](const Sym& first, int keys) {
       b_.interleave(keys * vectors_, [&](int i) {
         const Sym slot = slot_of(first + i / vectors_, i % vectors_);
-        const Reg weight = weight_of(b_.load(weights_, slot, lanes_) - shifts[i % vectors_]);
-        b_.store(weights_, slot, weight, lanes_);
+        Reg weight = weight_of(b_.load(weights_, slot, lanes_) - shifts[i % vectors_]);
         sums[i].set(sums[i].get() + weight);
+        if (!tickets.empty()) {
+          const Reg of_key =
+              load_tickets(b_, anchor, Ticket::OfKey, batch_, first_key + first + i / vectors_);
+          weight = unless_dropped(weight, tickets[i % vectors_], of_key, dropout_of(anchor));
+        }
+        b_.store(weights_, slot, weight, lanes_);
       });
     };
     const Sym rounds = floor_div(count, kKeysAtOnce);
@@ -399,11 +411,25 @@ class Attention {
     });
   }
 
+  void store_log_sums(const Group& group, const AnchorOperand& log_sums) {
+    for (int v = 0; v < vectors_; ++v) {
+      const Reg total = b_.load(totals_, group.slot + lanes_at(v), lanes_);
+      Reg largest = b_.load(maxima_, group.slot + lanes_at(v), lanes_);
+      if (scales_distances()) largest = largest * constant(attributes_.scale);
+      const Reg log_sum =
+          select(equal(total, constant(0)), constant(0), largest + compute(ScalarOp::Log, {total}));
+      const Index at = extended(batch_, {group.first_query + lanes_at(v), 0});
+      b_.store(memory_of(log_sums), log_sums.offset_at(at), log_sum, real_queries(group, v));
+    }
+  }
+
   void finish(const Group& group) {
+    for (const auto& [index, log_sums] : nest_.anchor->side_results)
+      store_log_sums(group, log_sums);
     b_.loop(min(group_, queries_ - group.first_query), [&](const Sym& i) {
       const Sym query = b_.let(group.first_query + i, queries_);
       const Reg total = b_.load(totals_, group.slot + i);
-      Reg factor = constant(1) / total;
+      Reg factor = constant(dropout_gain(dropout_of(*nest_.anchor))) / total;
       if (!attributes_.nan_if_masked)
         factor = select(equal(total, constant(0)), constant(0), factor);
       b_.vector_loop(value_.shape.back(), lanes_.width, [&](const Sym& e, const Lanes& lanes) {
@@ -451,7 +477,7 @@ class Attention {
 KernelCode attention_kernel(const Nest& nest, const CpuTarget& target, const Tuning& tuning) {
   const AnchorOperand& key = nest.anchor->operands[1];
   if (nest.anchor->operands[0].shape.end()[-2] == 1 && !is_half(key.dtype) &&
-      !nest.anchor->score_function &&
+      std::holds_alternative<prim::Attention>(nest.anchor->primitive) &&
       stride_of(key.offset, static_cast<int>(key.shape.size()) - 1) == Sym(1)) {
     return lone_query_attention_kernel(nest, target);
   }

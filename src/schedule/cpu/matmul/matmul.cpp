@@ -1,6 +1,6 @@
 // C = A B in register tiles. A is read one scalar at a time, where it lies. B is read in vectors,
-// and fastest from panels (see passes/pack_operands.h). matmul_steps.h has what depends on their
-// types.
+// from panels (see passes/pack_operands.h) or from a copy in scratch (staging.h). matmul_steps.h
+// has what depends on their types.
 //
 // A task is a block of rows by one column of tiles, or a part of that. For a run of tasks, the
 // depth is cut into slabs: a slab of one column of B stays in the first-level cache while the
@@ -9,6 +9,7 @@
 #include "graph/panels.h"
 #include "kernel/cache_line.h"
 #include "schedule/cpu/matmul/matmul_plan.h"
+#include "schedule/cpu/matmul/staging.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/expr_emitter.h"
 
@@ -32,9 +33,13 @@ class MatMul {
         chosen_(choose_steps(b_, *nest.anchor)),
         tiling_(b_, rows_, right_.shape.back(), chosen_.main().sum_dtype(), tuning[Knob::Tile],
                 chosen_.main().needs()),
-        plan_(plan_matmul(left_, right_, chosen_.main(), tiling_, target, tuning)),
+        plan_(plan_matmul(*nest.anchor, chosen_.main(), tiling_, target, tuning)),
         waiting_(b_, tiling_, chosen_.main().sum_dtype(),
-                 plan_.slabs == 1 ? 1 : plan_.longest_run * plan_.most_tiles_in_block) {}
+                 plan_.slabs == 1 ? 1 : plan_.longest_run * plan_.most_tiles_in_block) {
+    if (plan_.stages_left)
+      staged_left_.emplace(b_, left_, tiling_, plan_.steps_in_slab, plan_.most_tiles_in_block);
+    if (plan_.stages_right) staged_right_.emplace(b_, right_, tiling_, plan_.steps_in_slab);
+  }
 
   KernelCode run() {
     Shape blocks(left_.shape.begin(), left_.shape.end() - 2);
@@ -127,7 +132,7 @@ class MatMul {
   void run_columns(const Sym& first_column, const Sym& columns, const Sym& tiles,
                    const std::function<Tiles(const Sym&)>& tiles_of) {
     b_.loop(plan_.slabs, [&](const Sym& slab) {
-      if (steps_->stages_left()) {
+      if (steps_->stages_left() || staged_left_) {
         const auto [begin, end] = tiles_of(first_column);
         const Sym is_alone = equal(columns, 1);
         stage_left(slab, {is_alone * begin, select(is_alone, end, tiles)});
@@ -145,9 +150,13 @@ class MatMul {
         const Tiles range = tiles_of(piece.column);
         tiling_.for_width(piece.column, [&](const std::vector<Lanes>& vectors) {
           if (steps_->stages_right()) steps_->stage_right(slab_of(piece, 0, 0, vectors, {}));
+          if (staged_right_) staged_right_->stage(batch_, depth_of(slab), piece.column, vectors);
           b_.loop(range.second - range.first, [&](const Sym& i) {
             const Sym t = b_.let(range.first + i, plan_.most_tiles_in_block);
             prefetch.first_round = t * rounds_in(slab_steps());
+            tile_in_block_ = t;
+            if (staged_right_)
+              staged_right_->fetch(batch_, plan_.first_step(next.slab), next.column, t, tiles);
             const Sym slot = plan_.slabs == 1 ? 0 : j * plan_.most_tiles_in_block + t;
             run_tile(piece, vectors, b_.let(first_tile_ + t, tiling_.row_tiles()), slot, prefetch);
           });
@@ -156,7 +165,22 @@ class MatMul {
     });
   }
 
+  /// Within each of its strips.
+  DepthRange depth_of(const Sym& slab) {
+    const Sym first = plan_.first_step(slab);
+    return {first, b_.let(part_of(plan_.strip_length, plan_.steps_in_slab, first),
+                          plan_.steps_in_slab + 1)};
+  }
+
+  /// How much of `total` a part of `most` has that starts at `first`.
+  static Sym part_of(const Sym& total, int64_t most, const Sym& first) {
+    return divide_exactly(total, most) && total.bounds().min > 0 ? Sym(most)
+                                                                 : min(most, total - first);
+  }
+
   void stage_left(const Sym& slab, const Tiles& tiles) {
+    if (staged_left_)
+      return staged_left_->stage(batch_, depth_of(slab), first_tile_, tiles.first, tiles.second);
     const Sym first = b_.let(tiling_.first_row(first_tile_ + tiles.first), rows_ + 1);
     b_.loop(tiling_.first_row(first_tile_ + tiles.second) - first, [&](const Sym& i) {
       steps_->stage_left(slab_of({slab, 0}, b_.let(first + i, rows_), 1, {}, {}));
@@ -219,15 +243,9 @@ class MatMul {
   Slab slab_of(const Piece& piece, const Sym& first_row, int rows,
                const std::vector<Lanes>& vectors, const Prefetch& prefetch) {
     const auto for_each_strip = [=, this](const std::function<void(const Strip&)>& body) {
-      const auto part = [](const Sym& total, int64_t most, const Sym& first) {
-        return divide_exactly(total, most) && total.bounds().min > 0 ? Sym(most)
-                                                                     : min(most, total - first);
-      };
-      const Sym begin = plan_.first_step(piece.slab);
+      const auto [begin, steps] = depth_of(piece.slab);
       const Sym first_strip = plan_.first_strip(piece.slab);
-      const Sym steps =
-          b_.let(part(plan_.strip_length, plan_.steps_in_slab, begin), plan_.steps_in_slab + 1);
-      b_.loop(part(plan_.strips, plan_.strips_in_slab, first_strip), [&](const Sym& i) {
+      b_.loop(part_of(plan_.strips, plan_.strips_in_slab, first_strip), [&](const Sym& i) {
         const Sym strip = b_.let(first_strip + i, plan_.strips);
         std::vector<Line> left(rows);
         std::vector<Line> right(vectors.size());
@@ -238,10 +256,12 @@ class MatMul {
         const Sym rounds_done = prefetch.first_round + i * rounds_in(plan_.steps_in_slab);
         body({i * plan_.steps_in_slab, steps,
               [&](int row, const Sym& place, const Lanes& lanes) {
+                if (staged_left_) return staged_left_->load(tile_in_block_, row, place);
                 const Sym offset = left[row].at(begin * steps_->depth() + place);
                 return b_.load(memory_of(left_), offset, lanes);
               },
               [&](int v, const Sym& row) {
+                if (staged_right_) return staged_right_->load(row, v);
                 const Sym offset = right[v].at(begin * steps_->right_rows() + row);
                 return b_.load(memory_of(right_), offset, vectors[v]);
               },
@@ -270,10 +290,13 @@ class MatMul {
   Tiling tiling_;
   MatMulPlan plan_;
   WaitingTiles waiting_;
+  std::optional<StagedLeft> staged_left_;
+  std::optional<StagedRight> staged_right_;
 
   // The block in hand, the steps that it takes, and the numbers of rows that they are for.
   Index batch_;
   Sym first_tile_;
+  Sym tile_in_block_;
   const MatMulSteps* steps_ = nullptr;
   Range row_range_;
 };

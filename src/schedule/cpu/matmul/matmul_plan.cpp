@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/panels.h"
+#include "schedule/cpu/matmul/staging.h"
 
 namespace wootz {
 namespace {
@@ -84,18 +85,22 @@ std::optional<Line> line_of(const AnchorOperand& operand, Index position, size_t
   return stride ? std::optional(Line{offset - *stride * step, *stride}) : std::nullopt;
 }
 
-MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
-                       const MatMulSteps& steps, const Tiling& tiling, const CpuTarget& target,
-                       const Tuning& tuning) {
+MatMulPlan plan_matmul(const Anchor& anchor, const MatMulSteps& steps, const Tiling& tiling,
+                       const CpuTarget& target, const Tuning& tuning) {
+  const AnchorOperand& left = anchor.operands[0];
+  const AnchorOperand& right = anchor.operands[1];
   MatMulPlan plan;
   const int64_t sum_bytes = size_in_bytes(steps.sum_dtype());
 
   // A slab of a column of B takes three quarters of the first-level cache. Wide tiles would make
   // slabs so short that reloading their sums costs more than reading B from the second level.
   find_strips(left, right, steps, plan);
+  plan.stages_left = plan.strips == 1 && StagedLeft::is_needed(anchor);
+  plan.stages_right = plan.strips == 1 && StagedRight::is_needed(anchor);
   const int64_t fitting = target.l1_bytes * 3 / 4 / (tiling.width() * sum_bytes);
+  const int64_t fewest = plan.stages_left ? 128 : 256;
   const int64_t most_steps = steps.longest_slab(
-      tuning.scale(Knob::Depth, std::clamp<int64_t>(fitting - fitting % 64, 256, 512)));
+      tuning.scale(Knob::Depth, std::clamp<int64_t>(fitting - fitting % 64, fewest, 512)));
   plan.steps_in_slab =
       even_part(plan.strip_length, most_steps, std::max(steps.depth_in_round() / steps.depth(), 1));
   plan.cuts = max(ceil_div(plan.strip_length, plan.steps_in_slab), 1);
@@ -106,11 +111,13 @@ MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
   // cache anyway, and then low blocks are better, since they write C almost in order.
   const int64_t right_elements = element_count(std::span(right.shape).last(2)).hint();
   const bool streams_right = right_elements > target.l2_bytes / 4 / size_in_bytes(right.dtype);
-  if (streams_right) plan.ahead = choose_prefetch(left.shape.end()[-2], steps, tiling);
+  if (streams_right && !plan.stages_right)
+    plan.ahead = choose_prefetch(left.shape.end()[-2], steps, tiling);
   const int64_t most_rows =
-      streams_right ? std::clamp<int64_t>(
-                          target.l2_bytes * 2 / 3 / (most_steps * steps.left_step_bytes()), 48, 256)
-                    : 48;
+      streams_right || plan.stages_right
+          ? std::clamp<int64_t>(target.l2_bytes * 2 / 3 / (most_steps * steps.left_step_bytes()),
+                                48, 256)
+          : 48;
   const int64_t most_tiles = tuning.scale(Knob::Block, most_rows / tiling.height());
   plan.blocks = ceil_div(tiling.row_tiles(), most_tiles);
   plan.tiles_in_block = max(ceil_div(tiling.row_tiles(), max(plan.blocks, 1)), 1);

@@ -43,13 +43,15 @@ struct MatMulPlan {
   /// What is prefetched of B while a piece of it is multiplied.
   enum class Ahead : uint8_t { Nothing, NextLines, NextPiece };
   Ahead ahead = Ahead::Nothing;
+  // See staging.h. The depth is then one strip.
+  bool stages_left = false;
+  bool stages_right = false;
 
   Sym first_strip(const Sym& slab) const { return floor_div(slab, cuts) * strips_in_slab; }
   Sym first_step(const Sym& slab) const { return mod(slab, cuts) * steps_in_slab; }
 };
 
-MatMulPlan plan_matmul(const AnchorOperand& left, const AnchorOperand& right,
-                       const MatMulSteps& steps, const Tiling& tiling, const CpuTarget& target,
-                       const Tuning& tuning);
+MatMulPlan plan_matmul(const Anchor& anchor, const MatMulSteps& steps, const Tiling& tiling,
+                       const CpuTarget& target, const Tuning& tuning);
 
 }  // namespace wootz

@@ -1,0 +1,32 @@
+// The two passes of an attention that is trained: as primitives, and written out.
+#pragma once
+
+#include "tensor/tensor.h"
+
+namespace wootz::ops {
+
+/// The operands of a TrainedAttention, which have one batch.
+struct TrainedAttention {
+  prim::TrainedAttention form;
+  Tensors operands;
+
+  /// With dropout, this draws the tickets.
+  static TrainedAttention of(const prim::Attention& attention, Tensors operands, double dropout);
+
+  /// The result, and the log-sums.
+  Tensors forward() const;
+  /// The gradients of the keys, the queries and the values. `rest` are AttentionBackward's own
+  /// operands.
+  Tensors backward(const Tensors& rest) const;
+
+  // The same, through whole matrices of scores.
+  Tensors forward_written_out() const;
+  Tensors backward_written_out(const Tensors& rest) const;
+
+ private:
+  bool is_empty() const;
+  Tensor scores() const;
+  Tensor after_dropout(Tensor weights) const;
+};
+
+}  // namespace wootz::ops
