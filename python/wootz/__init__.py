@@ -36,6 +36,7 @@ from wootz._core import (
 from wootz._device_backend import DeviceBackend
 from wootz._errors import Error
 from wootz._load import load
+from wootz._optimize import optimize, restore
 from wootz._register_op import register_op
 
 __all__ = [
@@ -66,10 +67,12 @@ __all__ = [
     "load_tensors",
     "manual_seed",
     "ops",
+    "optimize",
     "parse_devices",
     "profiler",
     "register_device_kind",
     "register_op",
+    "restore",
     "save_tensors",
     "sparse",
     "synchronize",

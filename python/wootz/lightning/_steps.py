@@ -15,6 +15,7 @@ from torch._dynamo import config as dynamo_config
 from torchmetrics import Metric, MetricCollection
 
 from wootz._backend import backend
+from wootz.lightning._second_derivatives import keeps_graph_of_gradient
 
 # A step settles once its counters and shapes have become symbols, and its branches have been taken.
 _MOST_COMPILATIONS_IN_A_ROW = 4
@@ -139,7 +140,7 @@ class CompiledSteps:
     def installed(self, name: str) -> Iterator[None]:
         """Within it, the module's step of that name runs compiled code."""
         if name not in self._steps:
-            self._steps[name] = _Step([self._compiled(self._module, name)])
+            self._steps[name] = self._first_form(name)
         step, self._running = self._steps[name], name
         graphs, calls = _backend.graphs, _backend.calls
         lengths = _list_lengths(self._module) if step.is_new else {}
@@ -158,6 +159,17 @@ class CompiledSteps:
         step.is_new = False
         if obstacle:
             self._retreat(name, obstacle)
+
+    def _first_form(self, name: str) -> _Step:
+        if not torch.is_grad_enabled() or not keeps_graph_of_gradient(self._module, name):
+            return _Step([self._compiled(self._module, name)])
+        warnings.warn(
+            f"Wootz leaves {type(self._module).__name__}.{name} to PyTorch: it passes "
+            "create_graph, and a compiled backward pass cannot be differentiated. A gradient that "
+            "is taken with torch.func.grad is compiled",
+            stacklevel=1,
+        )
+        return _Step([], is_whole=False, is_new=False)
 
     def _flush(self) -> None:
         """In the step's name, even from within a hook that the step has called."""

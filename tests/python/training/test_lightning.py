@@ -353,3 +353,22 @@ def test_refused_strategies_and_devices():
         WootzStrategy(option={})
     with pytest.raises(TypeError, match="must be a mapping"):
         WootzStrategy("fast")
+
+
+def slope_of(critic, x):
+    x = x.detach().requires_grad_()
+    return torch.autograd.grad(critic(x).sum(), x, create_graph=True)[0]
+
+
+class Penalised(Classifier):
+    def training_step(self, batch):
+        return self(batch).square().mean() + slope_of(self.net, batch[0]).square().mean()
+
+
+def test_a_gradient_penalty_trains_as_in_eager():
+    module = Penalised()
+    eager = copy.deepcopy(module)
+    with pytest.warns(UserWarning, match="leaves Penalised.training_step to PyTorch"):
+        trainer("wootz", strategy="wootz").fit(module, loader())
+    trainer("cpu").fit(eager, loader())
+    assert_close(module.state_dict(), eager.state_dict())
