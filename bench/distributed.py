@@ -11,7 +11,6 @@ from contextlib import ExitStack
 from functools import partial
 
 from bench import goals, report
-from bench.backend import TASKS
 from bench.checks import run_checks
 from bench.goals import Goal
 from bench.measure import Result, Settings, start_process, take_turns
@@ -42,7 +41,7 @@ def check_step(task: str, settings: Settings) -> Iterator[Goal]:
 
 
 def main() -> int:
-    checks = {task: partial(check_step, task) for task in TASKS}
+    checks = {task: partial(check_step, task) for task in ("minilm", "resnet18")}
     return run_checks("distributed", __doc__, checks, rounds=3, flag="--tasks")
 
 

@@ -1,11 +1,9 @@
 """The process of one engine for `bench.operators`. It holds one call at a time."""
 
-import ctypes
 import gc
 import statistics
 import sys
 import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 import wootz
 from bench.operator_sizes import usual_call
-from bench.worker import Timer, memory_bytes, serve
+from bench.worker import Timer, peak_growth, serve
 from tests.support.operator_cases import Case
 from tests.support.reconstruction import determined_by
 from wootz._core import list_operators
@@ -56,11 +54,9 @@ def _error(actual: Any, expected: Any) -> float:
     finite = eagers.isfinite()
     if ours.shape != eagers.shape or not torch.equal(ours.isfinite(), finite):
         return float("inf")
-    largest = eagers.where(finite, 0).abs().max().clamp(min=1e-30) if eagers.numel() else 1
-    return float(
-        ((ours - eagers).where(finite, 0) / largest).norm()
-        / (eagers.where(finite, 0) / largest).norm().clamp(min=1)
-    )
+    ours, eagers = ours.where(finite, 0), eagers.where(finite, 0)
+    largest = eagers.abs().max().clamp(min=1e-30) if eagers.numel() else 1
+    return float(((ours - eagers) / largest).norm() / (eagers / largest).norm().clamp(min=1))
 
 
 class Session(Timer):
@@ -90,17 +86,7 @@ class Session(Timer):
                 return {"refusal": str(error).splitlines()[0]}
             self.call = lambda: model(*tensors)
         shapes = " ".join(str(list(x.shape)) for x in tensors[:3])
-        return {"shapes": shapes, "bytes": self._peak_bytes()}
-
-    def _peak_bytes(self) -> int:
-        wootz.empty_cache()
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
-        before = memory_bytes("VmRSS")
-        results = self.call()
-        growth = memory_bytes("VmHWM") - before
-        del results
-        return growth
+        return {"shapes": shapes, "bytes": peak_growth(self.call)}
 
     def median_seconds(self, seconds: float) -> float:
         return statistics.median(self.time_calls(seconds))

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from bench.engines import Call
-from bench.training import Training
+from bench.training_tasks import Training
 from bench.worker import serve
 
 RANKS = 2
@@ -21,7 +21,7 @@ class Rank(Training):
     """A call is one step on this rank's part of the task's batch, begun by both ranks at once."""
 
     def __init__(self, engine: str, name: str, threads: int, store: Path, rank: int) -> None:
-        super().__init__(engine, name, max(threads // RANKS, 1))
+        super().__init__(engine, name, "float32", max(threads // RANKS, 1))
         dist.init_process_group("gloo", store.as_uri(), rank=rank, world_size=RANKS)
 
     def _make_step(self) -> Call:

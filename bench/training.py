@@ -1,109 +1,93 @@
-"""The benchmark's training tasks, and the process that runs one. Weights and data are seeded."""
+"""Training steps through `torch.compile(backend="wootz")`, beside eager PyTorch and Inductor.
 
+Run nothing else meanwhile.
+"""
+
+import argparse
+import statistics
 import sys
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack
 
-import torch
-import transformers
-from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
+from bench import goals, report
+from bench.goals import Goal
+from bench.measure import (
+    Settings,
+    add_settings,
+    measure_machine,
+    settings_from,
+    start_process,
+    take_turns,
+)
 
-from bench.engines import Call
-from bench.worker import Timer, serve
-
-
-@dataclass
-class Task:
-    loss: nn.Module
-    """Takes a batch with its labels, and gives the loss."""
-    arguments: tuple[Tensor, ...]
-
-
-class Loss(nn.Module):
-    def __init__(self, classifier: nn.Module) -> None:
-        super().__init__()
-        self.classifier = classifier
-
-    def forward(self, labels: Tensor, *batch: Tensor) -> Any:
-        return nn.functional.cross_entropy(self.classifier(*batch)[0], labels)
+# The least speed over the faster peer's, and the most memory over eager's.
+GOALS = {
+    **{f"attention-{length}": (1.5, 1.25) for length in (512, 1024, 2048, 4096)},
+    "nanogpt": (1.6, 1.0),
+    "lora": (1.6, 1.0),
+    "minilm": (1.2, 1.0),
+    "resnet18": (1.2, 1.0),
+    "unet": (1.2, 1.0),
+}
+HEADER = ["task", "engine", "ms", "MB", "MB over six lengths", "first step, s"]
 
 
-def _minilm(dropout: float) -> Task:
-    config = transformers.BertConfig(
-        num_hidden_layers=6,
-        hidden_size=384,
-        intermediate_size=1536,
-        num_attention_heads=12,
-        hidden_dropout_prob=dropout,
-        attention_probs_dropout_prob=dropout,
+def _megabytes(count: int | None) -> str:
+    return "" if count is None else f"{count / 1e6:.0f}"
+
+
+def check(
+    task: str, flags: argparse.Namespace, settings: Settings, rows: list[list[str]]
+) -> Iterator[Goal]:
+    with ExitStack() as running:
+        workers, first_calls = {}, {}
+        for engine in ["wootz", "eager", *flags.peers]:
+            command = ["bench.training_tasks", engine, task, flags.dtype]
+            workers[engine] = running.enter_context(start_process(command, settings))
+            first_calls[engine] = workers[engine].ask("first_call")
+        medians = take_turns(workers, settings.rounds, settings.seconds)
+        memory = {engine: worker.ask("memory") for engine, worker in workers.items()}
+        varied = {x: workers[x].ask("memory_with_other_lengths") for x in ("wootz", "eager")}
+        loss_error, gradient_error = workers["wootz"].ask("errors")
+    seconds = {engine: statistics.median(times) for engine, times in medians.items()}
+    for engine in workers:
+        sizes = map(_megabytes, (memory[engine], varied.get(engine)))
+        rows.append(
+            [task, engine, f"{1e3 * seconds[engine]:.0f}", *sizes, f"{first_calls[engine]:.1f}"]
+        )
+
+    least_speed, most_memory = GOALS[task]
+    ours = seconds.pop("wootz")
+    yield goals.at_least(
+        f"{task}: speed over the faster peer's", min(seconds.values()) / ours, least_speed
     )
-    attention_mask = torch.ones(8, 128, dtype=torch.int64)
-    attention_mask[-1, -3:] = 0
-    return Task(
-        Loss(transformers.BertForSequenceClassification(config)),
-        (torch.randint(2, (8,)), torch.randint(5, 1000, (8, 128)), attention_mask),
-    )
+    for what, sizes_of in (("memory", memory), ("memory over six lengths", varied)):
+        if sizes_of["wootz"] is not None:
+            ratio = sizes_of["wootz"] / sizes_of["eager"]
+            yield goals.at_most(f"{task}: {what}, of eager's", ratio, most_memory, "x")
+    # Eager's own gradient is that far from the exact one, where a ReLU or a pooling may tip.
+    for what, error, most in (("loss", loss_error, 1e-5), ("gradient", gradient_error, 1e-2)):
+        most = 5e-2 if flags.dtype == "bfloat16" else most
+        yield Goal(f"{task}: the {what}'s error", f"{error:.0e}", f"<= {most:.0e}", error <= most)
 
 
-def _resnet18() -> Task:
-    config = transformers.ResNetConfig(
-        layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512], num_labels=1000
-    )
-    return Task(
-        Loss(transformers.ResNetForImageClassification(config)),
-        (torch.randint(1000, (16,)), torch.randn(16, 3, 224, 224)),
-    )
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.training", description=__doc__)
+    add = parser.add_argument
+    add("--tasks", nargs="+", choices=GOALS, default=list(GOALS), help="what to train")
+    add("--peers", nargs="*", choices=["inductor"], default=["inductor"], help="besides eager")
+    add("--dtype", choices=["float32", "bfloat16"], default="float32", help="that of autocast")
+    add_settings(parser, rounds=3)
+    parser.set_defaults(seconds=0.5)
+    flags = parser.parse_args()
+    settings = settings_from(flags)
 
-
-def build(name: str, dropout: float = 0.1) -> Task:
-    """The same weights and batch on every call, in training mode."""
-    torch.manual_seed(0)
-    task = _minilm(dropout) if name == "minilm" else _resnet18()
-    task.loss.train()
-    return task
-
-
-class Training(Timer):
-    """A call is one step: the forward pass, the backward pass, and eager's plain SGD."""
-
-    def __init__(self, engine: str, name: str, threads: int) -> None:
-        super().__init__(self._make_step)
-        torch.set_num_threads(threads)
-        self.engine = engine
-        self.name = name
-        self.task = build(name)
-
-    def _compiled(self, task: Task) -> Any:
-        if self.engine == "eager":
-            return task.loss
-        options: Any = {"fallback": False} if self.engine == "wootz" else None
-        return torch.compile(task.loss, backend=self.engine, options=options)
-
-    def _make_step(self) -> Call:
-        loss = self._compiled(self.task)
-        optimizer = torch.optim.SGD(self.task.loss.parameters(), lr=1e-4)
-
-        def step() -> None:
-            optimizer.zero_grad()
-            loss(*self.task.arguments).backward()
-            optimizer.step()
-
-        return step
-
-    def flops(self) -> int:
-        """Of the matmuls and the direct convolutions in a step of eager."""
-        with FlopCounterMode(display=False) as counter:
-            self.task.loss(*self.task.arguments).backward()
-        return int(counter.get_total_flops())
-
-    def error(self) -> float:
-        """The distance of the loss from eager's, relative to that, with dropout off."""
-        task = build(self.name, dropout=0)
-        actual, expected = (f(*task.arguments).item() for f in (self._compiled(task), task.loss))
-        return float(abs(actual - expected) / expected)
+    report.print_machine(measure_machine(settings), settings)
+    rows: list[list[str]] = []
+    outcomes = [goal for task in flags.tasks for goal in check(task, flags, settings, rows)]
+    report.print_table("A training step", [HEADER, *rows])
+    return report.conclude(outcomes)
 
 
 if __name__ == "__main__":
-    engine, name, threads = sys.argv[1:]
-    serve(lambda: Training(engine, name, int(threads)))
+    sys.exit(main())

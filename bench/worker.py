@@ -1,6 +1,7 @@
 """The process of one engine with one model. It answers requests, one line of JSON each."""
 
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -22,6 +23,20 @@ def memory_bytes(field: str) -> int:
     """A size from /proc/self/status, such as VmHWM."""
     lines = Path("/proc/self/status").read_text().splitlines()
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
+
+
+def peak_growth(call: Callable[[], object]) -> int:
+    """How far the call takes the peak above what the process holds with empty caches."""
+    gc.collect()
+    if wootz := sys.modules.get("wootz"):
+        wootz.empty_cache()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = memory_bytes("VmRSS")
+    results = call()
+    growth = memory_bytes("VmHWM") - before
+    del results
+    return growth
 
 
 def seconds_of(call: Callable[[], object]) -> float:
