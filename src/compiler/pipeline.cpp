@@ -11,6 +11,7 @@
 #include "passes/batch_siblings.h"
 #include "passes/fold_into_convolutions.h"
 #include "passes/fourier_as_products.h"
+#include "passes/hasten_outputs.h"
 #include "passes/hoist_packing.h"
 #include "passes/lower_convolutions.h"
 #include "passes/pack_operands.h"
@@ -131,6 +132,7 @@ constexpr auto kOptimisations = std::to_array<Optimisation>({
     {"simplify", Pass{run<simplify>}},
     {"share_subexpressions", Pass{run<share_subexpressions>}},
     {"separate_updates", Pass{run<separate_updates>}},
+    {"hasten_outputs", Pass{run<hasten_outputs>}},
     {"fold_constants", &Switches::fold_constants},
     {"widen_bfloat16", Pass{run<widen_bfloat16>, for_cpu_that_lacks_bfloat16, Stage::PerTarget},
      true},

@@ -17,7 +17,7 @@ from wootz._backend import fused_layers
 
 @cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
-    """Those into core ATen, and those of backward operators."""
+    """Those into core ATen, those of backward operators, and that of a batch norm in training."""
     table: dict[Any, Callable[..., Any]] = {
         op: rule
         for op, rule in _decomp.decomposition_table.items()
@@ -30,7 +30,10 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     table[torch.ops.aten._native_multi_head_attention.default] = fused_layers.multi_head_attention
     table[torch.ops.aten._transformer_encoder_layer_fwd.default] = fused_layers.encoder_layer
     declared = {info.name for info in _core.list_operators()}
-    return {op: rule for op, rule in table.items() if str(op) not in declared}
+    rules = {op: rule for op, rule in table.items() if str(op) not in declared}
+    # Taken apart, its result can be made again from its statistics, and need not be saved.
+    batch_norm = torch.ops.aten._native_batch_norm_legit_functional.default
+    return rules | {batch_norm: _decomp.decomposition_table[batch_norm]}
 
 
 def _new_empty_strided(like: torch.Tensor, size: Any, stride: Any, **options: Any) -> torch.Tensor:

@@ -6,6 +6,7 @@
 #include "graph/layouts.h"
 #include "graph/rewrite.h"
 #include "passes/fold_into_convolutions.h"
+#include "passes/hasten_outputs.h"
 #include "passes/lower_convolutions.h"
 #include "passes/pack_operands.h"
 #include "passes/passes_fixture.h"
@@ -156,6 +157,13 @@ TEST_F(Passes, OperandsArePackedIfConstantOrMuchRead) {
   Value transposed = transpose(x({8, 64}), 0, 1);
   EXPECT_EQ(after(pack_operands, {matmul(transposed, w({8, 512}))}), "materialize matmul");
   EXPECT_EQ(after(pack_operands, {matmul(transposed, w({8, 32}))}), "materialize matmul");
+}
+
+TEST_F(Passes, AnOutputIsFinishedBeforeLaterWork) {
+  Value product = matmul(x({4, 8}), x({8, 6}));
+  Value later = pointwise(ScalarOp::Exp, {x({3})});
+  EXPECT_EQ(after(hasten_outputs, {materialize(transpose(product, 0, 1)), later}),
+            "matmul materialize exp");
 }
 
 TEST_F(Passes, OnlyLongReductionsAreSplit) {
