@@ -11,7 +11,7 @@ PYTEST_ON_ALL_CORES = $(VENV)/python -m pytest -q --numprocesses $(JOBS) --maxpr
   --dist loadfile --no-loadscope-reorder
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-programs clblast sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow test-gpu test-nvrtc prebuilt bindings lint format build compile clean system lint-tools
+.PHONY: help demo test conformance bench bench-programs clblast sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow test-gpu test-nvrtc test-vision test-onnx-programs prebuilt bindings lint format build compile clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -31,13 +31,14 @@ test: build ## Run the C++ and Python tests
 test-slow: build ## Run the Python tests that `make test` leaves out: more dtypes and architectures
 	$(PYTEST_ON_ALL_CORES) -m slow
 
-conformance: build ## Check PyTorch's operator samples, gradients and random programs; ARGS=--help
+conformance: build ## Check PyTorch's operator samples, gradients, random programs and ONNX's node tests; ARGS=--help
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m tests.conformance $(ARGS)
 
 # Each part is a module of bench/. Some need more than the build.
 PART ?= networks
 BENCH_NEEDS_networks := .venv/bench.installed
 BENCH_NEEDS_search := .venv/bench.installed
+BENCH_NEEDS_onnx := .venv/bench.installed build/onnx-packages
 BENCH_NEEDS_deploy := .venv/bench.installed bench-programs
 BENCH_NEEDS_precision := .venv/bench.installed build/torchao
 BENCH_NEEDS_text := .venv/bench-text.installed
@@ -52,6 +53,9 @@ bench-programs: build
 
 clblast:
 	@scripts/install_packages.sh libclblast-dev
+
+build/onnx-packages: | $(VENV)/pip
+	$(VENV)/python -m pip install --quiet --no-deps --target $@ faster-whisper==1.2.1 rapidocr==3.10.0
 
 build/torchao: | $(VENV)/pip
 	$(VENV)/python -m pip install --quiet --no-deps --target $@ torchao==0.18.0
@@ -105,6 +109,14 @@ test-vision: build build/vision ## Compare the vision operators with torchvision
 
 # torchvision needs a CUDA build of PyTorch, and so gets an environment of its own.
 build/vision: requirements/vision.txt
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet --requirement $<
+	@touch $@
+
+test-onnx-programs: build build/onnx-programs ## Run fastembed, Piper and RapidOCR on Wootz and on ONNX Runtime
+	PYTHONPATH=$(BUILD)/python build/onnx-programs/bin/python -m pytest -q --noconftest tests/onnx_programs
+
+build/onnx-programs: requirements/onnx-programs.txt
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet --requirement $<
 	@touch $@

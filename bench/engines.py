@@ -16,13 +16,13 @@ Load = Callable[[], Call]
 """Loads and compiles the model. What an engine does before this, such as imports, is not timed."""
 
 
-def _wootz(files: ModelFiles, threads: int, **options: Any) -> Load:
+def _wootz(files: ModelFiles, threads: int, form: str = "pt2", **options: Any) -> Load:
     import wootz
 
     arguments = tuple(files.load_inputs().values())
 
     def load() -> Call:
-        model = wootz.load(files.pt2, threads=threads, **options)
+        model = wootz.load(getattr(files, form), threads=threads, **options)
         return lambda: model(*arguments)
 
     return load
@@ -146,6 +146,8 @@ ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
 }
 OTHER_ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
     "autotuned": partial(_wootz, autotune=True),
+    "wootz_onnx": partial(_wootz, form="onnx"),
+    "wootz_traced_onnx": partial(_wootz, form="traced_onnx"),
     "wootz_bfloat16": partial(_wootz, precision="bfloat16"),
     "wootz_int8": partial(_wootz, precision="int8"),
     "wootz_int8_weights": partial(_wootz, weight_dtype="int8"),
@@ -158,4 +160,4 @@ OTHER_ENGINES: dict[str, Callable[[ModelFiles, int], Load]] = {
     "inductor_cuda": partial(_pytorch_on_cuda, backend="inductor"),
     "inductor_graphs_cuda": partial(_pytorch_on_cuda, mode="reduce-overhead"),
 }
-READ_ONNX = {"onnxruntime", "openvino", "openvino_bfloat16"}
+READ_ONNX = {"wootz_onnx", "onnxruntime", "openvino", "openvino_bfloat16"}

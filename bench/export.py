@@ -36,8 +36,8 @@ def export_pt2(workload: models.Workload, files: ModelFiles) -> None:
     files.facts.write_text(json.dumps(facts))
 
 
-def export_onnx(workload: models.Workload, files: ModelFiles) -> None:
-    unfinished = files.onnx.with_suffix(".partial.onnx")
+def export_onnx(workload: models.Workload, path: Path, *, dynamo: bool) -> None:
+    unfinished = path.with_suffix(".partial.onnx")
     torch.onnx.export(
         workload.module,
         workload.arguments,
@@ -45,8 +45,9 @@ def export_onnx(workload: models.Workload, files: ModelFiles) -> None:
         input_names=list(workload.inputs),
         external_data=False,
         verbose=False,
+        dynamo=dynamo,
     )
-    unfinished.rename(files.onnx)
+    unfinished.rename(path)
 
 
 def main() -> None:
@@ -54,6 +55,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--onnx", action="store_true", help="write ONNX files too")
+    parser.add_argument("--traced", action="store_true", help="and those of the older exporter")
     arguments = parser.parse_args()
 
     arguments.folder.mkdir(parents=True, exist_ok=True)
@@ -64,7 +66,9 @@ def main() -> None:
         if not files.facts.exists():
             export_pt2(workload, files)
         if arguments.onnx and not files.onnx.exists():
-            export_onnx(workload, files)
+            export_onnx(workload, files.onnx, dynamo=True)
+        if arguments.traced and not files.traced_onnx.exists():
+            export_onnx(workload, files.traced_onnx, dynamo=False)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,11 @@ class ModelFiles:
         return self.folder / f"{self.name}.onnx"
 
     @property
+    def traced_onnx(self) -> Path:
+        """From the older of PyTorch's two exporters."""
+        return self.folder / f"{self.name}.traced.onnx"
+
+    @property
     def inputs(self) -> Path:
         """The arguments by name, in order."""
         return self.folder / f"{self.name}.inputs.npz"

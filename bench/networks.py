@@ -69,15 +69,24 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def export_missing(models: list[str], folder: Path, *, onnx: bool) -> None:
+def export_missing(models: list[str], folder: Path, *, onnx: bool, traced: bool = False) -> None:
     """In another process, so that this one stays small and has no threads of torch."""
     missing = [
         files.name
         for files in (ModelFiles(folder, model) for model in models)
-        if not files.facts.exists() or (onnx and not files.onnx.exists())
+        if not files.facts.exists()
+        or (onnx and not files.onnx.exists())
+        or (traced and not files.traced_onnx.exists())
     ]
     if missing:
-        command = [sys.executable, "-m", "bench.export", str(folder), *missing]
+        command = [
+            sys.executable,
+            "-m",
+            "bench.export",
+            str(folder),
+            *missing,
+            *["--traced"] * traced,
+        ]
         subprocess.run(command + (["--onnx"] if onnx else []), cwd=ROOT, check=True)
 
 

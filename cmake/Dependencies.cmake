@@ -40,6 +40,7 @@ if(NOT WOOTZ_BUILD_COMPILER)
 endif()
 
 wootz_header_library(wootz_cli11 CLI/CLI.hpp libcli11-dev)
+wootz_header_library(wootz_protozero protozero/pbf_reader.hpp libprotozero-dev)
 
 find_package(nlohmann_json 3.11 QUIET)
 wootz_require(nlohmann_json_FOUND nlohmann-json nlohmann-json3-dev)

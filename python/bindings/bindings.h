@@ -27,6 +27,7 @@ void bind_profiler(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_reports(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_onnx(nb::module_& module);
 void bind_registry(nb::module_& module);
 void bind_text(nb::module_& module);
 void bind_traced_graph(nb::module_& module);

@@ -19,6 +19,7 @@ NB_MODULE(_core, module) {
   bind_reports(module);
   bind_model(module);
   bind_registry(module);
+  bind_onnx(module);
   bind_text(module);
   bind_traced_graph(module);
   bind_torch_storages(module);

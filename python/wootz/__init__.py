@@ -83,11 +83,12 @@ __all__ = [
 if _typing.TYPE_CHECKING:
     from wootz import lightning as lightning
     from wootz import multiprocessing as multiprocessing
+    from wootz import onnx as onnx
     from wootz import text as text
 else:
 
     def __getattr__(name: str) -> object:
         """These are slow to import, so they come on first use."""
-        if name in ("lightning", "multiprocessing", "text"):
+        if name in ("lightning", "multiprocessing", "onnx", "text"):
             return _importlib.import_module(f"wootz.{name}")
         raise AttributeError(f"module 'wootz' has no attribute '{name}'")

@@ -13,7 +13,7 @@ from wootz._errors import WootzTypeError, WootzValueError
 def load(
     source: str | os.PathLike[str] | bytes | bytearray | memoryview, **options: Any
 ) -> _core.Model:
-    """Loads a .wootz file, or compiles the output of `torch.export.save`, from a path or bytes.
+    """Loads a .wootz file, or compiles a .pt2 or an ONNX file, from a path or bytes.
 
     A .wootz file holds native code, so trust it as you would a shared library. The model does
     not depend on the file or the bytes afterwards. An option that is None keeps its default.
@@ -32,7 +32,7 @@ def load(
             else "for a module or an ExportedProgram, use wootz.compile"
         )
         raise WootzTypeError(
-            "wootz.load takes the path or the bytes of a .pt2 or .wootz file, "
+            "wootz.load takes the path or the bytes of a .pt2, ONNX or .wootz file, "
             f"got {type(source).__name__}; {remedy}"
         )
     path = os.fsencode(source)

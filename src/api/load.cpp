@@ -30,11 +30,16 @@ std::vector<ImportedMethod> import_methods(std::span<const MethodArchive> archiv
     if (std::ranges::count(methods, archive.method, &ImportedMethod::name) > 0) {
       fail(ErrorKind::Value, "two methods are called '{}'", archive.method);
     }
-    methods.push_back({archive.method, import_pt2(archive.bytes, archive.name)});
+    methods.push_back({archive.method, onnx::looks_like_onnx(archive.bytes)
+                                           ? onnx::import_model(archive.bytes, archive.name,
+                                                                *archive.external, archive.givens)
+                                           : import_pt2(archive.bytes, archive.name)});
     for (const StateSpec& spec : methods.back().model.signature.state) state.insert(spec.name);
   }
   for (size_t i = 0; i < methods.size(); ++i) {
-    if (methods[i].model.signature.state.size() == state.size()) continue;
+    if (methods[i].model.signature.state.size() == state.size() ||
+        onnx::looks_like_onnx(archives[i].bytes))
+      continue;
     methods[i].model = import_pt2(archives[i].bytes, archives[i].name, state);
   }
   return methods;
@@ -60,7 +65,8 @@ std::vector<ImportedMethod> check_and_import(std::span<const MethodArchive> arch
       fail(ErrorKind::Value, "'{}' is compiled already; compile the .pt2 file that it came from",
            archive.name);
     }
-    if (options.verify) pt2::verify_archive(archive.bytes, archive.name, thread_count(options));
+    if (options.verify && !onnx::looks_like_onnx(archive.bytes))
+      pt2::verify_archive(archive.bytes, archive.name, thread_count(options));
   }
   std::vector<ImportedMethod> methods = import_methods(archives);
   for (size_t i = 0; i < methods.size(); ++i) {
@@ -72,6 +78,7 @@ std::vector<ImportedMethod> check_and_import(std::span<const MethodArchive> arch
 void require_unchanged(std::span<const MethodArchive> archives) {
   for (const MethodArchive& archive : archives) {
     if (archive.file) archive.file->require_unchanged();
+    archive.external->require_unchanged();
   }
 }
 
@@ -111,7 +118,11 @@ std::vector<Method> compile_for_targets(std::span<const MethodArchive> archives,
 
 MethodArchive open_archive(std::string_view method, const std::string& path) {
   const auto file = std::make_shared<const BorrowedFile>(path);
-  return {.method = std::string(method), .bytes = file->bytes(), .name = path, .file = file};
+  return {.method = std::string(method),
+          .bytes = file->bytes(),
+          .name = path,
+          .file = file,
+          .external = std::make_shared<onnx::ExternalFiles>(path)};
 }
 
 Model load_model(const std::filesystem::path& path, const Options& options) {

@@ -1,4 +1,4 @@
-// From a `.pt2` archive to a Model. This is the part of the API that needs the compiler.
+// From a `.pt2` or an ONNX file to a Model. This is the part of the API that needs the compiler.
 #pragma once
 
 #include <filesystem>
@@ -10,14 +10,13 @@
 #include <vector>
 
 #include "device/buffer.h"
+#include "import/onnx/import.h"
 #include "model/model.h"
 #include "model/options.h"
 
 namespace wootz {
 
-class BorrowedFile;
-
-/// Takes a `.pt2` or a `.wootz` file. The Model depends on it only with the option `mmap`.
+/// Takes a `.pt2`, ONNX or `.wootz` file. The Model depends on it only with the option `mmap`.
 Model load_model(const std::filesystem::path& path, const Options& options = {});
 /// `name` is what errors call the bytes.
 Model load_model(const Buffer& bytes, const std::string& name, const Options& options = {});
@@ -30,6 +29,9 @@ struct MethodArchive {
   std::shared_ptr<const BorrowedFile> file;
   /// The paths of modules that are known to be in eval mode. If they drop elements, they mean to.
   std::set<std::string> eval_modules;
+  /// For an ONNX model.
+  std::shared_ptr<onnx::ExternalFiles> external = std::make_shared<onnx::ExternalFiles>("");
+  onnx::Givens givens;
 };
 
 MethodArchive open_archive(std::string_view method, const std::string& path);

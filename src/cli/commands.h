@@ -25,6 +25,7 @@ struct Request {
   double seconds = 1;
   bool profile = false;
   bool json = false;
+  bool onnx = false;
 };
 
 void run(const Request& request);

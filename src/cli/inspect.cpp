@@ -104,7 +104,7 @@ Explanation explain_export(const Request& request) {
     // Code for a GPU can be looked at without one.
     return explain_best(compile_methods({&archive, 1}, {&*options.target, 1}, options)[0], {});
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::NotImplemented) throw;
+    if (error.kind() != ErrorKind::NotImplemented || onnx::looks_like_onnx(archive.bytes)) throw;
     const ImportedModel imported = import_pt2(archive.bytes, archive.name);
     if (!imported.unsupported.empty()) report_unsupported(imported, request);
     throw;

@@ -163,7 +163,8 @@ void declare_commands(CLI::App& program, Request& request) {
             request);
   add_command(program, request, "devices", "List the devices, and say why a kind has none.",
               list_devices);
-  add_command(program, request, "ops", "List the operators that Wootz supports.", list_ops);
+  add_command(program, request, "ops", "List the operators that Wootz supports.", list_ops)
+      .add_flag("--onnx", request.onnx, "List those of ONNX, not those of PyTorch.");
 }
 
 /// CLI11 would say only that a command is required.

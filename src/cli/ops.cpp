@@ -1,3 +1,4 @@
+#include "api/load.h"
 #include "api/text.h"
 #include "aten/registry.h"
 #include "base/format.h"
@@ -7,6 +8,11 @@
 namespace wootz::cli {
 
 void list_ops(const Request& request) {
+  if (request.onnx) {
+    const std::vector<std::string> names = onnx::list_operators();
+    return print(request.json ? format("[\"{}\"]\n", join(names, "\", \""))
+                              : join(names, "\n") + "\n");
+  }
   const std::vector<ops::OperatorInfo> operators = ops::list_operators();
   if (request.json) return print(as_json(operators));
   std::vector<TableRow> rows;

@@ -29,8 +29,8 @@ bool names_language_model(const std::string& model) {
   if (fs::exists(model, ignored)) return fs::is_directory(model, ignored);
   const fs::path path(model);
   const bool is_like_a_file = path.extension() == ".pt2" || path.extension() == ".wootz" ||
-                              path.is_absolute() || model.starts_with('.') ||
-                              model.find('=') != std::string::npos;
+                              path.extension() == ".onnx" || path.is_absolute() ||
+                              model.starts_with('.') || model.find('=') != std::string::npos;
   return !model.empty() && !is_like_a_file;
 }
 

@@ -8,11 +8,11 @@ namespace {
 
 void require_compiled(std::span<const std::byte> bytes, const std::string& name) {
   const std::string_view start(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (start.starts_with("PK\3\4")) {
+  if (start.starts_with("PK\3\4") || start.starts_with('\x08')) {
     fail(ErrorKind::NotImplemented,
-         "'{}' looks like a .pt2 file, and libwootz has no compiler; convert it with `wootz "
+         "'{}' looks like {} file, and libwootz has no compiler; convert it with `wootz "
          "compile`, or link libwootz_compiler instead",
-         name);
+         name, start.starts_with('P') ? "a .pt2" : "an ONNX");
   }
   if (!is_wootz_file(bytes)) {
     fail(ErrorKind::Value,

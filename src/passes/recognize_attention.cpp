@@ -30,6 +30,12 @@ class Recognizer {
 
   bool match_softmax(Value weights) {
     if (!same_matrices(any(weights))(weights)) return false;
+    Value kept = nullptr;
+    const Matcher is_nan = pointwise(Not, {pointwise(Equal, {any(kept), same(kept)})});
+    if (!clears_nans_ && pointwise(Select, {is_nan, filled_with(0), same(kept)})(weights)) {
+      clears_nans_ = true;
+      return match_softmax(kept);
+    }
     const std::vector<int> keys{weights->rank() - 1};
     Value scores = nullptr;
     Value exps = nullptr;
@@ -72,9 +78,17 @@ class Recognizer {
       }
     }
     Value keys = b.transpose(product_->operands[1], product_->rank() - 2, product_->rank() - 1);
-    return b.reshape(b.attention(regroup(product_->operands[0]), regroup(keys), regroup(values),
-                                 bias, attributes_),
-                     result);
+    values = regroup(values);
+    Value sums =
+        b.attention(regroup(product_->operands[0]), regroup(keys), values, bias, attributes_);
+    if (clears_nans_) {
+      // One NaN spreads over a row of weights. Cleared, they give 0 unless a value is not finite.
+      Value zeros = b.pointwise(Mul, {values, b.full_like(values, 0)});
+      Value cleared =
+          b.broadcast(b.reduce(ReduceOp::Sum, zeros, {values->rank() - 2}), sums->shape);
+      sums = b.pointwise(Select, {b.pointwise(Equal, {sums, sums}), sums, cleared});
+    }
+    return b.reshape(sums, result);
   }
 
  private:
@@ -133,6 +147,7 @@ class Recognizer {
   prim::Attention attributes_;
   std::vector<Adjustment> adjustments_;  // from the scores back to the product
   Value product_ = nullptr;
+  bool clears_nans_ = false;
 };
 
 }  // namespace

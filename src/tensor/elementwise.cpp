@@ -138,6 +138,10 @@ DType result_type(const Tensors& operands) {
 
 double largest(DType dtype) {
   switch (dtype) {
+    case DType::Float8E4M3FN: return 448;
+    case DType::Float8E4M3FNUZ: return 240;
+    case DType::Float8E5M2:
+    case DType::Float8E5M2FNUZ: return 57'344;
     case DType::Float16: return 0x1.ffcp15;
     case DType::BFloat16: return 0x1.fep127;
     case DType::Float32: return FLT_MAX;

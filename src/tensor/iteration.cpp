@@ -5,21 +5,18 @@
 #include "tensor/elementwise.h"
 
 namespace wootz::ops {
-namespace {
 
 Graph subgraph(GraphBuilder& outer, const Values& operands,
-               const std::function<Tensors(const Tensors&)>& compute) {
+               const std::function<Tensors(GraphBuilder&, const Tensors&)>& compute) {
   GraphBuilder inner;
   inner.set_origin(outer.origin());
   inner.graph().symbol_count = outer.graph().symbol_count;
   Tensors inputs;
   for (const Value x : operands) inputs.emplace_back(inner, inner.input("", x->dtype, x->shape));
-  for (const Tensor x : compute(inputs)) inner.graph().outputs.push_back({"", x.value()});
+  for (const Tensor x : compute(inner, inputs)) inner.graph().outputs.push_back({"", x.value()});
   outer.graph().symbol_count = inner.graph().symbol_count;
   return inner.finish();
 }
-
-}  // namespace
 
 Tensors iterate(Tensor count, const Tensors& carried, const Tensors& fixed, const Step& step) {
   GraphBuilder& graph = count.graph();
@@ -28,9 +25,10 @@ Tensors iterate(Tensor count, const Tensors& carried, const Tensors& fixed, cons
   for (const Tensor x : fixed) operands.push_back(x.value());
   operands.push_back(count.reshape({}).to(DType::Int64).value());
 
-  Graph test = subgraph(graph, operands,
-                        [](const Tensors& all) { return Tensors{all.front() < all.back()}; });
-  Graph body = subgraph(graph, operands, [&](const Tensors& all) {
+  Graph test = subgraph(graph, operands, [](GraphBuilder&, const Tensors& all) {
+    return Tensors{all.front() < all.back()};
+  });
+  Graph body = subgraph(graph, operands, [&](GraphBuilder&, const Tensors& all) {
     const auto first_fixed = all.begin() + 1 + std::ssize(carried);
     Tensors next = step(all.front(), Tensors(all.begin() + 1, first_fixed),
                         Tensors(first_fixed, all.end() - 1));
@@ -48,7 +46,7 @@ Tensor choose(const Sym& condition, Tensor x, const Method& if_true, const Metho
   GraphBuilder& graph = x.graph();
   const auto branch = [&](const Method& method) {
     return subgraph(graph, {x.value()},
-                    [&](const Tensors& all) { return Tensors{method(all[0])}; });
+                    [&](GraphBuilder&, const Tensors& all) { return Tensors{method(all[0])}; });
   };
   Graph first = branch(if_true);
   Value predicate = Tensor::number(graph, condition, DType::Bool).value();

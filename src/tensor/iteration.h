@@ -7,6 +7,10 @@
 
 namespace wootz::ops {
 
+/// A graph for a branch or a loop of `outer`, whose inputs have the types of `operands`.
+Graph subgraph(GraphBuilder& outer, const Values& operands,
+               const std::function<Tensors(GraphBuilder&, const Tensors&)>& compute);
+
 /// Takes the number of the step, an int64 of rank 0, and gives the next `carried`, of the same
 /// types. It may use no other tensor than its arguments.
 using Step = std::function<Tensors(Tensor number, const Tensors& carried, const Tensors& fixed)>;

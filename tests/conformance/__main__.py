@@ -1,4 +1,5 @@
-"""Compares Wootz with eager PyTorch on operator samples, gradients, random programs and models.
+"""Compares Wootz with eager PyTorch on operator samples, gradients, random programs and models,
+and runs the node tests of ONNX.
 
 Outcomes are kept in build/conformance, so a run that was stopped goes on where it was, until Wootz
 is built again.
@@ -10,6 +11,7 @@ import argparse
 import dataclasses
 import fnmatch
 import gc
+import importlib
 import json
 import logging
 import os
@@ -27,7 +29,7 @@ import torch
 import wootz
 from tests.conformance import FOLDER, ROOT
 from tests.conformance.opinfo import check_entry
-from tests.conformance.refusals import departures
+from tests.conformance.refusals import LISTS, departures
 from tests.conformance.samples import entries, write_whole
 from tests.conformance.verdicts import VERDICTS, Outcome, one_line, verdict_on, worst_of
 from tests.conformance.workers import Task, run_apart
@@ -93,11 +95,20 @@ def model_tasks(flags: argparse.Namespace) -> Iterator[Task]:
         yield name, partial(check_model, name)
 
 
+def onnx_tasks(flags: argparse.Namespace) -> Iterator[Task]:
+    from tests.conformance.onnx_nodes import cases, check_case
+
+    importlib.import_module("wootz.onnx.backend")
+    for case in cases():
+        yield case.name, partial(check_case, case)
+
+
 SUITES: dict[str, Callable[[argparse.Namespace], Iterator[Task]]] = {
     "opinfo": opinfo_tasks,
     "gradients": gradient_tasks,
     **{suite: partial(seed_tasks, check) for suite, check in RANDOM_PROGRAMS.items()},
     "models": model_tasks,
+    "onnx": onnx_tasks,
 }
 
 
@@ -174,9 +185,10 @@ def report(suite: str, outcomes: dict[str, Outcome], flags: argparse.Namespace) 
         f"{sum(x.samples for x in judged)} samples, "
         f"{sum(x.unexported for x in judged)} of them not exportable"
     )
-    if suite != "opinfo":
+    if suite not in LISTS:
         return counts["right"] == len(judged)
-    changes = departures(outcomes, is_whole=flags.dtype == "float32" and flags.samples is None)
+    is_whole = suite == "onnx" or (flags.dtype == "float32" and flags.samples is None)
+    changes = departures(outcomes, is_whole, suite)
     for change in changes:
         print(change)
     return counts["wrong"] + counts["crashed"] == 0 and not changes

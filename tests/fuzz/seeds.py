@@ -19,6 +19,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import wootz
+from tests.conformance.onnx_nodes import cases
 
 TARGETS = ["x86-64", "x86-64-v3", "aarch64"]
 UNREAD_KEYS = {"stack_trace", "torch_fn", "from_node", "source_fn_stack"}
@@ -120,6 +121,10 @@ def pt2() -> Iterator[bytes]:
     yield zipped(models()[1], zipfile.ZIP_DEFLATED)
 
 
+def onnx() -> Iterator[bytes]:
+    return (case.model for case in cases() if len(case.model) < 2000)
+
+
 def program() -> Iterator[bytes]:
     for entries in models():
         yield from (text for name, text in entries.items() if name.endswith("/model.json"))
@@ -189,6 +194,7 @@ def max_checkpoint() -> Iterator[bytes]:
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "program": program,
     "pt2": pt2,
+    "onnx": onnx,
     "sizes": sizes,
     "wootz": wootz_file,
     "object": objects,

@@ -18,10 +18,21 @@ from tests.support.harness import ROOT, run_program
 from wootz._backend.settings import Settings
 
 RECORD = ROOT / "tests/data/public_names.txt"
-MODULES = ["", ".lightning", ".multiprocessing", ".profiler", ".sparse", ".testing", ".text"]
+MODULES = [
+    "",
+    ".lightning",
+    ".multiprocessing",
+    ".onnx",
+    ".profiler",
+    ".sparse",
+    ".testing",
+    ".text",
+]
 # Users only get these from functions, so their constructors may change.
 NOT_CONSTRUCTED = {
     "LanguageModel",
+    "ModelMetadata",
+    "NodeArg",
     "ProcessContext",
     "ProcessException",
     "ProcessExitedException",

@@ -38,8 +38,7 @@ const Buffer& require_zip(const Buffer& bytes, const std::string& name) {
     refuse(name, "a pickle, such as an old torch.save checkpoint, not an exported program");
   if (start.starts_with("\x93NUMPY")) refuse(name, "a NumPy array, not a model");
   if (start.starts_with("GGUF")) refuse(name, "a GGUF file, not a PyTorch export");
-  if (start.starts_with('\x08') && has_suffix(name, ".onnx"))
-    refuse(name, "an ONNX model, not a PyTorch export");
+  if (has_suffix(name, ".onnx")) refuse(name, "no ONNX model", "Its start is damaged.");
   refuse(name, "not a .pt2 file: it is not a zip archive");
 }
 

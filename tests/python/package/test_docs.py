@@ -18,6 +18,7 @@ from tests.support.harness import ROOT, blocks, run_program, run_python
         "docs/buffers.md",
         "docs/devices.md",
         "docs/gpu.md",
+        "docs/onnx.md",
         "docs/serving.md",
         "docs/signals-and-control-flow.md",
         "docs/sparse.md",

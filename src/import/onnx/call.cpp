@@ -1,0 +1,148 @@
+#include "import/onnx/call.h"
+
+#include <algorithm>
+
+#include "import/onnx/families/families.h"
+#include "import/onnx/scope.h"
+
+namespace wootz::onnx {
+
+Operand Operand::sequence(Tensors items) {
+  Operand operand;
+  operand.items = std::move(items);
+  return operand;
+}
+
+Call::Call(Scope& scope, const Node& node, int64_t opset, Operands inputs,
+           std::vector<const Attribute*> attributes, bool widens)
+    : scope_(scope),
+      node_(node),
+      opset_(opset),
+      inputs_(std::move(inputs)),
+      attributes_(std::move(attributes)),
+      widens_(widens) {}
+
+GraphBuilder& Call::graph() const { return scope_.builder(); }
+
+const Operand& Call::operand(size_t input) const {
+  static const Operand kAbsent;
+  return input < inputs_.size() ? inputs_[input] : kAbsent;
+}
+
+Tensor Call::operator[](size_t input) const {
+  const MaybeTensor& x = operand(input).tensor;
+  if (!x) fail(ErrorKind::Value, "input {} must be a tensor", input);
+  if (!widens_) return *x;
+  // As in ONNX Runtime, a chain of float16 operators is rounded only at its end.
+  Value value = x->value();
+  const bool was_widened = x->dtype() == DType::Float16 && value->is<prim::Cast>() &&
+                           value->operands[0]->dtype == DType::Float32 && value->origin &&
+                           !value->origin->op.starts_with("onnx.Cast");
+  return was_widened ? x->wrap(value->operands[0]) : x->widened();
+}
+
+Tensors Call::from(size_t first) const {
+  Tensors tensors;
+  for (size_t i = first; i < count(); ++i) tensors.push_back((*this)[i]);
+  return tensors;
+}
+
+Tensors Call::sequence(size_t input) const {
+  require(operand(input).items.has_value(), "input {} must be a sequence", input);
+  return operand(input).items.value_or(Tensors());
+}
+
+Shape Call::sizes(size_t input, Range range) const {
+  return scope_.sizes_in((*this)[input], range);
+}
+
+Sym Call::size(size_t input, Range range) const {
+  const Shape all = sizes(input, range);
+  require(all.size() == 1, "input {} must have one element", input);
+  return all[0];
+}
+
+Ints Call::constants(size_t input) const {
+  Ints integers;
+  for (const Known& x : scope_.constants_in((*this)[input], input)) {
+    const std::optional<Sym> size = as_size(x);
+    integers.push_back(size ? size->offset() : Scalar(as_number(x).value_or(0)).as_int());
+  }
+  return integers;
+}
+
+std::vector<double> Call::real_constants(size_t input) const {
+  std::vector<double> reals;
+  for (const Known& x : scope_.constants_in((*this)[input], input))
+    reals.push_back(as_number(x).value_or(0));
+  return reals;
+}
+
+std::optional<double> Call::constant(size_t input) const {
+  const Knowns* elements = has(input) ? scope_.known().find((*this)[input].value()) : nullptr;
+  return elements != nullptr && elements->size() == 1 ? as_number(elements->front()) : std::nullopt;
+}
+
+Ints Call::constants(size_t input, Text attribute) const {
+  return has(input) ? constants(input) : integers(attribute);
+}
+
+const Attribute* Call::find(Text name) const {
+  const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
+  return found != node_.attributes.end() ? attributes_[found - node_.attributes.begin()] : nullptr;
+}
+
+int64_t Call::integer(Text name, std::optional<int64_t> otherwise) const {
+  const Attribute* attribute = find(name);
+  if (attribute != nullptr) return attribute->integers.empty() ? 0 : attribute->integers[0];
+  require(otherwise.has_value(), "it lacks the attribute '{}'", name);
+  return otherwise.value_or(0);
+}
+
+double Call::real(Text name, double otherwise) const {
+  const Attribute* attribute = find(name);
+  if (attribute == nullptr) return otherwise;
+  return attribute->reals.empty() ? 0 : attribute->reals[0];
+}
+
+Text Call::text(Text name, Text otherwise) const {
+  const Attribute* attribute = find(name);
+  return attribute != nullptr && !attribute->texts.empty() ? attribute->texts[0] : otherwise;
+}
+
+Ints Call::integers(Text name, const Ints& otherwise) const {
+  const Attribute* attribute = find(name);
+  return attribute != nullptr && !attribute->integers.empty() ? attribute->integers : otherwise;
+}
+
+const Graph& Call::body(Text name) const {
+  const Attribute* attribute = find(name);
+  if (attribute == nullptr || !attribute->graph)
+    fail(ErrorKind::Value, "it lacks the graph '{}'", name);
+  return *attribute->graph;
+}
+
+DType Call::dtype(Text name, DType otherwise) const {
+  return integer(name, 0) != 0 ? type_of(integer(name)).dtype : otherwise;
+}
+
+Tensors Call::aten(Text name, const Arguments& arguments) const {
+  return call(graph(), format("aten.{}", name), arguments);
+}
+
+const Table& operators() {
+  static const Table kTable = [] {
+    Table table;
+    for (const auto declare :
+         {declare_activations, declare_arithmetic, declare_attention, declare_control_flow,
+          declare_fused_layers, declare_indexing, declare_normalization, declare_quantization,
+          declare_recurrent, declare_reductions, declare_resampling, declare_sequences,
+          declare_shapes, declare_signals, declare_sources, declare_windows}) {
+      declare(table);
+    }
+    return table;
+  }();
+  return kTable;
+}
+
+}  // namespace wootz::onnx

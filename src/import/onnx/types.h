@@ -1,0 +1,28 @@
+// ONNX's element types.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "base/dtype.h"
+
+namespace wootz::onnx {
+
+struct ElementType {
+  DType dtype = DType::Float32;
+  /// If not 0, it is an integer of so few bits. Wootz holds each in a byte.
+  int bits = 0;
+
+  int64_t lowest() const;
+  int64_t highest() const;
+};
+
+/// ONNX's name, such as "float".
+std::string_view name_of_type(int64_t code);
+/// Nothing for a type that Wootz does not compute in.
+std::optional<ElementType> find_type(int64_t code);
+/// The same, or a NotImplemented error.
+ElementType type_of(int64_t code);
+
+}  // namespace wootz::onnx
