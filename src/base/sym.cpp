@@ -221,24 +221,39 @@ int64_t Sym::evaluate_terms(std::span<const int64_t> symbols) const {
 
 Sym Sym::substitute(const std::function<std::optional<Sym>(const Atom&)>& replace) const {
   if (is_constant()) return *this;
-  const auto replace_atom = [&](const AtomPtr& atom) {
+  const auto replace_atom = [&](const AtomPtr& atom) -> std::optional<Sym> {
     if (atom->is_leaf()) {
-      std::optional<Sym> replacement = replace(*atom);
-      if (replacement) return *std::move(replacement);
+      if (std::optional<Sym> replacement = replace(*atom)) return replacement;
     }
     const Sym lhs = atom->lhs.substitute(replace);
     const Sym rhs = atom->rhs.substitute(replace);
-    if (lhs == atom->lhs && rhs == atom->rhs) return of(atom);
+    if (lhs == atom->lhs && rhs == atom->rhs) return std::nullopt;
     return atom->kind == Kind::Variable ? variable(atom->id, lhs) : rebuild(atom->kind, lhs, rhs);
   };
+  // Most atoms stay, and are not multiplied out again.
   int64_t offset = offset_;
   std::vector<Term> sum;
+  std::vector<const Term*> unchanged;
   for (const Term& term : terms()) {
-    Sym product = term.coefficient;
-    for (const AtomPtr& atom : term.factors) product = product * replace_atom(atom);
-    offset = checked_add(offset, product.offset());
-    sum.insert(sum.end(), product.terms().begin(), product.terms().end());
+    std::optional<Sym> product;
+    std::vector<AtomPtr> kept;
+    for (const AtomPtr& atom : term.factors) {
+      if (const std::optional<Sym> replacement = replace_atom(atom)) {
+        product = product.value_or(term.coefficient) * *replacement;
+      } else {
+        kept.push_back(atom);
+      }
+    }
+    if (!product) {
+      unchanged.push_back(&term);
+      continue;
+    }
+    if (!kept.empty()) product = *product * polynomial(0, {{1, std::move(kept)}});
+    offset = checked_add(offset, product->offset());
+    sum.insert(sum.end(), product->terms().begin(), product->terms().end());
   }
+  if (unchanged.size() == terms().size()) return recombine(*this);
+  for (const Term* term : unchanged) sum.push_back(*term);
   return recombine(polynomial(offset, std::move(sum)));
 }
 
