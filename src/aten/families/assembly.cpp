@@ -126,6 +126,13 @@ Tensor roll(Tensor x, const Shape& shifts, const Ints& dims) {
   Index position = coordinates(x.shape());
   for (size_t i = 0; i < dims.size(); ++i) {
     const Sym size = x.size(dims[i]);
+    // Along the last axis, two copies are faster than a view that wraps around.
+    if (x.axis(dims[i]) == x.rank() - 1 && size.is_constant() && shifts[i].is_constant()) {
+      const Sym moved = mod(shifts[i], size);
+      x = concat({x.slice(-1, size - moved, moved), x.slice(-1, 0, size - moved)}, -1)
+              .reshape(x.shape());
+      continue;
+    }
     Sym& coordinate = position[x.axis(dims[i])];
     coordinate = mod(coordinate - shifts[i], size);
   }
