@@ -68,8 +68,7 @@ Value in_parts_of_depth(GraphBuilder& b, Value old, const Values& operands) {
   const int64_t parts =
       std::min(depth.value_or(0) / kDepthPart,
                kMostPartialSums / std::max<int64_t>(element_count(old->shape).hint(), 1));
-  if (parts < kFewestParts || std::ranges::any_of(old->operands, overlaps))
-    return nullptr;
+  if (parts < kFewestParts || std::ranges::any_of(old->operands, overlaps)) return nullptr;
   const ops::Tensor left(b, operands[0]);
   const ops::Tensor right(b, operands[1]);
   const int64_t part = *depth / parts / kDepthUnit * kDepthUnit;

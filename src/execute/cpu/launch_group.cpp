@@ -54,12 +54,15 @@ void in_brief_pieces(int64_t begin, int64_t end, int64_t grain, const Work& work
 }  // namespace
 
 void LaunchGroup::add(const step::Launch& launch, KernelFunction kernel, int64_t tasks,
-                      int64_t grain, int64_t scratch_bytes, int64_t first_task, int64_t flops_of_task) {
+                      int64_t grain, int64_t scratch_bytes, int64_t first_task,
+                      int64_t flops_of_task) {
   // Neighbouring tasks of a matmul share work, and so should not start in small pieces.
   constexpr int64_t kFlopsOfATile = 100'000;
   constexpr int64_t kBriefFlops = 100'000'000;
-  const int64_t brief = std::max(grain, flops_of_task < kFlopsOfATile ? 0 : kBriefFlops / flops_of_task);
-  members_.push_back({&launch, kernel, first_task, tasks, grain, brief, buffers_.size(), scalars_.size()});
+  const int64_t brief =
+      std::max(grain, flops_of_task < kFlopsOfATile ? 0 : kBriefFlops / flops_of_task);
+  members_.push_back(
+      {&launch, kernel, first_task, tasks, grain, brief, buffers_.size(), scalars_.size()});
   scratch_bytes_ = std::max(scratch_bytes_, scratch_bytes);
 }
 

@@ -173,7 +173,8 @@ class Interpreter : public StepInterpreter<Interpreter> {
     if (tasks <= 0) return;
     LaunchGroup& group = workspace_.launches;
     group.add(launch, code_.entry(launch.kernel), tasks, value(launch.grain),
-              value(launch.scratch_bytes), first_task, tasks > kFewTasks ? value(launch.flops) / tasks : 0);
+              value(launch.scratch_bytes), first_task,
+              tasks > kFewTasks ? value(launch.flops) / tasks : 0);
     for (const Address& address : launch.buffers) {
       group.add_buffer(workspace_.region(address.region).data() + value(address.byte_offset));
     }
