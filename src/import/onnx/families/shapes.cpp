@@ -1,7 +1,6 @@
 // Sizes, and the operators that only move elements.
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "import/onnx/families/families.h"
 #include "tensor/matrices.h"
@@ -105,10 +104,14 @@ Tensor expand(const Call& c) {
   return c[0].broadcast_to(shape);
 }
 
+Argument as_argument(Tensor x, const Shape& sizes) {
+  Arguments items;
+  for (const Sym& size : sizes) items.push_back({x.number(size)});
+  return {items};
+}
+
 Tensor tile(const Call& c) {
-  Arguments counts;
-  for (const Sym& count : c.sizes(1, {.min = 0})) counts.push_back({c[0].number(count)});
-  return c.aten("repeat.default", {{c[0]}, {counts}})[0];
+  return c.aten("repeat.default", {{c[0]}, as_argument(c[0], c.sizes(1, {.min = 0}))})[0];
 }
 
 Tensors split(const Call& c) {
@@ -122,18 +125,7 @@ Tensors split(const Call& c) {
     sizes.push_back(c.opset() < 18 || even * count == x.size(axis)
                         ? even
                         : max(min(even, x.size(axis) - even * i), 0));
-  Sym total = 0;
-  for (const Sym& size : sizes) {
-    check(c.graph(), less_equal(0, size), "the size {} is negative", size);
-    total = total + size;
-  }
-  check(c.graph(), equal(total, x.size(axis)), "the parts {} do not add up to {}", sizes,
-        x.size(axis));
-  Tensors parts;
-  Sym start = 0;
-  for (const Sym& size : sizes)
-    parts.push_back(x.slice(axis, std::exchange(start, start + size), size));
-  return parts;
+  return c.aten("split_with_sizes.default", {{x}, as_argument(x, sizes), {Tensor(axis)}});
 }
 
 Tensor slice_along(Tensor x, int axis, const Sym& start, const Sym& end, int64_t step) {
