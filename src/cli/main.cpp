@@ -117,7 +117,7 @@ void declare_compile(CLI::App& program, Request& request) {
   command.add_flag("--allow-pickle")->description("Read pickled weights.")->group(group);
   command.callback([&request, &command, group] {
     if (request.archives.size() == 1 && names_language_model(request.archives[0])) {
-      hand_to_python(request.arguments);
+      hand_to_python("text", request.arguments);
     }
     for (const CLI::Option* option : command.get_options()) {
       if (option->get_group() != group || option->count() == 0) continue;
@@ -156,6 +156,7 @@ void declare_commands(CLI::App& program, Request& request) {
 
   declare_compile(program, request);
   program.add_subcommand("chat", "Talk to a language model.");
+  program.add_subcommand("serve", "Serve language and embedding models by OpenAI's protocol.");
   add_model(add_command(program, request, "inspect",
                         "Show a model's inputs, outputs, kernels and memory, or what in it is "
                         "unsupported. Check all of a .wootz file.",
@@ -206,7 +207,8 @@ int parse_and_run(int argc, char** argv) {
   // It lets long work report. Ctrl-C simply ends the process, which leaves no part of a file.
   const InterruptScope attended([] { return false; });
   Request request{.arguments = {argv + 1, argv + argc}};
-  if (argc > 1 && request.arguments[0] == "chat") hand_to_python(request.arguments);
+  if (argc > 1 && request.arguments[0] == "chat") hand_to_python("text", request.arguments);
+  if (argc > 1 && request.arguments[0] == "serve") hand_to_python("serve", request.arguments);
   CLI::App program("Compiles PyTorch exports to native code and runs them.", "wootz");
   program.set_version_flag("--version", "wootz " WOOTZ_VERSION);
   program.require_subcommand(1);

@@ -16,10 +16,11 @@ namespace fs = std::filesystem;
 /// its package beside the program.
 constexpr const char* kBootstrap = R"(
 import importlib.util, runpy, sys
+part = sys.argv.pop(1)
 sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]
 if not importlib.util.find_spec("wootz"):
-    sys.exit(f"wootz: this command needs the Python package: {sys.executable} -m pip install 'wootz[text]'")
-runpy.run_module("wootz.text", run_name="__main__")
+    sys.exit(f"wootz: this command needs the Python package: {sys.executable} -m pip install 'wootz[{part}]'")
+runpy.run_module(f"wootz.{part}", run_name="__main__")
 )";
 
 }  // namespace
@@ -34,17 +35,17 @@ bool names_language_model(const std::string& model) {
   return !model.empty() && !is_like_a_file;
 }
 
-void hand_to_python(std::span<const std::string> arguments) {
+void hand_to_python(const std::string& part, std::span<const std::string> arguments) {
   const fs::path folder = own_program().parent_path();
   // An installer puts the program beside the Python that it installed it for.
   const fs::path beside = folder / "python3";
   std::vector<std::string> command{fs::exists(beside) ? beside.string() : "python3", "-c",
-                                   kBootstrap, folder / "python"};
+                                   kBootstrap, part, folder / "python"};
   command.insert(command.end(), arguments.begin(), arguments.end());
   try {
     replace_process(command);
   } catch (const FileError& error) {
-    fail(ErrorKind::OS, "this command needs Python, with the package wootz[text]: {}",
+    fail(ErrorKind::OS, "this command needs Python, with the package wootz[{}]: {}", part,
          error.what());
   }
 }
