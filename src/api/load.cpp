@@ -18,6 +18,8 @@
 namespace wootz {
 namespace {
 
+bool is_onnx(const MethodArchive& archive) { return onnx::looks_like_onnx(archive.bytes); }
+
 /// A buffer that one method writes is state in those that only read it, which shows only once all
 /// have been imported.
 std::vector<ImportedMethod> import_methods(std::span<const MethodArchive> archives) {
@@ -30,16 +32,14 @@ std::vector<ImportedMethod> import_methods(std::span<const MethodArchive> archiv
     if (std::ranges::count(methods, archive.method, &ImportedMethod::name) > 0) {
       fail(ErrorKind::Value, "two methods are called '{}'", archive.method);
     }
-    methods.push_back({archive.method, onnx::looks_like_onnx(archive.bytes)
+    methods.push_back({archive.method, is_onnx(archive)
                                            ? onnx::import_model(archive.bytes, archive.name,
                                                                 *archive.external, archive.givens)
                                            : import_pt2(archive.bytes, archive.name)});
     for (const StateSpec& spec : methods.back().model.signature.state) state.insert(spec.name);
   }
   for (size_t i = 0; i < methods.size(); ++i) {
-    if (methods[i].model.signature.state.size() == state.size() ||
-        onnx::looks_like_onnx(archives[i].bytes))
-      continue;
+    if (methods[i].model.signature.state.size() == state.size() || is_onnx(archives[i])) continue;
     methods[i].model = import_pt2(archives[i].bytes, archives[i].name, state);
   }
   return methods;
@@ -65,7 +65,7 @@ std::vector<ImportedMethod> check_and_import(std::span<const MethodArchive> arch
       fail(ErrorKind::Value, "'{}' is compiled already; compile the .pt2 file that it came from",
            archive.name);
     }
-    if (options.verify && !onnx::looks_like_onnx(archive.bytes))
+    if (options.verify && !is_onnx(archive))
       pt2::verify_archive(archive.bytes, archive.name, thread_count(options));
   }
   std::vector<ImportedMethod> methods = import_methods(archives);

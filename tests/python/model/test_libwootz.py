@@ -23,6 +23,7 @@ from tests.support.harness import (
     perceptron,
     run_program,
 )
+from tests.support.onnx_models import build
 
 X = torch.linspace(-1, 1, 24).reshape(3, 8)
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
@@ -81,6 +82,13 @@ def models(prefix, tmp_path_factory):
         targets = ["--target=native", "--target=opencl"]
         run(prefix / "bin/wootz", "compile", archive, "-o", output, *targets)
     shutil.copy(ROOT / "tests/data/format_1.wootz", folder)
+    layers = """g (float[batch, 8] x) => (float[batch, 4] y) {
+        hidden = Gemm<transB = 1>(x, w1, b1)
+        positive = Relu(hidden)
+        y = Gemm<transB = 1>(positive, w2, b2)
+    }"""
+    weights = zip(["w1", "b1", "w2", "b2"], perceptron().parameters(), strict=True)
+    (folder / "scores.onnx").write_bytes(build(layers, **{k: x.numpy() for k, x in weights}))
 
     schema = "native::twice(Tensor x, int id) -> Tensor"
     library = torch.library.Library("native", "DEF")
@@ -173,6 +181,7 @@ def test_example_builds_with_pkg_config(flags, models, tmp_path):
         (flags("wootz"), "scores.wootz"),
         (static, "scores.wootz"),
         (flags("wootz_compiler"), "scores.pt2"),
+        (flags("wootz_compiler"), "scores.onnx"),
     ]:
         run("cc", "-std=c99", *STRICT, source, "-o", program, *linking)
         check_scores(program, models / model)

@@ -246,7 +246,7 @@ Tensors scan_over(const Call& c) {
     return c.integers(name).empty() ? 0 : c.integers(name).at(i);
   };
   const auto in_direction = [](Tensor x, int64_t is_reversed) {
-    return is_reversed != 0 ? x.slice(0, max(x.size(0) - 1, 0), x.size(0), -1) : x;
+    return is_reversed != 0 ? flipped(x, 0) : x;
   };
   Tensors state = c.from(0);
   state.resize(carried);

@@ -31,6 +31,12 @@ Tensor log_probabilities(Tensor x, const Axes& axes);
 Operand converted(Tensor x, ElementType type, bool saturates);
 /// Pads every axis. A negative amount cuts.
 Tensor padded(Tensor x, const Shape& before, const Shape& after, Scalar value = 0);
+/// A list of sizes for an ATen operator, in the graph of `x`.
+Argument as_argument(Tensor x, const Shape& sizes);
+/// The elements along `axis` in reverse.
+Tensor flipped(Tensor x, int axis);
+/// The sizes of a filter's window.
+Ints kernel_of(Tensor weight);
 /// Conv, without its bias.
 Tensor convolve(const Call& c, Tensor x, Tensor weight);
 /// [leading..., places..., taps...]: the windows of Conv or of a pooling, with `fill` outside.

@@ -108,10 +108,8 @@ Operand linear_conv(const Call& c) {
 Tensor integer_conv(const Call& c) {
   const Tensor weight = c[1];
   const int64_t groups = c.integer("group", 1);
-  require(weight.rank() >= 3 && is_static(weight.shape()) && groups > 0,
-          "expected fixed filters, and a positive number of groups");
-  Ints kernel;
-  for (int d = 2; d < weight.rank(); ++d) kernel.push_back(weight.size(d).offset());
+  const Ints kernel = kernel_of(weight);
+  require(groups > 0, "the number of groups must be positive");
   const Tensor zero = c.has(2) ? c[2].reshape({}) : full(c.graph(), c[0].dtype(), {}, 0);
   // The padding stands for zeros, so it holds the zero point.
   const Tensor windows = windows_of(c, c[0] ^ zero, kernel, 0) ^ zero;

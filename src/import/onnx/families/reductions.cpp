@@ -18,10 +18,6 @@ Tensor reduce(const Call& c, Reduction reduction) {
 
 Tensor real(Tensor x) { return is_floating(x.dtype()) ? x : x.to(DType::Float64); }
 
-Tensor flipped(Tensor x, int axis) {
-  return x.slice(axis, max(x.size(axis) - 1, 0), x.size(axis), -1);
-}
-
 Tensor position_of(const Call& c, ReduceOp op) {
   const Tensor x = c[0];
   const int axis = x.axis(c.integer("axis", 0));

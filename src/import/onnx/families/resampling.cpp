@@ -206,10 +206,9 @@ Tensor grid_sample(const Call& c) {
 }
 
 Tensor affine_grid(const Call& c) {
-  Arguments sizes;
-  for (const Sym& size : c.sizes(1, {.min = 0})) sizes.push_back({c[0].number(size)});
+  const Argument sizes = as_argument(c[0], c.sizes(1, {.min = 0}));
   return c.aten("affine_grid_generator.default",
-                {{c[0]}, {sizes}, {Tensor(c.flag("align_corners"))}})[0];
+                {{c[0]}, sizes, {Tensor(c.flag("align_corners"))}})[0];
 }
 
 Tensor roi_align(const Call& c) {

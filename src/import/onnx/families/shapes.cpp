@@ -104,12 +104,6 @@ Tensor expand(const Call& c) {
   return c[0].broadcast_to(shape);
 }
 
-Argument as_argument(Tensor x, const Shape& sizes) {
-  Arguments items;
-  for (const Sym& size : sizes) items.push_back({x.number(size)});
-  return {items};
-}
-
 Tensor tile(const Call& c) {
   return c.aten("repeat.default", {{c[0]}, as_argument(c[0], c.sizes(1, {.min = 0}))})[0];
 }
@@ -266,6 +260,16 @@ Tensor padded(Tensor x, const Shape& before, const Shape& after, Scalar value) {
   Index position = coordinates(shape);
   for (size_t d = 0; d < shape.size(); ++d) position[d] = position[d] + added_before[d] - before[d];
   return pad_last(x, added_before, added_after, value).view(shape, position);
+}
+
+Argument as_argument(Tensor x, const Shape& sizes) {
+  Arguments items;
+  for (const Sym& size : sizes) items.push_back({x.number(size)});
+  return {items};
+}
+
+Tensor flipped(Tensor x, int axis) {
+  return x.slice(axis, max(x.size(axis) - 1, 0), x.size(axis), -1);
 }
 
 void declare_shapes(Table& table) {

@@ -45,14 +45,6 @@ struct Sliding {
   Shape after;
 };
 
-Ints kernel_of(Tensor weight) {
-  require(weight.rank() >= 3, "the weight must have at least three axes");
-  support_only(is_static(weight.shape()), "the weight's shape must be fixed");
-  Ints kernel;
-  for (int d = 2; d < weight.rank(); ++d) kernel.push_back(weight.size(d).offset());
-  return kernel;
-}
-
 Tensor aten_convolution(const Call& c, Tensor x, Tensor weight, const Sliding& window,
                         bool transposed) {
   const Ints none(window.rank, 0);
@@ -249,6 +241,14 @@ Tensor deform_conv(const Call& c) {
 Axes pixels_of(Tensor x) { return axis_range(2, x.rank()); }
 
 }  // namespace
+
+Ints kernel_of(Tensor weight) {
+  require(weight.rank() >= 3, "the weight must have at least three axes");
+  support_only(is_static(weight.shape()), "the weight's shape must be fixed");
+  Ints kernel;
+  for (int d = 2; d < weight.rank(); ++d) kernel.push_back(weight.size(d).offset());
+  return kernel;
+}
 
 Tensor convolve(const Call& c, Tensor x, Tensor weight) {
   Sliding window(c, kernel_of(weight));
