@@ -135,7 +135,16 @@ struct ArgSort {
 };
 
 /// How the right side of a MatMul holds several steps along K in each 32-bit word. See packing.h.
-enum class Packing : uint8_t { None, BFloat16s, Bytes, SmallBytes, Nibbles, Float4s };
+enum class Packing : uint8_t {
+  None,
+  BFloat16s,
+  Bytes,
+  SmallBytes,
+  Nibbles,
+  CentredNibbles,
+  OffsetNibbles,
+  Float4s,
+};
 
 /// [batch..., M, K] times [batch..., K, N], in a type of 32 or 64 bits. The batch axes are equal.
 /// In float32 the right side may be of any narrower type, which converts as it is read.

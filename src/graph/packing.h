@@ -1,6 +1,6 @@
 // The packings of a MatMul. Its right side is int32 words, [batch..., steps * words, N], and its
 // left side is [batch..., M, steps * depth]. The lowest bits of a word come first along the depth.
-// A step is one word of codes; or, where groups have scales, a group's codes and then one word of
+// A step is one word of codes; or, where groups have scales, a group's codes and then the words of
 // its scale. Within a step, the left side's elements must be evenly spaced in memory.
 #pragma once
 
@@ -24,14 +24,20 @@ enum class WeightCode : uint8_t {
   Float4,
 };
 
-/// The word that follows a group's codes.
+/// What follows a group's codes.
 enum class GroupScale : uint8_t {
   None,
   /// A weight is code * scale.
   Float32,
   /// Two bfloat16. A weight is code * scale + offset.
   BFloat16WithOffset,
+  /// A weight is (code - kCentralNibble) * scale.
+  CentredFloat32,
+  /// Two words. A weight is code * scale + offset.
+  Float32WithOffset,
 };
+
+inline constexpr int kCentralNibble = 8;
 
 struct PackingTraits {
   prim::Packing packing;
@@ -51,8 +57,12 @@ struct PackingTraits {
 
   constexpr int codes_in_word() const { return 32 / bits; }
   constexpr bool has_groups() const { return scale != GroupScale::None; }
-  constexpr bool has_offsets() const { return scale == GroupScale::BFloat16WithOffset; }
-  constexpr int words() const { return depth / codes_in_word() + (has_groups() ? 1 : 0); }
+  constexpr bool has_offsets() const { return has_groups() && scale != GroupScale::Float32; }
+  constexpr int code_words() const { return depth / codes_in_word(); }
+  constexpr int words() const {
+    if (!has_groups()) return code_words();
+    return code_words() + (scale == GroupScale::Float32WithOffset ? 2 : 1);
+  }
 };
 
 inline constexpr std::array kPackings = {
@@ -67,6 +77,10 @@ inline constexpr std::array kPackings = {
                   DType::UInt8, DType::Int32, true},
     PackingTraits{prim::Packing::Nibbles, "_int4", WeightCode::UInt4, 4, 32,
                   GroupScale::BFloat16WithOffset, std::nullopt, DType::Float32, true},
+    PackingTraits{prim::Packing::CentredNibbles, "_int4", WeightCode::UInt4, 4, 32,
+                  GroupScale::CentredFloat32},
+    PackingTraits{prim::Packing::OffsetNibbles, "_int4", WeightCode::UInt4, 4, 32,
+                  GroupScale::Float32WithOffset},
     PackingTraits{prim::Packing::Float4s, "_float4", WeightCode::Float4, 4, 16,
                   GroupScale::Float32},
 };

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "graph/packing.h"
+#include "tensor/addressing.h"
 #include "tensor/elementwise.h"
 
 namespace wootz::encodings {
@@ -18,7 +19,8 @@ constexpr double kSmallestScale = std::numeric_limits<float>::min();
 Tensor rounded(Tensor x) { return apply(ScalarOp::Round, x); }
 Tensor as_bytes(Tensor whole, DType dtype) { return whole.to(DType::Int32).to(dtype); }
 Tensor bits_of(Tensor x) {
-  return x.wrap(x.graph().bitcast(x.value(), is_half(x.dtype()) ? DType::UInt16 : DType::UInt8));
+  const DType narrow = is_half(x.dtype()) ? DType::UInt16 : DType::UInt8;
+  return x.wrap(x.graph().bitcast(x.value(), x.dtype() == DType::Float32 ? DType::Int32 : narrow));
 }
 
 /// Rows `first`, `first + step` and so on.
@@ -104,6 +106,12 @@ Tensor in_nibbles(Tensor matrix) {
   return groups_in_words(codes, joined({bits_of(scale), bits_of(offset)}));
 }
 
+Tensor in_nibbles(const Int4Weights& weights) {
+  const auto& [codes, scales, zeros] = weights;
+  const Tensor parameters = zeros ? ops::concat({scales, -*zeros * scales}, -2) : scales;
+  return groups_in_words(in_groups(codes, kNibbles.depth), bits_of(parameters));
+}
+
 Tensor in_float4s(Tensor matrix) {
   const Tensor groups = in_groups(matrix, traits_of(prim::Packing::Float4s).depth);
   const ops::Axes within{groups.axis(-2)};
@@ -117,8 +125,7 @@ Tensor in_float4s(Tensor matrix) {
   const Tensor guess = codes_for(scale_for(12));
   const Tensor misfit = abs(guess - rounded(guess)).reduce(Max, within);
   const Tensor scale = where(misfit < 0.125, scale_for(12), scale_for(8));
-  return groups_in_words(rounded(codes_for(scale)),
-                         scale.wrap(scale.graph().bitcast(scale.value(), DType::Int32)));
+  return groups_in_words(rounded(codes_for(scale)), bits_of(scale));
 }
 
 Standardized standardize(Tensor matrix) {

@@ -2,6 +2,7 @@
 // for a weight it runs once, with the other constants. Matrices are [batch..., depth, columns].
 #pragma once
 
+#include "passes/precision/int4_weights.h"
 #include "tensor/tensor.h"
 
 namespace wootz::encodings {
@@ -27,6 +28,8 @@ Quantized in_unsigned_bytes(Tensor x, const ops::Axes& axes);
 Tensor in_words(Tensor matrix);
 /// The words of Packing::Nibbles.
 Tensor in_nibbles(Tensor matrix);
+/// The words of Packing::OffsetNibbles if there are zero points, or else of CentredNibbles.
+Tensor in_nibbles(const Int4Weights& weights);
 /// The words of Packing::Float4s, for a matrix of which each group is float4 numbers times a scale.
 Tensor in_float4s(Tensor matrix);
 

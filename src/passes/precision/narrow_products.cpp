@@ -106,6 +106,7 @@ class Product {
         .own_right = dtype_of(own_right_),
         .right_is_constant = has_weights_,
         .right_is_scaled_float4 = has_weights_ && is_scaled_float4(right_.value()),
+        .own_nibbles = own_nibbles(),
         .may_round = may_round()};
     const WeightEncoding* encoding =
         choose_encoding(factors, [&](const WeightEncoding& row) { return fits(row); });
@@ -116,6 +117,13 @@ class Product {
  private:
   const Sym& depth() const { return left_.shape().back(); }
   bool lies_in_rows() const { return !is_transposed(old_->operands[0], facts_.strides); }
+
+  std::optional<Packing> own_nibbles() const {
+    const std::optional<Int4Weights> weights =
+        has_weights_ ? as_int4_weights(right_) : std::nullopt;
+    if (!weights) return std::nullopt;
+    return weights->zeros ? Packing::OffsetNibbles : Packing::CentredNibbles;
+  }
 
   /// Windows that overlap are too large to be stored in rows of whole steps.
   bool fits(const WeightEncoding& encoding) const {

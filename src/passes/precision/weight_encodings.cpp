@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "passes/precision/encodings.h"
 
 namespace wootz {
@@ -19,6 +20,10 @@ bool is_typed_in_bytes(const Factors& x) {
   return x.own_left == DType::UInt8 && x.own_right == DType::Int8;
 }
 bool is_typed_in_float4(const Factors& x) { return x.right_is_scaled_float4; }
+template <Packing Wanted>
+bool is_typed_in_int4(const Factors& x) {
+  return x.own_nibbles == Wanted;
+}
 bool is_typed_in_bfloat16(const Factors& x) {
   return x.own_left == DType::BFloat16 && x.own_right == DType::BFloat16;
 }
@@ -44,6 +49,12 @@ EncodedWeights as_bfloat16_words(Tensor x) { return as_words(x.to(DType::BFloat1
 EncodedWeights as_float4_groups(Tensor x) { return {encodings::in_float4s(x)}; }
 EncodedWeights as_int4_groups(Tensor x) { return {encodings::in_nibbles(x)}; }
 
+EncodedWeights as_own_int4_groups(Tensor x) {
+  const std::optional<Int4Weights> weights = as_int4_weights(x);
+  WOOTZ_ASSERT(weights.has_value());
+  return {encodings::in_nibbles(*weights)};
+}
+
 EncodedWeights as_int8(Tensor x) {
   const encodings::Quantized columns = encodings::in_bytes(x, false);
   return {columns.codes, columns.scale};
@@ -59,6 +70,10 @@ EncodedWeights as_int8_words(Tensor x) {
 constexpr auto kEncodings = std::to_array<WeightEncoding>({
     {Packing::Bytes, Left::Own, Right::Own, is_typed_in_bytes, as_words},
     {Packing::Float4s, Left::Float32, Right::Float32, is_typed_in_float4, as_float4_groups},
+    {Packing::CentredNibbles, Left::Float32, Right::Float32,
+     is_typed_in_int4<Packing::CentredNibbles>, as_own_int4_groups},
+    {Packing::OffsetNibbles, Left::Float32, Right::Float32,
+     is_typed_in_int4<Packing::OffsetNibbles>, as_own_int4_groups},
     {Packing::Nibbles, Left::Float32, Right::ToQuantize, asks_for_int4, as_int4_groups},
     {Packing::SmallBytes, Left::QuantizedToBytes, Right::ToQuantize, asks_for_int8_arithmetic,
      as_int8_words<true>},

@@ -19,6 +19,8 @@ struct Factors {
   std::optional<DType> own_right;
   bool right_is_constant = false;
   bool right_is_scaled_float4 = false;
+  /// The packing that holds the right side exactly, if the model expands that from nibbles.
+  std::optional<prim::Packing> own_nibbles;
   /// Whether the options apply to this product.
   bool may_round = false;
 };

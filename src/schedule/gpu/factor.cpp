@@ -7,6 +7,7 @@
 #include "graph/packing.h"
 #include "graph/sparse.h"
 #include "kernel/conversions.h"
+#include "schedule/group_scales.h"
 #include "schedule/register_tile.h"
 
 namespace wootz::gpu {
@@ -35,19 +36,13 @@ Reg code_in(Reg word, int number, WeightCode code) {
   return word;
 }
 
-/// Element `number` of a word. A group's codes come with its last word, which scales them.
+/// Element `number` of a word. A group's codes come with the words that scale them.
 Reg unpack(const PackingTraits& traits, const std::vector<Reg>& words, int number) {
   const Reg code = code_in(words.front(), number, traits.code);
-  const auto widened = [](Reg x) { return cast(x, DType::Float32); };
-  switch (traits.scale) {
-    case GroupScale::Float32:
-      return widened(code) * code.builder->bitcast(words[1], DType::Float32);
-    case GroupScale::BFloat16WithOffset:
-      return fma(widened(code), widened(bfloat16_in(words[1], 0)),
-                 widened(bfloat16_in(words[1], 1)));
-    case GroupScale::None: break;
-  }
-  return code;
+  if (!traits.has_groups()) return code;
+  const Reg x = cast(code, DType::Float32);
+  const Reg scale = scale_of_group(traits, words[1]);
+  return traits.has_offsets() ? fma(x, scale, offset_of_group(traits, words.back())) : x * scale;
 }
 
 /// Element `number` of a group of four, given its two elements, their word of positions, and the
@@ -188,10 +183,10 @@ std::vector<Reg> Factor::load(KernelBuilder& b, const Line& line, const Sym& fir
     const Sym bit = mod(row, SemiStructured::kElementsInWord) * SemiStructured::kPositionBits;
     loaded.push_back(b.convert(b.index(bit), DType::Int32));
   } else if (traits_of(packing_).has_groups()) {
-    const PackedStep step = step_of(packing_, DType::Float32);
-    const Sym group = floor_div(first, step.depth) * step.words;
-    read(first, group + mod(floor_div(first, in_code()), step.words - 1), line.lanes);
-    read(first, group + step.words - 1, line.lanes);
+    const PackingTraits& traits = traits_of(packing_);
+    const Sym group = floor_div(first, traits.depth) * traits.words();
+    read(first, group + mod(floor_div(first, in_code()), traits.code_words()), line.lanes);
+    for (int i = traits.code_words(); i < traits.words(); ++i) read(first, group + i, line.lanes);
   } else if (packing_ != Packing::None) {
     read(first, floor_div(first, in_code()), line.lanes);
   } else if (line.lanes.width > 1) {

@@ -1,6 +1,7 @@
 """Quantised operators and those of `com.microsoft`, beside ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.support.onnx_models import assert_agrees, build, codes, floats
@@ -39,14 +40,40 @@ def test_quantize_and_dequantize_around_a_convolution():
 
 
 @pytest.mark.parametrize("zeros", ["", ", zeros"])
-def test_four_bit_weights(zeros):
-    text = f"""g (float[n, 80] x) => (float[] y) {{
-        y = com.microsoft.MatMulNBits<K = 80, N = 24, bits = 4, block_size = 32>(
+@pytest.mark.parametrize(
+    ("depth", "block", "bits", "stays_narrow"),
+    [(128, 32, 4, True), (256, 128, 4, True), (128, 32, 2, True), (80, 32, 4, False)],
+)
+def test_weights_of_a_few_bits(zeros, depth, block, bits, stays_narrow):
+    text = f"""g (float[n, {depth}] x) => (float[] y) {{
+        y = com.microsoft.MatMulNBits<K = {depth}, N = 24, bits = {bits}, block_size = {block}>(
             x, w, scales{zeros})
     }}"""
-    weights = {"w": codes(np.uint8, 24, 3, 16), "scales": floats(24, 3) / 8}
-    model = build(text, **weights, zeros=codes(np.uint8, 24, 2))
-    assert_agrees(model, [floats(1, 80)], [floats(9, 80)])
+    blocks = -(-depth // block)
+    model = build(
+        text,
+        w=codes(np.uint8, 24, blocks, block * bits // 8),
+        scales=floats(24, blocks) / 32,
+        zeros=codes(np.uint8, 24, -(-blocks * bits // 8)),
+    )
+    ours = assert_agrees(model, *([floats(rows, depth)] for rows in (1, 3, 19)))
+    assert ("matmul_int4" in ours.explain()) == stays_narrow
+
+
+@pytest.mark.parametrize("zeros", ["", ", zeros"])
+@pytest.mark.parametrize(("name", "lowest"), [("INT4", -8), ("UINT4", 0)])
+def test_dequantized_blocks_of_four_bits_stay_narrow(name, lowest, zeros):
+    text = f"""g (float[n, 64] x) => (float[] y) {{
+        real = DequantizeLinear<axis = 0, block_size = 32>(w, scales{zeros})
+        y = MatMul(x, real)
+    }}"""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, name))
+
+    def nibbles(*shape):
+        return (codes(np.uint8, *shape).astype(int) % 16 + lowest).astype(dtype)
+
+    model = build(text, 21, w=nibbles(64, 24), scales=floats(2, 24) / 32, zeros=nibbles(2, 24))
+    assert "matmul_int4" in assert_agrees(model, [floats(1, 64)], [floats(19, 64)]).explain()
 
 
 BYTES = "uint8[b, t, 32] x"

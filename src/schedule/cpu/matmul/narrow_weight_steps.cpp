@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "kernel/conversions.h"
 #include "kernel/vector_math.h"
+#include "schedule/group_scales.h"
 
 namespace wootz {
 namespace {
@@ -63,7 +64,7 @@ class WeightSteps : public MatMulSteps {
   /// Emits `body` for the vectors of each word of a step, and the place of its first weight.
   void for_each_word(const Strip& strip, const Sym& step, int vectors,
                      const std::function<void(const Sym&, const std::vector<Reg>&)>& body) const {
-    b_.loop(depth() / depth_of_word(), [&](const Sym& word) {
+    b_.loop(traits().code_words(), [&](const Sym& word) {
       std::vector<Reg> words(vectors);
       for (int v = 0; v < vectors; ++v) words[v] = strip.right(v, step * right_rows() + word);
       body(step * depth() + word * depth_of_word(), words);
@@ -101,16 +102,16 @@ class WeightSteps : public MatMulSteps {
     return fma(x, scale(strip, group, vector), offset(strip, group, vector));
   }
 
-  /// The word after a group's codes.
-  Reg parameters(const Strip& strip, const Sym& group, int vector) const {
-    return strip.right(vector, (group + 1) * right_rows() - 1);
+  /// One of the words after a group's codes.
+  Reg parameter(const Strip& strip, const Sym& group, int vector, int which) const {
+    return strip.right(vector, group * right_rows() + traits().code_words() + which);
   }
   Reg scale(const Strip& strip, const Sym& group, int vector) const {
-    const Reg word = parameters(strip, group, vector);
-    return as_float(traits().has_offsets() ? at_top(word, 16, 0) : word);
+    return scale_of_group(traits(), parameter(strip, group, vector, 0));
   }
   Reg offset(const Strip& strip, const Sym& group, int vector) const {
-    return as_float(at_top(parameters(strip, group, vector), 16, 1));
+    const int last = traits().words() - traits().code_words() - 1;
+    return offset_of_group(traits(), parameter(strip, group, vector, last));
   }
 
   /// Adds a group's products to `tile`, from those with its codes and the sums of its rows.
