@@ -5,14 +5,12 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
 
-from wootz import _core
-from wootz._errors import Error, WootzFileNotFoundError
-from wootz.text import LanguageModel, load
+from wootz._errors import WootzFileNotFoundError
+from wootz.text import load
+from wootz.text._commands import add_loading_flags, flag, given, loading_options, run
 from wootz.text._progress import progress
 
-_INTERRUPTED = 130
 _SAMPLING = {
     "max_new_tokens": int,
     "temperature": float,
@@ -22,12 +20,6 @@ _SAMPLING = {
     "repetition_penalty": float,
     "seed": int,
 }
-_LOADING = ("threads", "precision", "weight_dtype", "cache_dtype", "revision", "device")
-_FLAGS = ("autotune", "trust_remote_code", "allow_pickle")
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,21 +33,11 @@ def _parser() -> argparse.ArgumentParser:
     chat.add_argument("--prompt", help="Answer this and end. Default: each line of the input.")
     chat.add_argument("--system", help="The system message.")
     for name, kind in _SAMPLING.items():
-        chat.add_argument(_flag(name), type=kind, help="As for `generate`.")
-    known = _core.option_help()
+        chat.add_argument(flag(name), type=kind, help="As for `generate`.")
     for command in (compiling, chat):
         command.add_argument("model", help="A hub name, a folder or, for chat, a .wootz file.")
-        for name in _LOADING:
-            kind = int if name == "threads" else str
-            command.add_argument(_flag(name), type=kind, help=known.get(name, "As for `load`."))
-        for name in _FLAGS:
-            help_text = known.get(name, "As for `load`.")
-            command.add_argument(_flag(name), action="store_const", const=True, help=help_text)
+        add_loading_flags(command)
     return program
-
-
-def _given(flags: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(flags, name)) is not None}
 
 
 def _compile(flags: argparse.Namespace) -> None:
@@ -64,7 +46,7 @@ def _compile(flags: argparse.Namespace) -> None:
         raise WootzFileNotFoundError(
             f"cannot write '{flags.output}': there is no folder '{folder}'"
         )
-    options = _given(flags, *_LOADING, *_FLAGS)
+    options = loading_options(flags)
     # The cache has the usual targets, and any other needs the compiler.
     if flags.target:
         options["use_cached"] = False
@@ -89,12 +71,13 @@ def _questions(flags: argparse.Namespace) -> Iterator[str]:
             yield line
 
 
-def _chat(model: LanguageModel, flags: argparse.Namespace) -> None:
+def _chat(flags: argparse.Namespace) -> None:
+    model = load(flags.model, **loading_options(flags))
     messages = [{"role": "system", "content": flags.system}] if flags.system else []
     for question in _questions(flags):
         messages.append({"role": "user", "content": question})
         answer = ""
-        for piece in model.stream(messages, **_given(flags, *_SAMPLING)):
+        for piece in model.stream(messages, **given(flags, *_SAMPLING)):
             answer += piece
             print(piece, end="", flush=True)
         print()
@@ -103,18 +86,7 @@ def _chat(model: LanguageModel, flags: argparse.Namespace) -> None:
 
 def main() -> int:
     flags = _parser().parse_args()
-    try:
-        if flags.command == "compile":
-            _compile(flags)
-        else:
-            _chat(load(flags.model, **_given(flags, *_LOADING, *_FLAGS)), flags)
-    except (Error, OSError, UnicodeError) as error:
-        print(f"wootz: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print(file=sys.stderr)
-        return _INTERRUPTED
-    return 0
+    return run(_compile if flags.command == "compile" else _chat, flags)
 
 
 if __name__ == "__main__":

@@ -107,8 +107,17 @@ class Batch:
             with self._take_turn():
                 if not self._events and not is_done():
                     self._events.extend(self._scheduler.step())
-                while self._events:
-                    self._deliver(*self._events.popleft())
+                self._deliver_all()
+
+    def step(self) -> None:
+        """Runs the model once, for a caller that drives all the jobs itself."""
+        with self._take_turn():
+            self._events.extend(self._scheduler.step())
+            self._deliver_all()
+
+    def _deliver_all(self) -> None:
+        while self._events:
+            self._deliver(*self._events.popleft())
 
     def _deliver(
         self, number: int, token: int, reason: str, logprobs: Any, error: BaseException | None

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from wootz._errors import WootzRuntimeError, WootzValueError
+from wootz._errors import WootzValueError
 from wootz.text._extras import require
 from wootz.text._tokenizer import Tokenizer
 
@@ -17,11 +17,14 @@ class Grammars:
 
     def __init__(self, tokenizer: Tokenizer, token_count: int, end_tokens: Sequence[int]) -> None:
         self._library = require("llguidance", "json_schema")
-        self._vocabulary = self._library.LLTokenizer(
-            tokenizer.definition,
-            n_vocab=max(token_count, tokenizer.library.get_vocab_size()),
-            eos_token=list(end_tokens) or None,
-        )
+        try:
+            self._vocabulary = self._library.LLTokenizer(
+                tokenizer.definition,
+                n_vocab=max(token_count, tokenizer.library.get_vocab_size()),
+                eos_token=list(end_tokens) or None,
+            )
+        except ValueError as error:
+            raise WootzValueError(f"json_schema cannot use this tokenizer: {error}") from None
 
     def constraint(self, schema: str | Mapping[str, Any]) -> "Constraint":
         matchers = self._library.LLMatcher
@@ -54,4 +57,5 @@ class Constraint:
 
     def _require_no_error(self) -> None:
         if self._matcher.is_error():
-            raise WootzRuntimeError(f"json_schema cannot be followed: {self._matcher.get_error()}")
+            cause = self._matcher.get_error().partition("\n<state>")[0]  # the rest is a dump
+            raise WootzValueError(f"json_schema cannot be followed: {cause}")

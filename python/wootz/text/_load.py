@@ -57,7 +57,7 @@ def load(
         model = _load_file(source, options)
     else:
         _refuse("a model with files of its own", tokenizer=tokenizer)
-        name, folder = _find(source, revision, trust_remote_code, allow_pickle)
+        name, folder = find_folder(source, revision, trust_remote_code, allow_pickle)
         trust = {"trust_remote_code": trust_remote_code, "allow_pickle": allow_pickle}
         model = _load_folder(name, folder, trust, cache_dtype, options, use_cached)
     return LanguageModel(model, max_cache_bytes and max(-1, min(max_cache_bytes, 2**62)))
@@ -85,7 +85,7 @@ def _load_file(path: Any, options: dict[str, Any]) -> _core.Model:
     return wootz.load(path, **options)
 
 
-def _find(
+def find_folder(
     source: Any, revision: str | None, with_code: bool, with_pickles: bool
 ) -> tuple[str, Path]:
     """The model's name, and the folder that holds it."""

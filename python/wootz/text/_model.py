@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import operator
 import os
 import weakref
 from collections import abc
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,13 +15,9 @@ from numpy.typing import NDArray
 from wootz import _core
 from wootz._errors import Error, WootzTypeError, WootzValueError
 from wootz.text import _settings
-from wootz.text._batch import Batch, Job
-from wootz.text._grammar import Grammars
+from wootz.text._batch import Job
+from wootz.text._engine import Engine, is_detailed, is_ids
 from wootz.text._ids import as_plain, token_ids
-from wootz.text._tokenizer import TextStream, Tokenizer
-
-TOKENIZER_ATTACHMENT = "tokenizer.json"
-SETTINGS_ATTACHMENT = "text.json"
 
 
 @dataclass(frozen=True)
@@ -86,40 +80,32 @@ class LanguageModel:
 
     def __init__(self, model: _core.Model, max_cache_bytes: int | None = None) -> None:
         self._model = model
-        self._decoder = _core.Decoder(model, max_cache_bytes)
-        self._batch = Batch(self._decoder)
-        self._settings = json.loads(self._decoder.attachment(SETTINGS_ATTACHMENT) or "{}")
-        self._grammars: dict[tuple[int, ...], Grammars] = {}
-        self.generation_config: dict[str, Any] = self._settings.get("generation", {})
+        self._engine = Engine(model, max_cache_bytes)
+        self.generation_config: dict[str, Any] = self._engine.generation_config
         """The model's own defaults for the keywords of `generate`."""
-
-    @cached_property
-    def _tokenizer(self) -> Tokenizer | None:
-        definition = self._decoder.attachment(TOKENIZER_ATTACHMENT)
-        return Tokenizer(definition.decode(), self._settings) if definition else None
 
     @property
     def tokenizer(self) -> Any:
         """Its `tokenizers.Tokenizer`, or None."""
-        return self._tokenizer and self._tokenizer.library
+        return self._engine.tokenizer and self._engine.tokenizer.library
 
     @property
     def context_length(self) -> int:
         """The most tokens that a prompt and its answer may have together."""
-        return self._decoder.context_length
+        return self._engine.decoder.context_length
 
     @property
     def cache_bytes(self) -> int:
         """What the keys and values of all sequences take now."""
-        return self._decoder.cache_bytes
+        return self._engine.decoder.cache_bytes
 
     def empty_cache(self) -> None:
         """Gives up what is kept of earlier texts for prompts that start as they did."""
-        self._batch.forget_prefixes()
+        self._engine.batch.forget_prefixes()
 
     def sequence(self) -> Sequence:
         """An empty sequence."""
-        return Sequence(_core.TokenSequence(self._decoder))
+        return Sequence(_core.TokenSequence(self._engine.decoder))
 
     def save(
         self, path: str | os.PathLike[str], targets: str | abc.Sequence[str] | None = None
@@ -137,22 +123,21 @@ class LanguageModel:
         jobs, as_ids = [], []
         for position, each in enumerate(prompts):
             try:
-                ids = self._encode(each, settings)
-                for copy in range(settings["num_return_sequences"]):
-                    jobs.append(self._job(each, ids, settings, keywords, copy))
-                    as_ids.append(_is_ids(each))
+                ids = self._engine.encode(each, settings)
+                jobs += self._engine.jobs(each, ids, settings, keywords)
+                as_ids += [is_ids(each)] * settings["num_return_sequences"]
             except Error as error:
                 if not is_list:
                     raise
                 raise type(error)(f"prompt {position}: {error}") from None
         try:
-            self._batch.join(jobs)
+            self._engine.batch.join(jobs)
             for job in jobs:
-                self._batch.run_until(lambda: bool(job.finish_reason))  # noqa: B023
+                self._engine.batch.run_until(lambda: bool(job.finish_reason))  # noqa: B023
                 if job.error is not None:
                     raise job.error
         finally:
-            self._batch.leave(jobs)
+            self._engine.batch.leave(jobs)
         results = list(map(self._result, jobs, as_ids))
         return results if is_list or len(results) > 1 else results[0]
 
@@ -162,88 +147,40 @@ class LanguageModel:
         prompts, is_list = _split(prompt)
         if is_list or settings["num_return_sequences"] > 1 or "logprobs" in settings:
             raise WootzTypeError("stream takes one prompt, and gives one text without logprobs")
-        job = self._job(prompts[0], self._encode(prompts[0], settings), settings, keywords, 0)
-        pieces = self._pieces(job, _is_ids(prompts[0]))
+        ids = self._engine.encode(prompts[0], settings)
+        (job,) = self._engine.jobs(prompts[0], ids, settings, keywords)
+        pieces = self._pieces(job, is_ids(prompts[0]))
         # A generator that never started has no `finally` to run.
-        weakref.finalize(pieces, self._batch.leave, [job]).atexit = False
-        self._batch.join([job])
+        weakref.finalize(pieces, self._engine.batch.leave, [job]).atexit = False
+        self._engine.batch.join([job])
         return pieces
 
     def _pieces(self, job: Job, as_ids: bool) -> abc.Generator[Any, None, None]:
-        given = 0
+        batch, given = self._engine.batch, 0
         try:
             while True:
-                self._batch.run_until(lambda: bool(job.finish_reason) or len(job.tokens) > given)  # noqa: B023
+                batch.run_until(lambda: bool(job.finish_reason) or len(job.tokens) > given)  # noqa: B023
                 if len(job.tokens) == given:
                     break
                 if as_ids or job.pieces[given]:
                     yield (job.tokens if as_ids else job.pieces)[given]
                 given += 1
         finally:
-            self._batch.leave([job])
+            batch.leave([job])
         if job.error is not None:
             raise job.error
 
-    def _require_tokenizer(self, purpose: str) -> Tokenizer:
-        if self._tokenizer is None:
-            raise WootzValueError(
-                f"{purpose} needs a tokenizer, and this model has none; "
-                "pass token ids, or give wootz.text.load a tokenizer="
-            )
-        return self._tokenizer
-
-    def _encode(self, prompt: Any, settings: abc.Mapping[str, Any]) -> list[int]:
-        if len(prompt) == 0:
-            raise WootzValueError("the prompt is empty")
-        if _is_ids(prompt):
-            return token_ids(prompt, "the prompt")
-        tokenizer = self._require_tokenizer("text")
-        if isinstance(prompt, str):
-            return tokenizer.encode(prompt)
-        variables = settings.get("chat_template_kwargs", {})
-        return tokenizer.encode_chat(prompt, settings.get("chat_template"), variables)
-
-    def _job(
-        self, prompt: Any, ids: list[int], settings: dict[str, Any], given: Any, copy: int
-    ) -> Job:
-        self._decoder.check_tokens(ids)
-        room = self.context_length - len(ids)
-        request = _settings.engine_request(settings, given, ids, room, copy)
-        stream = constraint = None
-        if "stop_strings" in settings:
-            self._require_tokenizer("stop_strings")
-        needs_text = not _is_ids(prompt) or "stop_strings" in settings or _is_detailed(settings)
-        if needs_text and self._tokenizer:
-            # An answer is a text of its own, and a continuation is not.
-            is_chat = not isinstance(prompt, str) and not _is_ids(prompt)
-            stream = TextStream(self._tokenizer, [] if is_chat else ids)
-        if "json_schema" in settings:
-            ends = tuple(settings.get("eos_token_id", ()))
-            if ends not in self._grammars:
-                tokenizer = self._require_tokenizer("json_schema")
-                self._grammars = {ends: Grammars(tokenizer, self._decoder.token_count, ends)}
-            constraint = self._grammars[ends].constraint(settings["json_schema"])
-        return Job(request, stream, constraint)
-
     def _result(self, job: Job, as_ids: bool) -> Any:
-        if not _is_detailed(job.request):
+        if not is_detailed(job.request):
             return job.tokens if as_ids else "".join(job.pieces)
         rows = [row for row in job.logprobs if row]
         return Completion(
-            "".join(job.pieces) if self._tokenizer else None,
+            "".join(job.pieces) if self._engine.tokenizer else None,
             job.tokens,
             job.finish_reason,
             [row[0][1] for row in rows],
             [dict(row[1:]) for row in rows],
         )
-
-
-def _is_detailed(settings: abc.Mapping[str, Any]) -> bool:
-    return "logprobs" in settings or bool(settings.get("return_dict_in_generate"))
-
-
-def _is_ids(prompt: Any) -> bool:
-    return not isinstance(prompt, str) and not isinstance(prompt[0], abc.Mapping)
 
 
 def _split(prompt: Any) -> tuple[list[Any], bool]:

@@ -14,6 +14,13 @@ from wootz.text._extras import require
 _BROKEN_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 _CONTEXT_TOKENS = 8
 """How a token reads may depend on this many before it, as a leading space does."""
+_LONG_TEXT = 4096
+
+# A byte-level vocabulary spells the printable bytes as themselves, and the others from U+0100 on.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF_LETTER = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + rank): byte for rank, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
 
 
 class Tokenizer:
@@ -40,10 +47,22 @@ class Tokenizer:
         return {number: token.content for number, token in added.items() if token.special}
 
     def encode(self, text: str) -> list[int]:
-        return list(self.library.encode(_checked(text)).ids)
+        return list(_encode(self.library, _checked(text), add_special_tokens=True).ids)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.library.decode(ids, skip_special_tokens=True))
+
+    def token_bytes(self, token: int) -> bytes:
+        """What it stands for within a text, which may be a part of a character."""
+        # A leading space is lost at the start of a text, so the second of two is read.
+        once, twice = (self.library.decode([token] * n, skip_special_tokens=False) for n in (1, 2))
+        if _BROKEN_CHARACTER in once:
+            name = self.library.id_to_token(token)
+            if fallback := re.fullmatch("<0x([0-9A-F]{2})>", name):
+                return bytes.fromhex(fallback[1])
+            if set(name) <= _BYTE_OF_LETTER.keys():
+                return bytes(_BYTE_OF_LETTER[letter] for letter in name)
+        return str(twice[len(once) :]).encode()
 
     def encode_chat(
         self, messages: Sequence[Any], template: str | None, variables: Mapping[str, Any]
@@ -62,7 +81,7 @@ class Tokenizer:
         given = hidden.hide({**variables, "messages": _without_none(messages)})
         defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
         text = _checked(_chat.render(template, {**self._named_tokens, **defaults, **given}))
-        encoding = self.library.encode(text, add_special_tokens=False)
+        encoding = _encode(self.library, text, add_special_tokens=False)
 
         ids: list[int] = []
         run: list[int] = []
@@ -75,7 +94,7 @@ class Tokenizer:
                 run.append(token)
                 continue
             if (shown := hidden.show(text[start:begin])) != text[start:begin]:
-                run = self._literal.encode(shown, add_special_tokens=False).ids
+                run = _encode(self._literal, shown, add_special_tokens=False).ids
             ids += run if token is None else [*run, token]
             run, start = [], end
         return ids
@@ -112,6 +131,13 @@ def _without_none(messages: Sequence[Any]) -> list[dict[str, Any]]:
         if message.get("content") is None and not message.get("tool_calls"):
             raise WootzValueError(f"message {position} has no content")
     return [{key: item for key, item in x.items() if item is not None} for x in messages]
+
+
+def _encode(library: Any, text: str, add_special_tokens: bool) -> Any:
+    """Only `encode_batch` lets other threads run meanwhile, but it starts threads of its own."""
+    if len(text) < _LONG_TEXT:
+        return library.encode(text, add_special_tokens=add_special_tokens)
+    return library.encode_batch([text], add_special_tokens=add_special_tokens)[0]
 
 
 def _checked(text: str) -> str:

@@ -5,10 +5,11 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import tokenizers
 
 import wootz.text
 from tests.support.decoders import chat_model, eager_tokens
-from wootz.text._tokenizer import TextStream
+from wootz.text._tokenizer import TextStream, Tokenizer
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -44,8 +45,25 @@ def test_text_and_chats_are_encoded_as_transformers_does(parts, lm):
 def test_a_stream_never_splits_a_character(lm):
     assert list(lm.stream("x", **spelling(lm, "é鋼😀!"))) == ["é", "鋼", "😀", "!"]
     text = "鋼 the 😀😀 finest नमस्ते " * 9
-    stream = TextStream(lm._tokenizer, [])
+    stream = TextStream(lm._engine.tokenizer, [])
     assert "".join(map(stream.add, lm.tokenizer.encode(text).ids)) == text
+
+
+def test_tokens_give_their_bytes_and_their_leading_space(lm):
+    text = " the 鋼 the\x7f\xad"
+    assert (
+        b"".join(map(lm._engine.tokenizer.token_bytes, lm.tokenizer.encode(text).ids))
+        == text.encode()
+    )
+
+    # As Llama 2 spells them.
+    library = tokenizers.Tokenizer(tokenizers.models.BPE({"▁a": 0, "<0xE9>": 1, "é": 2}, []))
+    steps = tokenizers.decoders
+    library.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1, 0)]
+    )
+    tokenizer = Tokenizer(library.to_str(), {"chat_templates": {}, "special_tokens": {}})
+    assert list(map(tokenizer.token_bytes, range(4))) == [b" a", b"\xe9", "é".encode(), b""]
 
 
 def test_a_stream_gives_what_generate_does(lm):

@@ -20,7 +20,7 @@ from wootz import _core
 from wootz._errors import WootzTypeError
 from wootz.text._compile import agreement, checkpoint, tracing
 from wootz.text._compile.weights import Weights
-from wootz.text._model import SETTINGS_ATTACHMENT, TOKENIZER_ATTACHMENT
+from wootz.text._engine import SETTINGS_ATTACHMENT, TOKENIZER_ATTACHMENT
 from wootz.text._progress import progress
 
 _NO_LIMIT = 2**30
