@@ -78,13 +78,18 @@ class _Object(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _null_is_absent(cls, data: Any) -> Any:
+    def _as_json_means_it(cls, data: Any) -> Any:
+        """A null field is an absent one, and 8.0 is an integer."""
         if not isinstance(data, dict):
             raise ValueError("expected a JSON object")
         if len(data) > _MOST_FIELDS:  # pydantic would take the time to describe each
             raise ValueError(f"{len(data)} fields are more than the protocol has")
         known = cls.model_fields
-        return {name: x for name, x in data.items() if x is not None or name not in known}
+        return {
+            name: int(x) if isinstance(x, float) and x.is_integer() else x
+            for name, x in data.items()
+            if x is not None or name not in known
+        }
 
 
 class Body(_Object):

@@ -34,6 +34,8 @@ REFUSED = [
     (CHAT, {"temperature": "1"}, "temperature", "valid number"),
     (CHAT, {"temperature": 2.5}, "temperature", "less than or equal to 2"),
     (CHAT, {"max_tokens": True}, "max_tokens", "valid integer"),
+    (CHAT, {"max_tokens": 2.5}, "max_tokens", "valid integer"),
+    (CHAT, {"top_p": 1e308}, "top_p", "less than or equal to 1"),
     (CHAT, {"max_tokens": 0}, "max_tokens", "greater than or equal to 1"),
     (CHAT, {"max_tokens": 10**30}, "max_tokens", f"holds {CONTEXT} tokens"),
     (CHAT, {"max_completion_tokens": 3}, "max_tokens", "give only one"),
@@ -93,8 +95,8 @@ def test_a_body_must_be_a_json_object(server, body, words):
     assert (status, words in reply["error"]["message"]) == (400, True), reply
 
 
-def test_a_byte_order_mark_and_a_charset_are_taken(server):
-    body = codecs.BOM_UTF8 + json.dumps(GOOD[COMPLETE]).encode()
+def test_other_spellings_of_json_are_taken(server):
+    body = codecs.BOM_UTF8 + json.dumps(GOOD[COMPLETE] | {"n": 2.0}).encode()
     assert server.ask(COMPLETE, body, Content_Type="Application/JSON; charset=utf-8")[0] == 200
 
 
