@@ -32,6 +32,7 @@ void bind_registry(nb::module_& module);
 void bind_text(nb::module_& module);
 void bind_traced_graph(nb::module_& module);
 void bind_torch_storages(nb::module_& module);
+void bind_referents(nb::module_& module);
 void bind_user_operators(nb::module_& module);
 
 /// For messages: the name of the object's type, such as "list".

@@ -23,5 +23,6 @@ NB_MODULE(_core, module) {
   bind_text(module);
   bind_traced_graph(module);
   bind_torch_storages(module);
+  bind_referents(module);
   bind_user_operators(module);
 }

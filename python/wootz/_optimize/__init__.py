@@ -1,8 +1,14 @@
-"""Puts Wootz under an object of another library, in place."""
+"""Puts Wootz under an object of another library, in place.
+
+`trainer` is for training. For `inference`, each module gets a `part`. That takes a call apart into
+`trees`, and looks for a graph from `tracing` whose `symbols` and `state` still hold. The
+`text_part` of a `transformers` model first leaves out `padding`, and what `beams` share.
+"""
 
 from __future__ import annotations
 
 import sys
+from types import ModuleType
 from typing import Any, TypeVar
 
 from wootz._errors import WootzTypeError
@@ -11,28 +17,30 @@ _Object = TypeVar("_Object")
 
 
 def optimize(obj: _Object, **options: Any) -> _Object:
-    """Makes a `transformers.Trainer` train and evaluate through Wootz, and returns it.
+    """Makes an object run through Wootz, and returns it. It keeps its class and its methods.
 
     Args:
-        obj: the Trainer. Its model keeps its class, its names and its checkpoints.
-        options: those of `torch.compile(backend="wootz")`.
+        obj: for inference, a module, a SentenceTransformer, a CrossEncoder, or a pipeline of
+            `transformers` or `diffusers`. For training, a `transformers.Trainer`.
+        options: those of `torch.compile(backend="wootz")`. For inference, `freeze` is on.
     """
-    from wootz._optimize import trainer
-
-    trainer.optimize(_as_trainer(obj), options)
+    _way_for(obj).optimize(obj, options)
     return obj
 
 
 def restore(obj: _Object) -> _Object:
     """Undoes `optimize`, and returns the object."""
-    from wootz._optimize import trainer
-
-    trainer.restore(_as_trainer(obj))
+    _way_for(obj).restore(obj)
     return obj
 
 
-def _as_trainer(obj: object) -> Any:
-    library = sys.modules.get("transformers.trainer")
-    if library is None or not isinstance(obj, library.Trainer):
-        raise WootzTypeError(f"expected a transformers.Trainer, got {type(obj).__name__}")
-    return obj
+def _way_for(obj: object) -> ModuleType:
+    if "torch" not in sys.modules:
+        raise WootzTypeError(f"expected an object that holds a model, got {type(obj).__name__}")
+    if isinstance(obj, getattr(sys.modules.get("transformers.trainer"), "Trainer", ())):
+        from wootz._optimize import trainer
+
+        return trainer
+    from wootz._optimize import inference
+
+    return inference
