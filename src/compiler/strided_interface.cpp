@@ -89,8 +89,9 @@ class Adapter {
       if (input == nullptr) return copy_node(b, old, operands);
       const std::string& name = graph.inputs[input->index].name;
       if (const Buffer& weight = interface_.frozen[input->index]; weight.defined()) {
-        WOOTZ_ASSERT(!mutated[input->index] && weight.dtype() == old->dtype);
-        return b.weight(name, weight);
+        WOOTZ_ASSERT(!mutated[input->index] &&
+                     (weight.dtype() == old->dtype || is_half(weight.dtype())));
+        return b.cast(b.weight(name, weight), old->dtype);
       }
       slots[input->index] = static_cast<int>(inputs_.size());
       return add_input(b, {name, old->dtype, old->shape, {}, mutated[input->index]},

@@ -13,7 +13,8 @@ struct StridedInterface {
   /// An input of fixed shape that is only read may have gaps and overlaps. Such an input must
   /// have the same strides on every call; others are copied when theirs differ.
   std::vector<Sizes> inputs;
-  /// For each input, undefined or the contiguous weight that takes its place.
+  /// For each input, undefined or the contiguous weight that takes its place. One of a half type is
+  /// widened to the input's.
   std::vector<Buffer> frozen;
   /// None leaves the layout to the compiler.
   std::vector<std::optional<Sizes>> outputs;

@@ -66,6 +66,8 @@ class Plan:
     output_strides: list[list[int] | None]
     bound_for_cpu: list[int]
     releases_inputs: bool
+    is_bound_by_memory: bool = False
+    """Whether its products have so few rows that narrower weights make them faster."""
 
     @staticmethod
     def of(
@@ -147,6 +149,8 @@ class Segment:
         plan = self._plan
         strides = list(map(layouts.input_strides, inputs, plan.guarded_strides))
         weights = [x.cpu() if i in frozen else None for i, x in enumerate(inputs)]
+        if plan.is_bound_by_memory and not self._settings.quantises:
+            weights = [x if x is None else _narrowest_exact(x) for x in weights]
         return self._graph.compile(
             [[1], *strides],
             [None, *weights],
@@ -154,3 +158,13 @@ class Segment:
             self._settings.options_for(plan.device),
             plan.releases_inputs,
         )
+
+
+def _narrowest_exact(weight: torch.Tensor) -> torch.Tensor:
+    """Many a float32 matrix was loaded from a checkpoint of halves, and loses nothing as such."""
+    if weight.dtype == torch.float32 and weight.ndim == 2:
+        for dtype in (torch.bfloat16, torch.float16):
+            blocks = torch.split(weight.detach(), 64)
+            if all(torch.equal(x.to(dtype).float(), x) for x in blocks):
+                return weight.detach().to(dtype)
+    return weight
