@@ -11,7 +11,7 @@ PYTEST_ON_ALL_CORES = $(VENV)/python -m pytest -q --numprocesses $(JOBS) --maxpr
   --dist loadfile --no-loadscope-reorder
 CXX_FILES = $(shell find bench examples include python src tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
-.PHONY: help demo test conformance bench bench-programs clblast sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow test-gpu test-nvrtc test-vision test-onnx-programs prebuilt bindings lint format build compile clean system lint-tools
+.PHONY: help demo test conformance bench bench-programs clblast espeak sanitize fuzz test-install test-emulated test-distributed test-hosts test-ranks test-slow test-gpu test-nvrtc test-vision test-onnx-programs prebuilt bindings lint format build compile clean system lint-tools
 # Ninja and pytest use the cores themselves, and two runs of apt or pip would collide.
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -28,7 +28,7 @@ test: build ## Run the C++ and Python tests
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 	$(PYTEST_ON_ALL_CORES)
 
-test-slow: build ## Run the Python tests that `make test` leaves out: more dtypes and architectures
+test-slow: build espeak ## Run the Python tests that `make test` leaves out: more dtypes and architectures
 	$(PYTEST_ON_ALL_CORES) -m slow
 
 conformance: build ## Check PyTorch's operator samples, gradients, random programs and ONNX's node tests; ARGS=--help
@@ -42,6 +42,7 @@ BENCH_NEEDS_onnx := .venv/bench.installed build/onnx-packages
 BENCH_NEEDS_deploy := .venv/bench.installed bench-programs
 BENCH_NEEDS_precision := .venv/bench.installed build/torchao
 BENCH_NEEDS_text := .venv/bench-text.installed
+BENCH_NEEDS_libraries := .venv/bench.installed espeak
 BENCH_NEEDS_opencl := clblast
 bench: build $(BENCH_NEEDS_$(PART)) ## Measure a PART that docs/performance.md lists; ARGS=--help lists its flags
 	PYTHONPATH=$(BUILD)/python:examples $(VENV)/python -m bench.$(PART) $(ARGS)
@@ -50,6 +51,9 @@ bench-programs: build
 	cmake --build --preset dev --parallel $(JOBS) --target bench_call bench_server
 
 .venv/bench-text.installed: export CMAKE_ARGS := -DLLAVA_BUILD=OFF
+
+espeak:
+	@scripts/install_packages.sh espeak-ng
 
 clblast:
 	@scripts/install_packages.sh libclblast-dev

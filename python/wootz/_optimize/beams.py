@@ -17,12 +17,12 @@ from transformers.cache_utils import (
 )
 
 
-class SharedLayer(DynamicLayer):
+class SharedLayer(DynamicLayer):  # type: ignore[misc]
     """The keys and values of cross-attention. Each row stands for `repeats` that are equal."""
 
     def __init__(self, layer: Any, repeats: int) -> None:
         own = {name: x for name, x in vars(layer).items() if name not in ("keys", "values")}
-        vars(self).update(own)
+        self.__dict__.update(own)
         self.distinct_keys: Tensor = layer.keys
         self.distinct_values: Tensor = layer.values
         self.repeats = repeats
@@ -59,8 +59,8 @@ class SharedLayer(DynamicLayer):
     def _become_plain(self) -> Any:
         whole = {"keys": self.keys, "values": self.values}
         del self.distinct_keys, self.distinct_values, self.repeats
-        self.__class__ = DynamicLayer  # type: ignore[assignment]
-        vars(self).update(whole)
+        self.__class__ = DynamicLayer
+        self.__dict__.update(whole)
         return self
 
 
@@ -78,19 +78,35 @@ def first_step(run: Callable[[dict[str, Any]], Any], kwargs: dict[str, Any], cac
     if repeats == 1:
         result = run(kwargs)
     else:
-        result = run(pytree.tree_map_only(Tensor, lambda x: x[::repeats].contiguous(), kwargs))
-        for name, x in list(result.items()):
-            result[name] = pytree.tree_map_only(
-                Tensor, lambda x: x.repeat_interleave(repeats, 0) if x.ndim else x, x
-            )
+        result = run(_map_tensors(lambda x: x[::repeats].contiguous(), kwargs))
+        rows = len(_tensors_in(kwargs)[0]) // repeats
+
+        def repeat(x: Tensor) -> Tensor:
+            if x.ndim == 0 or len(x) % rows:
+                return x
+            return x.reshape(rows, -1, *x.shape[1:]).repeat_interleave(repeats, 0).flatten(0, 1)
+
+        result = _map_tensors(repeat, result)
         _parts(cache)[0].batch_repeat_interleave(repeats)
     for cross in _parts(cache)[1:]:
         cross.layers = [_shared(layer, repeats) for layer in cross.layers]
     return result
 
 
+def _is_cache(x: object) -> bool:
+    return isinstance(x, Cache)
+
+
+def _tensors_in(tree: Any) -> list[Tensor]:
+    return [x for x in pytree.tree_leaves(tree, _is_cache) if isinstance(x, Tensor)]
+
+
+def _map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    return pytree.tree_map_only(Tensor, function, tree, _is_cache)
+
+
 def _shared(layer: Any, repeats: int) -> Any:
-    if type(layer) is DynamicLayer and layer.get_seq_length() > 0 and layer.keys.ndim == 4:  # type: ignore[union-attr]
+    if type(layer) is DynamicLayer and layer.get_seq_length() > 0 and layer.keys.ndim == 4:
         return SharedLayer(layer, repeats)
     layer.batch_repeat_interleave(repeats)
     return layer
@@ -104,7 +120,7 @@ def _parts(cache: Any) -> list[Any]:
 
 def _repeats(kwargs: dict[str, Any]) -> int:
     """How often each row of all the tensors is there in a row."""
-    tensors = [x for x in pytree.tree_leaves(kwargs) if isinstance(x, Tensor)]
+    tensors = _tensors_in(kwargs)
     if len({x.shape[:1] for x in tensors}) != 1 or tensors[0].ndim == 0:
         return 1
     rows = len(tensors[0])

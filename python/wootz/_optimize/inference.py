@@ -12,6 +12,15 @@ from wootz._errors import WootzTypeError
 from wootz._optimize import stand_ins
 from wootz._optimize.part import Part, Setup
 
+_TASKS_WITHOUT_PADDING = {
+    "fill-mask",
+    "ner",
+    "sentiment-analysis",
+    "text-classification",
+    "token-classification",
+    "zero-shot-classification",
+}
+
 
 def optimize(obj: object, options: Mapping[str, Any]) -> None:
     setup = Setup(dict(options))
@@ -76,16 +85,5 @@ def _reader_without_padding(obj: Any) -> tuple[str, nn.Module] | None:
         if len(obj) > 1 and type(obj[1]) is Pooling and hasattr(obj[0], "model"):
             return "encode", obj[0].model
     elif _is_a(obj, "transformers.pipelines.base", "Pipeline"):
-        if obj.task in _TASKS_WITHOUT_PADDING:
-            return "forward", obj.model
+        return ("forward", obj.model) if obj.task in _TASKS_WITHOUT_PADDING else None
     return None
-
-
-_TASKS_WITHOUT_PADDING = {
-    "fill-mask",
-    "ner",
-    "sentiment-analysis",
-    "text-classification",
-    "token-classification",
-    "zero-shot-classification",
-}

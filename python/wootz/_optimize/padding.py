@@ -15,7 +15,7 @@ Run = Callable[[dict[str, Any]], Any]
 _TOKENS_OF_A_CALL = 48
 # A length of 1 often takes another path through a model.
 _SHORTEST = 2
-_TOLERANCE = 1e-4
+_TOLERANCE = 1e-5
 
 
 def lengths_of(kwargs: dict[str, Any]) -> list[int] | None:

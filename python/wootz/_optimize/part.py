@@ -28,6 +28,7 @@ from wootz._optimize.symbols import Freedom, sizes_of
 from wootz._optimize.tracing import Call, Trace
 
 MOST_TRACES = 16
+MOST_NUMBERS = 3
 
 # Tracing changes some of PyTorch's globals.
 _tracing = threading.RLock()
@@ -167,6 +168,12 @@ class Part(StandIn):
                 raise WootzNotImplementedError(
                     f"its calls differ in more than {MOST_TRACES} ways that each need a compilation"
                 )
+            form = trees.without_numbers(call.tree)
+            alike = [x.tree for x in era.traces if trees.without_numbers(x.tree) == form]
+            if call.tree not in alike and len(set(map(repr, alike))) >= MOST_NUMBERS:
+                raise WootzNotImplementedError(
+                    "a number that it is given keeps changing; as a tensor that could vary"
+                )
             trace = self._trace_as_freely_as_possible(era, call)
             self._trace_count += 1
             self._changes_itself.clear()
@@ -230,5 +237,5 @@ def _find_hook(module: nn.Module) -> str | None:
     for path, inner in list(module.named_modules())[1:]:
         for hook in (*inner._forward_hooks.values(), *inner._forward_pre_hooks.values()):
             if not getattr(hook, "__module__", "").startswith("transformers."):
-                return path
+                return str(path)
     return None

@@ -22,7 +22,7 @@ class QuickerProcessors(StandIn):
         )
 
 
-class _Suppress(SuppressTokensLogitsProcessor):
+class _Suppress(SuppressTokensLogitsProcessor):  # type: ignore[misc]
     """Its parent compares the whole vocabulary with each of the tokens, at every step."""
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:

@@ -19,6 +19,8 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from wootz._optimize.trees import Place
 
 _PAST = {"keys", "values", "distinct_keys", "distinct_values"}
+# In others, such as a slice, a comparison may decide the size of the result.
+_SHAPED_BY_FORMULA = re.compile("conv|interpolate|upsample|_norm")
 # Cost models take these in place of a 1.
 _USUAL_ROWS = 2
 _USUAL_PAST = 19
@@ -38,18 +40,23 @@ def sizes_of(leaves: Sequence[Any]) -> list[Any]:
 
 
 class Environment(ShapeEnv):
-    """An operator may ask whether a size is 1, to pick a kernel. The graph has the whole operator,
-    so only the questions of the model's own code limit what a trace serves."""
+    """An operator asks about sizes to pick a kernel. The graph has the whole operator, so those
+    questions need not limit what a trace serves, as the questions of the model's own code do."""
 
-    is_in_operator = False
+    operator: str | None = None
+    """The name of the one that is being called."""
 
     def evaluate_sym_node(self, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
-        question = sym_node.expr
-        if self.is_in_operator and isinstance(question, sympy.Eq | sympy.Ne) and question.rhs == 1:
-            if_not_one = isinstance(question, sympy.Ne)
-            if sym_node.hint is not None and bool(sym_node.hint) == if_not_one:
-                return sympy.true if if_not_one else sympy.false
+        if sym_node.hint is not None and self._only_picks_a_kernel(sym_node.expr, sym_node.hint):
+            return sympy.true if sym_node.hint else sympy.false
         return super().evaluate_sym_node(sym_node, *args, **kwargs)
+
+    def _only_picks_a_kernel(self, question: Any, answer: object) -> bool:
+        if self.operator is None or not isinstance(question, sympy.Rel):
+            return False
+        if isinstance(question, sympy.Eq | sympy.Ne):
+            return bool(question.rhs == 1 and bool(answer) == isinstance(question, sympy.Ne))
+        return _SHAPED_BY_FORMULA.search(self.operator) is not None
 
 
 class Symbols:

@@ -37,7 +37,7 @@ class IgnoringPadding(StandIn):
 class TextPart(Part):
     def run(self, era: Era, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         run = partial(super().run, era, args)
-        if args or era.hooked is not None:
+        if args or era.hooked is not None or self._module.training:
             return run(kwargs)
         if (cache := next((x for x in kwargs.values() if isinstance(x, Cache)), None)) is not None:
             kwargs = self._with_mask(kwargs, cache)
@@ -51,11 +51,12 @@ class TextPart(Part):
         return padding.run_in_groups(run, kwargs, lengths, by_token)
 
     def _with_mask(self, kwargs: dict[str, Any], cache: Cache) -> dict[str, Any]:
-        """`generate` drops a mask of ones, so a later batch with padding would need other traces."""
+        """`generate` drops a mask of ones, so a batch with padding would need other traces."""
         ids = kwargs.get("input_ids")
         takes_mask = "attention_mask" in self.__signature__.parameters
         if takes_mask and ids is not None and ids.ndim == 2 and not cache.is_compileable:
-            if kwargs.get("attention_mask") is None and not self._module.config.is_encoder_decoder:
+            config: Any = self._module.config
+            if kwargs.get("attention_mask") is None and not config.is_encoder_decoder:
                 mask = ids.new_ones(len(ids), cache.get_seq_length() + ids.shape[1])
                 kwargs = kwargs | {"attention_mask": mask}
             return dict(sorted(kwargs.items()))

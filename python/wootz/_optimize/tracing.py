@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 import logging
+import operator
+import pickle
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from torch import Tensor, fx
 from torch._export.utils import _compiling_state_context
 from torch._ops import OpOverload
 from torch._subclasses import FakeTensor
+from torch.amp.autocast_mode import _enter_autocast
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
@@ -66,10 +69,12 @@ class Trace:
         inputs = list(module.graph.find_nodes(op="placeholder"))
         for node, leaf in zip(inputs, symbols.leaves, strict=True):
             node.meta.setdefault("val", leaf)
-        written = [x for x, leaf in zip(inputs, symbols.leaves, strict=True) if _is_written(leaf)]
+        weights = _take_weights(module)
+        written = _written(module.graph)
         if any(node in written and not at.objects for node, at in zip(inputs, places, strict=True)):
             raise WootzNotImplementedError("it writes to an argument")
-        weights = _take_weights(module)
+        if not written.isdisjoint(weights):
+            raise WootzNotImplementedError("it writes to a buffer, as in training")
         self._weights = list(weights.values())
         *nodes, output = module.graph.nodes
         body = [x for x in nodes if x.op != "placeholder" and x not in weights]
@@ -78,6 +83,8 @@ class Trace:
         plan = Plan.of(
             subgraph, written=written, frozen=frozen, any_layout=(), releases_inputs=False
         )
+        # A call with a cache is a step of a generation.
+        plan.is_bound_by_memory = any(hasattr(x, "get_seq_length") for x in call.objects)
         self._segment = Segment(plan, settings)
 
     def run(self, call: Call) -> Any:
@@ -105,11 +112,8 @@ class _Recording:
         objects: list[object] = []
         arguments = trees.build(self._tree, iter(leaves), objects)
         before = [_Contents(x, objects) for x in (arguments, *objects)]
-        generators = _states_of_generators()
-        with _Operators(self._environment):
+        with _Operators(self._environment), _refusing_python_draws():
             result = self._forward(*arguments[0], **arguments[1])
-        if generators != _states_of_generators():
-            raise WootzNotImplementedError("it draws random numbers in Python")
         if before[0].have_changed():
             raise WootzNotImplementedError("it changes a list or a dict that it is given")
         changes = [(x.holder, vars(x.holder)) for x in before[1:] if x.have_changed()]
@@ -163,20 +167,26 @@ class _Operators(TorchFunctionMode):
             func = Tensor.detach
         elif func in _TO_PYTHON and not isinstance(args[0], FakeTensor):
             raise WootzNotImplementedError("it reads the values of a weight in Python")
-        self._environment.is_in_operator = not inspect.isfunction(func)
+        is_pytorchs = not inspect.isfunction(func) or func.__module__.startswith("torch.")
+        self._environment.operator = getattr(func, "__name__", "") if is_pytorchs else None
         try:
             return func(*args, **(kwargs or {}))
         finally:
-            self._environment.is_in_operator = False
+            self._environment.operator = None
 
 
 _GET_DATA = vars(torch._C.TensorBase)["data"].__get__
 _TO_PYTHON = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.data_ptr)
 
 
-def _states_of_generators() -> object:
-    _, keys, *rest = np.random.get_state()  # noqa: NPY002
-    return random.getstate(), bytes(keys), rest
+@contextmanager
+def _refusing_python_draws() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()
+    yield
+    if python != random.getstate() or pickle.dumps(numpy) != pickle.dumps(np.random.get_state()):
+        random.setstate(python)
+        np.random.set_state(numpy)
+        raise WootzNotImplementedError("it draws random numbers in Python")
 
 
 @contextmanager
@@ -231,7 +241,7 @@ def _keep_what_counts(graph: fx.Graph) -> None:
         is_operator = node.op != "call_function" or isinstance(node.target, OpOverload)
         return is_operator and node.is_impure(impure_random=False)
 
-    for node in graph.find_nodes(op="call_function", target=torch.amp._enter_autocast):
+    for node in graph.find_nodes(op="call_function", target=_enter_autocast):
         if node.args[2] is not False:
             raise WootzNotImplementedError("it uses autocast")
     graph.eliminate_dead_code(has_effect)
@@ -249,8 +259,24 @@ def _guard_squeezes(graph: fx.Graph) -> None:
                 bool(shape[axis] == 1)
 
 
-def _is_written(leaf: object) -> bool:
-    return isinstance(leaf, Tensor) and leaf._version > 0
+def _written(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes whose memory may be written to, also through a view."""
+    owners: dict[fx.Node, fx.Node] = {}
+    written: list[fx.Node] = []
+    for node in graph.nodes:
+        schema = getattr(node.target, "_schema", None)
+        is_view = schema is not None and any(x.alias_info for x in schema.returns)
+        if (is_view or node.target is operator.getitem) and node.all_input_nodes:
+            owners[node] = owners.get(node.all_input_nodes[0], node.all_input_nodes[0])
+        if schema is None:
+            continue
+        given = _arguments(node)
+        names = [x.name for x in schema.arguments if x.alias_info and x.alias_info.is_write]
+        # A norm's schema does not say so.
+        if given.get("training") or given.get("use_input_stats"):
+            names += given.keys() & {"running_mean", "running_var"}
+        fx.map_arg([given[name] for name in names], written.append)
+    return {owners.get(node, node) for node in written}
 
 
 def _take_weights(module: fx.GraphModule) -> dict[fx.Node, Tensor]:
@@ -262,8 +288,6 @@ def _take_weights(module: fx.GraphModule) -> dict[fx.Node, Tensor]:
         is_made = any(x.target is aten.lift_fresh_copy.default for x in node.users)
         if not isinstance(value, Tensor) or is_made or value.numel() == 0:
             continue
-        if _is_written(node.meta.get("val")):
-            raise WootzNotImplementedError("it writes to a buffer, as in training")
         if first.setdefault(id(value), node) is node:
             weights[node] = value
         else:

@@ -41,7 +41,7 @@ class Flat:
         self._numbers = {id(x): number for number, x in enumerate(known)}
 
     def add(self, x: Any) -> Tree:
-        kind = type(x)
+        kind: Any = type(x)
         if kind in _TENSORS and x.layout is torch.strided and not x.is_nested:
             self.leaves.append(x)
             return _TENSOR, x.dtype, x.ndim, x.device
@@ -51,7 +51,9 @@ class Flat:
             return _SEQUENCE, kind, [*map(self.add, x)]
         if kind is dict:
             return _DICT, [*x], [*map(self.add, x.values())]
-        if (node := pytree.SUPPORTED_NODES.get(pytree._get_node_type(x))) is not None:
+        node = pytree.SUPPORTED_NODES.get(pytree._get_node_type(x))
+        # An earlier export may have registered the class of a cache.
+        if node is not None and not hasattr(kind, "get_seq_length"):
             children, context = node.flatten_fn(x)
             return _REGISTERED, node.unflatten_fn, context, kind, [*map(self.add, children)]
         if kind is float or isinstance(x, enum.Enum):
@@ -87,7 +89,7 @@ def are_identical(a: Sequence[object], b: Sequence[object]) -> bool:
 
 
 @cache
-def _is_plain(kind: type) -> bool:
+def _is_plain(kind: Any) -> bool:
     """Whether an instance is its attributes and nothing more."""
     return (
         kind.__new__ is object.__new__
@@ -115,6 +117,15 @@ def build(tree: Tree, leaves: Iterator[Any], objects: list[Any]) -> Any:
     if kind == _DICT:
         return dict(zip(tree[1], children, strict=True))
     return tree[1](children, tree[2])
+
+
+def without_numbers(tree: Tree) -> Tree:
+    """It is equal for calls that differ at most in their constant numbers."""
+    if tree[0] == _CONSTANT:
+        return (_NUMBER,) if type(tree[2]) in (int, float) else tree
+    if tree[0] in (_SEQUENCE, _DICT, _REGISTERED):
+        return *tree[:-1], [*map(without_numbers, tree[-1])]
+    return tree
 
 
 class Place(NamedTuple):

@@ -1,6 +1,7 @@
 """The examples in the documentation run, and its tables of options are complete."""
 
 import re
+import wave
 
 import pytest
 
@@ -19,12 +20,15 @@ from tests.support.harness import ROOT, blocks, run_program, run_python
         "docs/devices.md",
         "docs/gpu.md",
         "docs/onnx.md",
+        "docs/optimize.md",
         "docs/serving.md",
         "docs/signals-and-control-flow.md",
         "docs/sparse.md",
         "docs/testing.md",
         "docs/torch-compile.md",
         "docs/transformers.md",
+        pytest.param("docs/embeddings.md", marks=pytest.mark.slow),
+        pytest.param("docs/pipelines.md", marks=pytest.mark.slow),
     ],
 )
 def test_examples_run(page, tmp_path):
@@ -38,6 +42,18 @@ def test_examples_run(page, tmp_path):
             assert result.returncode == 0, f"{line}\n{result.stderr}"
 
 
+@pytest.mark.slow
+def test_the_guide_to_speech(tmp_path):
+    from bench.library_jobs import speech
+
+    with wave.open(str(tmp_path / "speech.wav"), "wb") as file:
+        file.setparams((1, 2, 16_000, 0, "NONE", ""))
+        file.writeframes((speech("The river is cold in the winter.") * 32767).astype("<i2"))
+    script = ["import warnings; warnings.filterwarnings('error', 'Wootz')"]
+    printed = run_python("-c", "\n".join(script + blocks("docs/speech.md", "python")), cwd=tmp_path)
+    assert "cold in the winter" in printed
+
+
 def test_every_option_is_documented():
     page = (ROOT / "docs/python.md").read_text()
     for name in wootz._core.option_help():
@@ -46,7 +62,7 @@ def test_every_option_is_documented():
 
 
 @pytest.mark.parametrize(
-    "command", ["compile", "chat", "run", "bench", "inspect", "devices", "ops"]
+    "command", ["compile", "chat", "serve", "run", "bench", "inspect", "devices", "ops"]
 )
 def test_every_flag_is_documented(command):
     flags = set(re.findall(r"--[a-z-]+", run_program("wootz", command, "--help").stdout))

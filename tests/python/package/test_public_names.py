@@ -62,7 +62,8 @@ def test_every_name_has_a_type():
 
 
 def test_all_lists_what_the_package_shows():
-    visible = set(filter(is_public, vars(wootz))) - {"lightning", "multiprocessing", "onnx", "text"}
+    imported_apart = {"lightning", "multiprocessing", "onnx", "serve", "text"}
+    visible = set(filter(is_public, vars(wootz))) - imported_apart
     assert visible == set(filter(is_public, wootz.__all__))
 
 
