@@ -63,6 +63,8 @@ void bind_reports(nb::module_& module) {
                    "The modules that those came from; '' is the top level.")
       .def_ro("shapes", &KernelProfile::shapes, "The shapes that it works on, as text.")
       .def_ro("seconds", &KernelProfile::seconds, "Its median time.")
+      .def_ro("tasks", &KernelProfile::tasks, "The parts that a CPU's threads divide; 0 on a GPU.")
+      .def_ro("grain", &KernelProfile::grain, "The fewest tasks that are worth a thread.")
       .def_prop_ro("gigaflops_per_second", &KernelProfile::gigaflops_per_second,
                    "Its rate of arithmetic.")
       .def_prop_ro("gigabytes_per_second", &KernelProfile::gigabytes_per_second,

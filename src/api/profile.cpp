@@ -36,7 +36,8 @@ std::vector<LaunchTiming> time_one_call(const Model& model, std::span<const Buff
   std::unordered_map<const step::Launch*, size_t> positions;
   for (const LaunchTiming& timing : timings) {
     const auto [position, is_new] = positions.try_emplace(timing.launch, totals.size());
-    if (is_new) totals.push_back({.launch = timing.launch});
+    if (is_new)
+      totals.push_back({.launch = timing.launch, .tasks = timing.tasks, .grain = timing.grain});
     LaunchTiming& total = totals[position->second];
     total.seconds += timing.seconds;
     total.flops += timing.flops;
@@ -130,7 +131,9 @@ Profile profile(const Model& model, std::span<const Buffer> inputs) {
                               .shapes = first.launch->shapes,
                               .seconds = seconds.empty() ? first.seconds : median(seconds),
                               .flops = first.flops,
-                              .bytes_moved = first.bytes_moved});
+                              .bytes_moved = first.bytes_moved,
+                              .tasks = first.tasks,
+                              .grain = first.grain});
   }
   return result;
 }

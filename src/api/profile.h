@@ -19,6 +19,8 @@ struct KernelProfile {
   double seconds = 0;
   int64_t flops = 0;
   int64_t bytes_moved = 0;
+  int64_t tasks = 0;
+  int64_t grain = 1;
 
   double gigaflops_per_second() const { return billions_per_second(flops); }
   double gigabytes_per_second() const { return billions_per_second(bytes_moved); }

@@ -21,6 +21,9 @@ struct LaunchTiming {
   double seconds = 0;
   int64_t flops = 0;
   int64_t bytes_moved = 0;
+  /// On the CPU.
+  int64_t tasks = 0;
+  int64_t grain = 1;
 };
 
 using GiveUpInput = std::function<void(int input)>;

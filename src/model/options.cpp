@@ -70,8 +70,8 @@ void set_mmap(Options& options, const Literal& value) { options.mmap = std::get<
 
 constexpr OptionSpec kOptions[] = {
     {"threads", Type::Integer,
-     "Threads for one call. Default: WOOTZ_NUM_THREADS, or what the affinity mask and the cgroup "
-     "quota allow.",
+     "Threads for one call. Default: WOOTZ_NUM_THREADS, OMP_NUM_THREADS, or the cores that the "
+     "affinity mask and the cgroup quota allow.",
      set_threads},
     {"target", Type::Text,
      "What to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64, then "

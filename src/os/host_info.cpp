@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
@@ -13,6 +14,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "os/topology.h"
 
 namespace wootz {
 namespace {
@@ -50,10 +52,20 @@ const CgroupLimits& own_limits() {
   return limits;
 }
 
-int allowed_cpu_count() {
-  std::array<cpu_set_t, 8> mask{};  // room for 8,192 CPUs
+/// A second hyperthread adds no arithmetic, and takes half of its core's caches.
+int allowed_core_count() {
+  constexpr size_t kMostCpus = 8192;
+  std::array<cpu_set_t, kMostCpus / CPU_SETSIZE> mask{};
   if (sched_getaffinity(0, sizeof(mask), mask.data()) != 0) return 1;
-  return CPU_COUNT_S(sizeof(mask), mask.data());
+  const std::vector<CpuPlace>& places = cpu_places();
+  std::bitset<kMostCpus> cores;
+  int unplaced = CPU_COUNT_S(sizeof(mask), mask.data());
+  for (size_t cpu = 0; cpu < std::min(places.size(), kMostCpus); ++cpu) {
+    if (!CPU_ISSET_S(cpu, sizeof(mask), mask.data())) continue;
+    cores.set(places[cpu].core);
+    --unplaced;
+  }
+  return static_cast<int>(cores.count()) + unplaced;
 }
 
 std::optional<int> parse_count(std::string_view text) {
@@ -68,6 +80,14 @@ std::optional<int> parse_count(std::string_view text) {
 int local_rank_count() {
   const char* setting = std::getenv("LOCAL_WORLD_SIZE");
   return setting == nullptr ? 1 : parse_count(setting).value_or(1);
+}
+
+/// Of a list, the first number counts. The 1 that `torchrun` gives each of several ranks does not.
+std::optional<int> openmp_thread_count() {
+  const char* setting = std::getenv("OMP_NUM_THREADS");
+  const std::string_view list = setting == nullptr ? "" : setting;
+  const std::optional<int> count = parse_count(list.substr(0, list.find(',')));
+  return count == 1 && local_rank_count() > 1 ? std::nullopt : count;
 }
 
 }  // namespace
@@ -96,10 +116,10 @@ CgroupLimits read_cgroup_limits(const std::string& membership_file,
   return limits;
 }
 
-int usable_cpu_count() {
+int usable_core_count() {
   // Rounded down: threads that spin past the quota get the whole group throttled.
   const double quota = std::floor(own_limits().cpus.value_or(kMaxThreads));
-  const double count = std::min<double>(allowed_cpu_count(), quota);
+  const double count = std::min<double>(allowed_core_count(), quota);
   return std::clamp(static_cast<int>(count) / local_rank_count(), 1, kMaxThreads);
 }
 
@@ -112,7 +132,8 @@ int default_thread_count() {
     }
     return *count;
   }
-  return usable_cpu_count();
+  const std::optional<int> count = openmp_thread_count();
+  return count ? std::min(*count, kMaxThreads) : usable_core_count();
 }
 
 int64_t usable_memory_bytes() {

@@ -10,10 +10,10 @@ namespace wootz {
 /// The most threads that one call may ask for.
 inline constexpr int kMaxThreads = 1024;
 
-/// What the calling thread's affinity mask and the CPU quota allow, divided among the ranks of a
-/// job on this host.
-int usable_cpu_count();
-/// WOOTZ_NUM_THREADS if it is set, and otherwise the usable CPUs.
+/// The cores that the calling thread's affinity mask and the CPU quota allow, divided among the
+/// ranks of a job on this host.
+int usable_core_count();
+/// WOOTZ_NUM_THREADS, or else OMP_NUM_THREADS, or else the usable cores.
 int default_thread_count();
 /// The machine's memory, or the control group's limit if that is lower.
 int64_t usable_memory_bytes();

@@ -12,6 +12,7 @@
 #include "os/fork.h"
 #include "os/host_info.h"
 #include "os/threads.h"
+#include "parallel/crew.h"
 #include "parallel/guest_threads.h"
 
 namespace wootz {
@@ -19,165 +20,11 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
-using std::memory_order_acq_rel, std::memory_order_acquire, std::memory_order_relaxed,
-    std::memory_order_release;
+using std::memory_order_relaxed;
 
 /// How long a worker spins for the next launch: within a run, and after it in case another follows.
 constexpr auto kSpinInRun = 5ms;
 constexpr auto kSpinAfterRun = 200us;
-/// Spins between offers of the core to other threads, about 10 us.
-constexpr int kSpinsPerYield = 512;
-/// Tasks are claimed in units, of which there are few enough to pack two counts in a word.
-constexpr int64_t kMostUnits = int64_t{1} << 30;
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("isb");
-#endif
-}
-
-struct Units {
-  uint32_t begin = 0;
-  uint32_t end = 0;
-
-  uint32_t size() const { return end - begin; }
-};
-
-/// The units that one thread starts on. Aligned so that claims on different shares do not contend.
-struct alignas(kSharingDistance) Share {
-  std::atomic<uint64_t> unclaimed{0};
-
-  void assign(Units units) {
-    unclaimed.store(units.begin | uint64_t{units.end} << 32, memory_order_release);
-  }
-
-  /// Takes half of what is left: the owner from the front, a thief from the back. `grain` is read
-  /// only once there is something to claim, and a stale value costs nothing but balance.
-  Units claim(bool from_front, const std::atomic<uint32_t>& grain) {
-    uint64_t word = unclaimed.load(memory_order_acquire);
-    while (true) {
-      const Units left{static_cast<uint32_t>(word), static_cast<uint32_t>(word >> 32)};
-      if (left.size() == 0) return {};
-      const bool splits = left.size() / 2 >= grain.load(memory_order_relaxed);
-      const uint32_t count = splits ? (left.size() + 1) / 2 : left.size();
-      const uint64_t rest = from_front ? word + count : word - (uint64_t{count} << 32);
-      if (unclaimed.compare_exchange_weak(word, rest, memory_order_acq_rel, memory_order_acquire)) {
-        return from_front ? Units{left.begin, left.begin + count}
-                          : Units{left.end - count, left.end};
-      }
-    }
-  }
-};
-
-struct alignas(kSharingDistance) Worker {
-  /// Where it serves: a crew, which is never freed, and its thread number there.
-  std::atomic<Crew*> crew{nullptr};
-  std::atomic<int> thread{0};
-  std::atomic<uint32_t> asleep{0};
-  bool borrowed = false;  // guarded by the pool's mutex
-
-  void wake() {
-    if (asleep.load() != 0 && asleep.exchange(0) != 0) futex_wake_all(asleep);
-  }
-};
-
-}  // namespace
-
-/// The state of one team's launches.
-///
-/// A worker may be late by any number of launches, or even hold a crew that has passed to another
-/// team. That is safe because it reads a launch only after claiming a part of it, which keeps the
-/// launch from ending, and because a thread number is held by one worker at a time.
-class Crew {
- public:
-  explicit Crew(int size) : shares_(size), seats_(size) {}
-
-  int size() const { return static_cast<int>(shares_.size()); }
-  std::vector<Worker*>& workers() { return workers_; }
-  std::atomic<bool>& in_use() { return in_use_; }
-  uint32_t launch_number() const { return launch_number_.load(); }
-
-  void launch(int64_t tasks, int64_t grain, const void* work, ThreadTeam::Function function) {
-    const int64_t unit = (tasks - 1) / kMostUnits + 1;
-    const int64_t units = (tasks - 1) / unit + 1;
-    const int64_t unit_grain = (std::max<int64_t>(grain, 1) - 1) / unit + 1;
-    const auto threads = static_cast<int>(
-        std::clamp<int64_t>(units / unit_grain, 1, static_cast<int64_t>(workers_.size()) + 1));
-    function_ = function;
-    work_ = work;
-    tasks_ = tasks;
-    unit_ = unit;
-    grain_.store(static_cast<uint32_t>(unit_grain), memory_order_relaxed);
-    threads_.store(threads, memory_order_relaxed);
-    for (int thread = 0; thread < threads; ++thread) {
-      shares_[thread].assign({static_cast<uint32_t>(units * thread / threads),
-                              static_cast<uint32_t>(units * (thread + 1) / threads)});
-    }
-    launch_number_.fetch_add(1);
-    for (int thread = 1; thread < threads; ++thread) workers_[thread - 1]->wake();
-
-    expected_from_workers_ += static_cast<uint32_t>(units) - run_claims(0);
-    for (int spins = 1; done_by_workers_.load(memory_order_acquire) != expected_from_workers_;
-         ++spins) {
-      relax();
-      // The worker that holds the last chunk may be waiting for this very core.
-      if (spins % kSpinsPerYield == 0) std::this_thread::yield();
-    }
-  }
-
-  void help(int thread) {
-    if (thread >= threads_.load(memory_order_relaxed) ||
-        seats_[thread].taken.exchange(true, memory_order_acquire)) {
-      return;
-    }
-    const uint32_t done = run_claims(thread);
-    seats_[thread].taken.store(false, memory_order_release);
-    if (done > 0) done_by_workers_.fetch_add(done, memory_order_release);
-  }
-
- private:
-  struct alignas(kSharingDistance) Seat {
-    std::atomic<bool> taken{false};
-  };
-
-  /// Runs its own share and then helps with the others. Returns the number of units run.
-  uint32_t run_claims(int thread) {
-    const int threads = threads_.load(memory_order_relaxed);
-    uint32_t done = 0;
-    for (int i = 0; i < threads; ++i) {
-      Share& share = shares_[(thread + i) % threads];
-      while (true) {
-        const Units units = share.claim(i == 0, grain_);
-        if (units.size() == 0) break;
-        function_(work_, units.begin * unit_, std::min(units.end * unit_, tasks_), thread);
-        done += units.size();
-      }
-    }
-    return done;
-  }
-
-  // What a worker needs to start on a launch arrives in one cache line.
-  alignas(kSharingDistance) std::atomic<uint32_t> launch_number_{0};
-  std::atomic<int> threads_{0};
-  std::atomic<uint32_t> grain_{1};
-  std::atomic<bool> in_use_{false};
-  ThreadTeam::Function function_ = nullptr;
-  const void* work_ = nullptr;
-  int64_t tasks_ = 0;
-  int64_t unit_ = 1;
-
-  alignas(kSharingDistance) std::vector<Share> shares_;
-  std::vector<Seat> seats_;
-  std::vector<Worker*> workers_;
-
-  // Both counts run on from launch to launch, and wrap together.
-  alignas(kSharingDistance) std::atomic<uint32_t> done_by_workers_{0};
-  uint32_t expected_from_workers_ = 0;
-};
-
-namespace {
 
 [[noreturn]] void serve(Worker& worker) {
   Crew* last_crew = nullptr;
@@ -214,7 +61,7 @@ namespace {
 }  // namespace
 
 /// Lends workers to teams, and starts them as they are needed. The teams' callers and the workers
-/// on loan number no more than the usable CPUs, or than the largest team that was asked for.
+/// on loan number no more than the usable cores, or than the largest team that was asked for.
 class WorkerPool {
  public:
   /// A forked child has none of the threads, so it starts a pool of its own.
@@ -230,7 +77,7 @@ class WorkerPool {
     teams_.fetch_add(1, memory_order_relaxed);
     if (threads <= capacity_.load(memory_order_relaxed)) return;
     const std::lock_guard lock(mutex_);
-    capacity_ = std::max({capacity_.load(), threads, usable_cpu_count()});
+    capacity_ = std::max({capacity_.load(), threads, usable_core_count()});
   }
 
   void leave(Crew* crew) {
@@ -243,7 +90,7 @@ class WorkerPool {
   /// Brings a team's crew, which is null if it has no workers, nearer to its share. Locks nothing
   /// if there is nothing to change, so callers do not queue here on a busy machine.
   void adjust(Crew*& crew, int threads) {
-    const int held = crew == nullptr ? 0 : static_cast<int>(crew->workers().size());
+    const int held = crew == nullptr ? 0 : crew->worker_count();
     if (workers_due(threads, held) == held) return;
     const std::lock_guard lock(mutex_);
     const int count = workers_due(threads, held);
@@ -267,29 +114,29 @@ class WorkerPool {
     }
     if (count == 0 || borrowed_ == std::ssize(workers_)) return nullptr;
     Crew& crew = idle_crew(threads);
-    crew.workers().clear();
+    crew.dismiss();
     for (const auto& worker : workers_) {
       if (worker->borrowed) continue;
-      if (std::ssize(crew.workers()) == count) {
+      if (crew.worker_count() == count) {
         // It would otherwise go on spinning for launches in which it has no part.
         if (worker->crew.load() == &crew) worker->crew.store(nullptr);
         continue;
       }
       worker->borrowed = true;
-      crew.workers().push_back(worker.get());
-      const auto thread = static_cast<int>(crew.workers().size());
+      const int thread = crew.enlist(*worker);
       if (worker->crew.load() == &crew && worker->thread.load() == thread) continue;
       worker->thread.store(thread);
       worker->crew.store(&crew);
     }
     crew.in_use().store(true, memory_order_relaxed);
-    borrowed_ += static_cast<int>(crew.workers().size());
+    borrowed_ += crew.worker_count();
     return &crew;
   }
 
   void take_back(Crew& crew) {
-    for (Worker* worker : crew.workers()) worker->borrowed = false;
-    borrowed_ -= static_cast<int>(crew.workers().size());
+    for (int thread = 1; thread <= crew.worker_count(); ++thread)
+      crew.worker(thread).borrowed = false;
+    borrowed_ -= crew.worker_count();
     crew.in_use().store(false, memory_order_relaxed);
   }
 
@@ -343,7 +190,9 @@ class GuestCrew {
     source->join();
   }
 
-  explicit GuestCrew(int threads) : crew_(threads) { crew_.workers().assign(threads - 1, &awake_); }
+  explicit GuestCrew(int threads) : crew_(threads) {
+    while (crew_.worker_count() + 1 < threads) crew_.enlist(awake_);
+  }
 
   static inline thread_local const GuestThreads* source = nullptr;
 

@@ -17,7 +17,7 @@ class WorkerPool;
 /// Up to `threads` threads, the caller among them, for a series of launches.
 ///
 /// A launch that is worth sharing borrows workers that no other team has. The teams divide the
-/// usable CPUs evenly, so once there are as many teams as CPUs, each caller works alone.
+/// usable cores evenly, so once there are as many teams as cores, each caller works alone.
 /// The workers spin between launches, and sleep soon after the last.
 /// A launch never waits for a worker to wake: whatever is unclaimed, the caller runs. So that no
 /// result depends on who ran what, the caller has the workers' floating-point mode meanwhile.

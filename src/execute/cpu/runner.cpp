@@ -86,8 +86,9 @@ class Interpreter : public StepInterpreter<Interpreter> {
     workspace_.launches.run(team_, interrupt_);
     const std::chrono::duration<double> elapsed = Clock::now() - start;
     if (options_.timings == nullptr) return;
-    options_.timings->push_back(
-        {&launch, elapsed.count(), value(launch.flops), value(launch.bytes_moved)});
+    options_.timings->push_back({&launch, elapsed.count(), value(launch.flops),
+                                 value(launch.bytes_moved), value(launch.tasks),
+                                 value(launch.grain)});
   }
 
   void operator()(const step::Copy& copy) {

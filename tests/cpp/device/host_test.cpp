@@ -5,11 +5,12 @@
 
 #include "buffer_testing.h"
 #include "os/host_info.h"
+#include "os/topology.h"
 
 namespace wootz {
 namespace {
 
-class Cgroups : public testing::Test {
+class SystemFiles : public testing::Test {
  protected:
   void SetUp() override { ASSERT_NE(mkdtemp(root_.data()), nullptr); }
   void TearDown() override { std::filesystem::remove_all(root_); }
@@ -20,12 +21,13 @@ class Cgroups : public testing::Test {
     std::ofstream(path) << text << '\n';
   }
   CgroupLimits limits() const { return read_cgroup_limits(root_ + "/membership", root_); }
+  const std::string& root() const { return root_; }
 
  private:
   std::string root_ = testing::TempDir() + "wootz-XXXXXX";
 };
 
-TEST_F(Cgroups, VersionTwoTakesTheTightestAncestor) {
+TEST_F(SystemFiles, CgroupVersionTwoTakesTheTightestAncestor) {
   write("membership", "0::/pod/container");
   write("pod/container/cpu.max", "max 100000");
   write("pod/container/memory.max", "max");
@@ -37,7 +39,7 @@ TEST_F(Cgroups, VersionTwoTakesTheTightestAncestor) {
   EXPECT_EQ(limits().memory_bytes, 1000);
 }
 
-TEST_F(Cgroups, VersionOneIsFoundAtTheMountPointInAContainer) {
+TEST_F(SystemFiles, CgroupVersionOneIsFoundAtTheMountPointInAContainer) {
   write("membership", "4:memory:/docker/abc\n3:cpuset:/\n2:cpu,cpuacct:/docker/abc");
   write("cpu,cpuacct/cpu.cfs_quota_us", "50000");
   write("cpu,cpuacct/cpu.cfs_period_us", "100000");
@@ -46,9 +48,41 @@ TEST_F(Cgroups, VersionOneIsFoundAtTheMountPointInAContainer) {
   EXPECT_EQ(limits().memory_bytes, 4096);
 }
 
+TEST_F(SystemFiles, NeighboursShareACacheAndANode) {
+  // 32 cores of two threads. The first 20 share a cache, and the last 4 have a node of their own.
+  for (int cpu = 0; cpu < 64; ++cpu) {
+    const int core = cpu % 32;
+    write(format("cpu{}/topology/thread_siblings_list", cpu), format("{},{}", core, core + 32));
+    write(format("cpu{}/cache/index3/shared_cpu_list", cpu), core < 20 ? "0-19,32-51" : "20-31");
+    write(format("cpu{}/node{}/cpulist", cpu, core < 28 ? 0 : 1), "");
+  }
+  const std::vector<CpuPlace> places = read_cpu_places(root(), 65);
+  for (int cpu = 0; cpu < 64; ++cpu) {
+    const int core = cpu % 32;
+    EXPECT_EQ(places[cpu].core, core);
+    EXPECT_EQ(places[cpu].neighbourhood, core < 20 ? core / 8 : core < 28 ? 3 : 4);
+  }
+  EXPECT_EQ(places[64].core, 32);
+}
+
+TEST(DefaultThreadCount, FollowsOpenMpButNotItsSettingForRanks) {
+  EXPECT_TRUE(holds_in_forked_child([] {
+    unsetenv("WOOTZ_NUM_THREADS");
+    const auto with = [](const char* threads, const char* ranks = "1") {
+      setenv("OMP_NUM_THREADS", threads, 1);
+      setenv("LOCAL_WORLD_SIZE", ranks, 1);
+      return default_thread_count();
+    };
+    const int cores = with("");
+    return with("1") == 1 && with("7,2") == 7 && with("7", "2") == 7 && with("many") == cores &&
+           with("0") == cores && with("1", "2") == std::max(cores / 2, 1);
+  }));
+}
+
 TEST(DefaultThreadCount, FollowsTheAffinityMaskUnlessItIsSet) {
   EXPECT_TRUE(holds_in_forked_child([] {
     unsetenv("WOOTZ_NUM_THREADS");
+    unsetenv("OMP_NUM_THREADS");
     cpu_set_t one{};
     CPU_SET(sched_getcpu(), &one);
     const bool follows =
@@ -61,6 +95,7 @@ TEST(DefaultThreadCount, FollowsTheAffinityMaskUnlessItIsSet) {
 TEST(DefaultThreadCount, IsDividedAmongTheRanksOnAHost) {
   EXPECT_TRUE(holds_in_forked_child([] {
     unsetenv("WOOTZ_NUM_THREADS");
+    unsetenv("OMP_NUM_THREADS");
     unsetenv("LOCAL_WORLD_SIZE");
     const int alone = default_thread_count();
     const auto among = [](const char* ranks) {

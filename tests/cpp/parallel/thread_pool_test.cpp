@@ -18,12 +18,12 @@ namespace wootz {
 namespace {
 
 /// Plain counters, so that a missing ordering shows under ThreadSanitizer.
-bool covers_each_task_once(unsigned seed) {
+bool covers_each_task_once(unsigned seed, unsigned most_threads = 5, unsigned most_tasks = 3000) {
   std::mt19937 random(seed);
-  const int threads = 1 + static_cast<int>(random() % 5);
+  const int threads = 1 + static_cast<int>(random() % most_threads);
   ThreadTeam team(threads);
   for (int launch = 0; launch < 20; ++launch) {
-    const auto tasks = static_cast<int64_t>(random() % 3000);
+    const auto tasks = static_cast<int64_t>(random() % most_tasks);
     const auto grain = static_cast<int64_t>(1 + random() % 40);
     Integers runs(tasks);
     Integers shortest(threads, tasks);
@@ -69,6 +69,23 @@ TEST(ThreadTeam, ConcurrentTeamsCoverEachTaskOnce) {
       }
     });
   }
+}
+
+TEST(ThreadTeam, ManyThreadsAndManyTasks) {
+  // In a child, since the pool keeps the room that a large team has made.
+  if (!kCanForkWithThreads) GTEST_SKIP();
+  EXPECT_TRUE(holds_in_forked_child([] {
+    constexpr int kThreads = 40;
+    for (int round = 0; round < 2; ++round) {
+      std::latch meeting(kThreads);
+      parallel_for(kThreads, kThreads, [&](int64_t) { meeting.arrive_and_wait(); });
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));  // so that all must be woken
+    }
+    for (unsigned seed = 0; seed < 12; ++seed) {
+      if (!covers_each_task_once(seed, kThreads, seed % 2 == 0 ? 3000 : 300'000)) return false;
+    }
+    return true;
+  }));
 }
 
 TEST(ThreadTeam, CountsPast32Bits) {
@@ -121,7 +138,7 @@ TEST(ThreadTeam, GivesUpItsWorkersWhileOtherCallersFillTheMachine) {
   EXPECT_GT(pieces_of_a_launch(team), 1);
   {
     std::vector<std::unique_ptr<ThreadTeam>> others;
-    while (std::ssize(others) < usable_cpu_count() + 8) {
+    while (std::ssize(others) < usable_core_count() + 8) {
       pieces_of_a_launch(*others.emplace_back(std::make_unique<ThreadTeam>(2)));
     }
     EXPECT_EQ(pieces_of_a_launch(team), 1);
