@@ -157,7 +157,9 @@ std::optional<int64_t> cache_bytes(int level) {
   return bytes > 0 ? std::optional(bytes) : std::nullopt;
 }
 
-uint64_t hardware_capabilities() { return getauxval(AT_HWCAP); }
+std::array<uint64_t, 2> hardware_capabilities() {
+  return {getauxval(AT_HWCAP), getauxval(AT_HWCAP2)};
+}
 
 int64_t page_bytes() {
   static const int64_t bytes = sysconf(_SC_PAGESIZE);

@@ -1,6 +1,7 @@
 // What the OS and the process's control groups allow it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -20,8 +21,8 @@ int64_t usable_memory_bytes();
 std::string cpu_model_name();
 /// Of the data cache at `level` 1 or 2, if the OS knows it.
 std::optional<int64_t> cache_bytes(int level);
-/// Linux's AT_HWCAP, in which it reports the features of an ARM CPU.
-uint64_t hardware_capabilities();
+/// Linux's AT_HWCAP and AT_HWCAP2, in which it reports the features of an ARM CPU.
+std::array<uint64_t, 2> hardware_capabilities();
 
 int64_t page_bytes();
 int64_t round_up_to_page(int64_t bytes);

@@ -19,7 +19,7 @@ namespace {
 using enum CpuFeature;
 
 /// Where a feature is reported: in CPUID's answers; in XCR0, the registers that the OS saves; or in
-/// Linux's AT_HWCAP. The words of the other architecture are zero.
+/// Linux's AT_HWCAP and AT_HWCAP2. The words of the other architecture are zero.
 enum class Word : uint8_t {
   Leaf1Edx,
   Leaf1Ecx,
@@ -29,6 +29,7 @@ enum class Word : uint8_t {
   ExtendedEcx,
   SavedState,
   ArmCapabilities,
+  MoreArmCapabilities,
   Count
 };
 using Words = std::array<uint32_t, static_cast<size_t>(Word::Count)>;
@@ -73,6 +74,8 @@ constexpr auto kFeatures = std::to_array<FeatureRow>({
     {Avx512Bf16, "AVX512BF16", Word::Leaf7Part1Eax, bit(5)},
     {Neon, "aarch64", Word::ArmCapabilities, bit(0) | bit(1), true},  // with floating point
     {DotProd, "DotProd", Word::ArmCapabilities, bit(20)},
+    {I8mm, "I8MM", Word::MoreArmCapabilities, bit(13)},
+    {ArmBf16, "BF16", Word::MoreArmCapabilities, bit(14)},
 });
 static_assert(has_row_for_each(kFeatures, &FeatureRow::feature));
 
@@ -90,7 +93,8 @@ Words read_feature_words() {
     asm volatile("xgetbv" : "=a"(*word(Word::SavedState)), "=d"(unused) : "c"(0));
   }
 #else
-  *word(Word::ArmCapabilities) = static_cast<uint32_t>(hardware_capabilities());
+  *word(Word::ArmCapabilities) = static_cast<uint32_t>(hardware_capabilities()[0]);
+  *word(Word::MoreArmCapabilities) = static_cast<uint32_t>(hardware_capabilities()[1]);
 #endif
   return words;
 }
@@ -106,6 +110,17 @@ CpuFeatures detect_features() {
 }
 
 }  // namespace
+
+bool host_has_narrow_multipliers() {
+#if defined(__x86_64__)
+  uint32_t signature = 0;
+  uint32_t unused = 0;
+  __get_cpuid(1, &signature, &unused, &unused, &unused);
+  return (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == 0x19;
+#else
+  return false;
+#endif
+}
 
 CpuFeatures CpuFeatures::host() {
   static const CpuFeatures features = detect_features();

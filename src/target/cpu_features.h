@@ -39,6 +39,8 @@ enum class CpuFeature : uint8_t {
   Avx512Bf16,
   Neon,
   DotProd,
+  I8mm,
+  ArmBf16,
   Count
 };
 
@@ -66,6 +68,9 @@ class CpuFeatures {
   static_assert(static_cast<int>(CpuFeature::Count) <= 64);
   uint64_t bits_ = 0;
 };
+
+/// See CpuTarget. No feature says so, but AMD's family 19h, which Zen 4 belongs to, has.
+bool host_has_narrow_multipliers();
 
 /// Those of the named features that this machine lacks, or that this version does not know. If the
 /// architecture is among them, it is the only one.

@@ -56,8 +56,6 @@ struct Extension {
   std::string_view suffix;
   CpuFeatures features;
   std::string_view llvm_feature;
-  /// Whether "native" and the default set take it. If not, only a target that names it has it.
-  bool is_automatic = true;
 };
 
 /// Within a level, the CPUs that have one mostly have those before it.
@@ -65,7 +63,9 @@ constexpr auto kExtensions = std::to_array<Extension>({
     {"x86-64-v3", "+vnni", {AvxVnni}, "+avxvnni"},
     {"x86-64-v4", "+vnni", {Avx512Vnni}, "+avx512vnni"},
     {"x86-64-v4", "+bf16", {Avx512Bf16}, "+avx512bf16"},
-    {"aarch64", "+dotprod", {DotProd}, "+dotprod", /*is_automatic=*/false},
+    {"aarch64", "+dotprod", {DotProd}, "+dotprod"},
+    {"aarch64", "+i8mm", {I8mm}, "+i8mm"},
+    {"aarch64", "+bf16", {ArmBf16}, "+bf16"},
 });
 
 constexpr bool every_feature_is_in_some_target() {
@@ -134,10 +134,11 @@ CpuTarget plain_target(const CpuLevel& level) {
 CpuTarget detect_host() {
   CpuTarget target = plain_target(level_of(CpuFeatures::host()));
   for (const Extension& extension : extensions_in(CpuFeatures::host())) {
-    if (extension.is_automatic) target.features = target.features | extension.features;
+    target.features = target.features | extension.features;
   }
   target.l1_bytes = cache_bytes(1).value_or(target.l1_bytes);
   target.l2_bytes = cache_bytes(2).value_or(target.l2_bytes);
+  target.has_narrow_multipliers = host_has_narrow_multipliers();
   return target;
 }
 
@@ -250,7 +251,7 @@ std::vector<CpuTarget> portable_cpu_targets(std::span<const DType> factors) {
     CpuTarget target = plain_target(level);
     targets.push_back(target);
     for (const Extension& extension : extensions_of(level)) {
-      if (!extension.is_automatic || !multiplies_any(extension, factors)) continue;
+      if (!multiplies_any(extension, factors)) continue;
       target.features = target.features | extension.features;
       targets.push_back(target);
     }

@@ -41,6 +41,8 @@ struct CpuTarget {
   int lanes = 4;
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{512} << 10;
+  /// Whether it multiplies 512 bits as two halves, one after the other.
+  bool has_narrow_multipliers = false;
 
   /// This CPU.
   static CpuTarget host();
@@ -56,6 +58,9 @@ struct CpuTarget {
   // What schedules count on.
   CpuFeatures scheduled_features() const { return emulated.value_or(features); }
   int vector_registers() const;
+  int multiply_adds_per_cycle() const {
+    return has_narrow_multipliers && lanes > 8 ? lanes : 2 * lanes;
+  }
   bool has_one_integer_multiplier() const;
 };
 

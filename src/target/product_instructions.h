@@ -82,6 +82,8 @@ inline constexpr auto kProductInstructions = std::to_array<ProductInstruction>({
      {"llvm.x86.avx512bf16.dpbf16ps.128", "llvm.x86.avx512bf16.dpbf16ps.256",
       "llvm.x86.avx512bf16.dpbf16ps.512"}},
     {"sdot", kSignedByteQuads, CpuFeature::DotProd, {"llvm.aarch64.neon.sdot"}},
+    {"usdot", kByteQuads, CpuFeature::I8mm, {"llvm.aarch64.neon.usdot"}},
+    {"bfdot", kBFloat16Pairs, CpuFeature::ArmBf16, {"llvm.aarch64.neon.bfdot"}},
     {"mma.m16n8k16.f16",
      warp_tile_of(DType::Float16),
      GpusFrom{GpuLanguage::Cuda, 80},

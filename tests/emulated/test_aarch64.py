@@ -9,7 +9,7 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 import wootz
-from tests.emulated.emulator import tensors_in
+from tests.emulated.emulator import Machine, tensors_in
 from tests.python.compiler import test_architectures as architectures
 from tests.python.operators import test_operators as operators
 from tests.support.harness import Function, export_to, run_program
@@ -81,6 +81,29 @@ def test_templates_take_any_size_strides_and_thread_count(arm, tmp_path):
         alone = arm.run(file, image, threads=1)
         torch.testing.assert_close(alone, list(model(image)))
         torch.testing.assert_close(arm.run(file, image, threads=3), alone, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("extensions", "options"),
+    [
+        ("+dotprod", {"precision": "int8"}),
+        ("+dotprod+i8mm", {"precision": "int8"}),
+        ("+dotprod+i8mm", {"weight_dtype": "int4"}),
+        ("+bf16", {"precision": "bfloat16"}),
+    ],
+    ids=str,
+)
+def test_dot_products_give_this_cpus_answers(extensions, options, arm, tmp_path):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(200, 70).requires_grad_(False), torch.randn(21, 200)
+    model = wootz.compile(layer, (x,), dynamic_shapes=[{0: Dim.DYNAMIC}], **options)
+    newest = Machine([*arm.emulator, "-cpu", "max"], arm.runner, f"aarch64{extensions}")
+    file = newest.save(model, tmp_path)
+    # For few rows of 4-bit weights, x86 rounds the left side.
+    for rows in (x, x[:9] if "weight_dtype" in options else x[:1]):
+        torch.testing.assert_close(newest.run(file, rows), [model(rows)])
+    with pytest.raises(RuntimeError, match=r"DotProd|BF16"):
+        arm.run(file, x)
 
 
 def test_vector_math_over_every_exponent(arm, tmp_path):

@@ -231,7 +231,9 @@ class Translator {
     std::vector<llvm::Type*> overload;  // Arm's take the types of the sums and of the factors
     if (intrinsic::isOverloaded(id)) {
       for (const DType dtype : {row.form.sum, row.form.left}) {
-        overload.push_back(type_of(dtype, instruction.width * 4 / size_in_bytes(dtype)));
+        llvm::Type* type = type_of(dtype, instruction.width * 4 / size_in_bytes(dtype));
+        overload.push_back(dtype == DType::BFloat16 ? type->getWithNewType(ir_.getBFloatTy())
+                                                    : type);
       }
     }
     llvm::Function* callee = intrinsic::getDeclaration(function_->getParent(), id, overload);

@@ -121,7 +121,8 @@ TEST(DotProducts, EachInstructionIsGeneratedAtEachWidth) {
     const auto& [mnemonic, form, needs, functions] = kProductInstructions[row];
     if (!std::holds_alternative<CpuFeature>(needs)) continue;
     int generated = 0;
-    for (const char* name : {"x86-64-v3+vnni", "x86-64-v4+vnni+bf16", "aarch64+dotprod"}) {
+    for (const char* name :
+         {"x86-64-v3+vnni", "x86-64-v4+vnni+bf16", "aarch64+dotprod+i8mm+bf16"}) {
       CpuTarget target = Target::parse(name).cpu();
       if (native_instruction(target, form) != row) continue;
       for (const int lanes : {4, 8, 16}) {
