@@ -73,6 +73,8 @@ Graph run(const Graph& graph, const Goal& goal) {
     return Function(graph, goal.precision);
   } else if constexpr (requires { Function(graph, goal.weights); }) {
     return Function(graph, goal.weights);
+  } else if constexpr (requires { Function(graph, goal.weights, goal.target); }) {
+    return Function(graph, goal.weights, goal.target);
   } else if constexpr (requires { Function(graph, goal.precision, goal.weights); }) {
     return Function(graph, goal.precision, goal.weights);
   } else if constexpr (requires { Function(graph, goal.precision, goal.weights, goal.target); }) {

@@ -167,21 +167,36 @@ struct Convolution {
 /// The three tensors of a convolution. Any two give the third, by products in Winograd's domain.
 enum class WinogradSide : uint8_t { Image, Filter, Result };
 
-/// Cuts planes [N, C, H, W], padded with zeros, into squares `tile` apart, and transforms each:
-/// [(tile + 2)^2, N, rows of tiles, columns of tiles, C]. A filter is one square. See winograd.h.
-struct WinogradInput {
+/// Tiles are squares of planes [N, C, H, W], or runs of lines [N, C, L]. See winograd.h.
+struct WinogradTiling {
+  /// The results along each axis of a tile, and the taps of the filter that it is multiplied by.
   int tile = 2;
-  WinogradSide side = WinogradSide::Image;
+  int taps = 3;
   std::vector<int64_t> pad_before{0, 0};
+  /// Of lines only. The tiles that interleave then count as columns.
+  int64_t dilation = 1;
+
+  bool is_of_lines() const { return pad_before.size() == 1; }
+  int points() const {
+    return is_of_lines() ? tile + taps - 1 : (tile + taps - 1) * (tile + taps - 1);
+  }
+  bool operator==(const WinogradTiling&) const = default;
+};
+
+/// Cuts its operand, padded with zeros, into tiles, and transforms each:
+/// [points, N, rows of tiles, columns of tiles, C].
+struct WinogradInput {
+  WinogradTiling tiling;
+  WinogradSide side = WinogradSide::Image;
   bool operator==(const WinogradInput&) const = default;
 };
 
 /// The way back from such a shape to a result or a filter, which the tiles may overhang. Two more
 /// operands are those of the Convolution that this equals, for tiles that would be inaccurate.
 struct WinogradOutput {
-  int tile = 2;
+  WinogradTiling tiling;
   WinogradSide side = WinogradSide::Result;
-  std::vector<int64_t> pad_before{0, 0};
+  int64_t groups = 1;
   bool operator==(const WinogradOutput&) const = default;
 };
 

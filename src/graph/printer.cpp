@@ -17,8 +17,10 @@ std::string print_addressing(const prim::Addressing& addressing) {
                 addressing.wrap_negative ? " wrap" : "");
 }
 
-std::string print_side(prim::WinogradSide side) {
-  return std::array{"image", "filter", "result"}[static_cast<size_t>(side)];
+std::string print_tiles(const prim::WinogradTiling& tiling, prim::WinogradSide side) {
+  return format(" {} tile {} taps {} pad [{}] dilation {}",
+                std::array{"image", "filter", "result"}[static_cast<size_t>(side)], tiling.tile,
+                tiling.taps, join(tiling.pad_before), tiling.dilation);
 }
 
 std::string print_rule(const prim::AttentionRule& rule) {
@@ -74,11 +76,9 @@ std::string print_attributes(const Primitive& primitive) {
             return format(" stride [{}] dilation [{}] pad [{}] [{}] groups {}", join(p.stride),
                           join(p.dilation), join(p.pad_before), join(p.pad_after), p.groups);
           },
-          [](const prim::WinogradInput& p) {
-            return format(" {} tile {} pad [{}]", print_side(p.side), p.tile, join(p.pad_before));
-          },
+          [](const prim::WinogradInput& p) { return print_tiles(p.tiling, p.side); },
           [](const prim::WinogradOutput& p) {
-            return format(" {} tile {} pad [{}]", print_side(p.side), p.tile, join(p.pad_before));
+            return format("{} groups {}", print_tiles(p.tiling, p.side), p.groups);
           },
           [](const prim::Attention& p) { return print_attention(p); },
           [](const prim::FlexAttention& p) {

@@ -143,15 +143,15 @@ class NodeRules {
   }
   void operator()(const prim::WinogradInput& winograd) const {
     takes(1);
-    tiles(operand(0), &node_, winograd.tile);
+    tiles(operand(0), &node_, winograd.tiling);
   }
   void operator()(const prim::WinogradOutput& winograd) const {
     takes(3);
-    tiles(&node_, operand(0), winograd.tile);
-    require(operand(1)->rank() == 4 && operand(2)->rank() == 4 &&
+    tiles(&node_, operand(0), winograd.tiling);
+    require(operand(1)->rank() == node_.rank() && operand(2)->rank() == node_.rank() &&
                 may_equal(operand(1)->shape[0], node_.shape[0]) &&
                 may_equal(operand(2)->shape[0], node_.shape[1]) &&
-                may_equal(operand(1)->shape[1], operand(2)->shape[1]),
+                may_equal(operand(1)->shape[1], operand(2)->shape[1] * winograd.groups),
             "the convolution's operands do not fit the result");
   }
   void operator()(const prim::Attention& /*unused*/) const {
@@ -319,10 +319,10 @@ class NodeRules {
     require(is_floating(operand(0)->dtype) && is_floating(operand(1)->dtype),
             "the factors are floats");
   }
-  void tiles(Value image, Value transformed, int tile) const {
+  void tiles(Value image, Value transformed, const prim::WinogradTiling& tiling) const {
     require(image->dtype == DType::Float32 && transformed->dtype == DType::Float32, "not float32");
-    require(image->rank() == 4 && transformed->rank() == 5 &&
-                transformed->shape[0] == (tile + 2) * (tile + 2) &&
+    require(image->rank() == 2 + std::ssize(tiling.pad_before) && transformed->rank() == 5 &&
+                transformed->shape[0] == tiling.points() &&
                 may_equal(transformed->shape[1], image->shape[0]) &&
                 may_equal(transformed->shape[4], image->shape[1]),
             "the tiles do not fit the images");

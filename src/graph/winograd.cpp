@@ -22,21 +22,27 @@ std::vector<double> with_roots(const std::vector<double>& points, size_t except)
   return coefficients;
 }
 
+/// These lose fewer digits than the usual 1 and 2, and with them the image's and the result's
+/// matrices are still exact in binary.
+std::vector<double> finite_points(int count) {
+  if (count == 3) return {0, 1, -1};
+  if (count == 4) return {0.375, -0.375, 1.375, -1.375};
+  if (count == 5) return {0, 0.625, -0.625, 1.5, -1.5};
+  WOOTZ_ASSERT(count == 6);
+  return {0.25, -0.25, 0.875, -0.875, 1.75, -1.75};
+}
+
 }  // namespace
 
-WinogradMatrix winograd_matrix(int tile, prim::WinogradSide side) {
-  WOOTZ_ASSERT(tile == 2 || tile == 4);
-  // Pairs near 1/sqrt(2) and sqrt(2) lose fewer digits than the usual 1 and 2, and with these the
-  // image's and the result's matrices are still exact in binary.
-  const std::vector<double> points =
-      tile == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, 0.625, -0.625, 1.5, -1.5};
+WinogradMatrix winograd_matrix(const prim::WinogradTiling& tiling, prim::WinogradSide side) {
+  const std::vector<double> points = finite_points(tiling.tile + tiling.taps - 2);
   WinogradMatrix matrix;
   if (side == prim::WinogradSide::Image) {
     for (size_t j = 0; j <= points.size(); ++j) matrix.push_back(with_roots(points, j));
     return matrix;
   }
   const bool is_filter = side == prim::WinogradSide::Filter;
-  const int columns = is_filter ? 3 : tile;
+  const int columns = is_filter ? tiling.taps : tiling.tile;
   for (const double point : points) {
     double scale = 1;
     for (const double other : points) scale /= is_filter && other != point ? point - other : 1;

@@ -1,5 +1,5 @@
 // The matrices of Winograd's minimal filtering. With I, F and R for the three sides, `tile` results
-// of a 3-tap filter g on an image d are R^T (F g .* I d), and the filter's gradient, given that of
+// of a filter g on an image d are R^T (F g .* I d), and the filter's gradient, given that of
 // the results r, is F^T (R r .* I d).
 #pragma once
 
@@ -15,8 +15,9 @@ inline constexpr int64_t kWinogradGradientRows = 6;
 
 using WinogradMatrix = std::vector<std::vector<double>>;
 
-/// It has `tile + 2` rows, and a column for each element of the side. `tile` is 2 or 4.
-WinogradMatrix winograd_matrix(int tile, prim::WinogradSide side);
+/// It has `tile + taps - 1` rows, from 4 to 7, and a column for each element of the
+/// side.
+WinogradMatrix winograd_matrix(const prim::WinogradTiling& tiling, prim::WinogradSide side);
 WinogradMatrix transposed(const WinogradMatrix& matrix);
 
 }  // namespace wootz

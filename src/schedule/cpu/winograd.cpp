@@ -35,23 +35,27 @@ std::vector<Reg> multiply(const Matrix& matrix, const std::vector<Reg>& x) {
   return result;
 }
 
-/// Computes M X M^T for one tile of all channels. The square lies in scratch, since it is larger
-/// than the registers; each half of the product is a loop, to keep the code small.
+/// Computes M X M^T for one tile of all channels, or M X for a tile of a line, which has one
+/// column. It lies in scratch, since it is larger than the registers; each half of the product is a
+/// loop, to keep the code small.
 class Square {
  public:
   using Read = std::function<Reg(int i, const Sym& j, const Sym& channel, const Lanes&)>;
-  using Write = std::function<void(const Sym& i, int j, const Sym& channel, const Lanes&, Reg)>;
+  using Write =
+      std::function<void(const Sym& i, const Sym& j, const Sym& channel, const Lanes&, Reg)>;
 
-  Square(KernelBuilder& b, Matrix matrix, const Sym& channels)
+  Square(KernelBuilder& b, Matrix matrix, bool is_of_lines, const Sym& channels)
       : b_(b),
         matrix_(std::move(matrix)),
-        side_(static_cast<int>(matrix_[0].size())),
+        columns_(is_of_lines ? 1 : static_cast<int>(matrix_[0].size())),
         width_(b.lanes_for(DType::Float32)),
         channels_(channels),
         padded_(ceil_div(channels, width_) * width_),
-        memory_(b.scratch(DType::Float32, result_side() * side_ * padded_)) {}
+        memory_(b.scratch(DType::Float32, result_rows() * columns_ * padded_)) {}
 
-  int result_side() const { return static_cast<int>(matrix_.size()); }
+  int columns() const { return columns_; }
+  int result_rows() const { return static_cast<int>(matrix_.size()); }
+  int result_columns() const { return columns_ == 1 ? 1 : result_rows(); }
   int width() const { return width_; }
 
   void for_each_vector(const std::function<void(Sym, Lanes)>& body) const {
@@ -59,27 +63,30 @@ class Square {
   }
   /// Always a whole vector.
   Reg load(const Sym& i, const Sym& j, const Sym& channel) const {
-    return b_.load(memory_, (i * side_ + j) * padded_ + channel, Lanes::all(width_));
+    return b_.load(memory_, (i * columns_ + j) * padded_ + channel, Lanes::all(width_));
   }
   void store(const Sym& i, const Sym& j, const Sym& channel, Reg value) const {
-    b_.store(memory_, (i * side_ + j) * padded_ + channel, value, Lanes::all(width_));
+    b_.store(memory_, (i * columns_ + j) * padded_ + channel, value, Lanes::all(width_));
   }
 
   /// `write` may `store` what it is given.
   void transform(const Read& read, const Write& write) const {
-    std::vector<Reg> line(side_);
-    b_.loop(side_, [&](const Sym& j) {
+    std::vector<Reg> line(matrix_[0].size());
+    b_.loop(columns_, [&](const Sym& j) {
       for_each_vector([&](const Sym& channel, const Lanes& lanes) {
-        for (int i = 0; i < side_; ++i) line[i] = read(i, j, channel, lanes);
+        for (int i = 0; i < std::ssize(line); ++i) line[i] = read(i, j, channel, lanes);
         const std::vector<Reg> column = multiply(matrix_, line);
-        for (int i = 0; i < result_side(); ++i) store(i, j, channel, column[i]);
+        for (int i = 0; i < result_rows(); ++i) {
+          columns_ == 1 ? write(i, 0, channel, lanes, column[i]) : store(i, j, channel, column[i]);
+        }
       });
     });
-    b_.loop(result_side(), [&](const Sym& i) {
+    if (columns_ == 1) return;
+    b_.loop(result_rows(), [&](const Sym& i) {
       for_each_vector([&](const Sym& channel, const Lanes& lanes) {
-        for (int j = 0; j < side_; ++j) line[j] = load(i, j, channel);
+        for (int j = 0; j < columns_; ++j) line[j] = load(i, j, channel);
         const std::vector<Reg> row = multiply(matrix_, line);
-        for (int j = 0; j < result_side(); ++j) write(i, j, channel, lanes, row[j]);
+        for (int j = 0; j < result_rows(); ++j) write(i, j, channel, lanes, row[j]);
       });
     });
   }
@@ -87,17 +94,29 @@ class Square {
  private:
   KernelBuilder& b_;
   Matrix matrix_;
-  int side_;
+  int columns_;
   int width_;
   Sym channels_;
   Sym padded_;
   Memory memory_;
 };
 
-/// Zeros outside the image.
-Reg load_pixel(KernelBuilder& b, const AnchorOperand& image, const Index& at, const Lanes& lanes) {
-  const Sym inside = less_equal(0, at[2]) * less(at[2], image.shape[2]) * less_equal(0, at[3]) *
-                     less(at[3], image.shape[3]);
+/// Of element (i, j) of a tile, which is an image, a row and a column.
+Index position_in(const prim::WinogradTiling& tiling, const Index& tile, const Sym& channel,
+                  const Sym& i, const Sym& j) {
+  const Sym row = tile[1] * tiling.tile + i;
+  if (tiling.is_of_lines()) return {tile[0], channel, row * tiling.dilation + tile[2]};
+  return {tile[0], channel, row, tile[2] * tiling.tile + j};
+}
+
+/// `at` counts from the start of the padding, which gives zeros.
+Reg load_pixel(KernelBuilder& b, const AnchorOperand& image, const prim::WinogradTiling& tiling,
+               Index at, const Lanes& lanes) {
+  Sym inside = 1;
+  for (size_t d = 2; d < at.size(); ++d) {
+    at[d] = at[d] - tiling.pad_before[d - 2];
+    inside = inside * less_equal(0, at[d]) * less(at[d], image.shape[d]);
+  }
   return b.load(memory_of(image), image.offset_at(at), lanes, inside);
 }
 
@@ -112,9 +131,6 @@ void for_each_tile(KernelBuilder& b, const Shape& shape,
 
 /// The part of a tile that lies within the result.
 struct Patch {
-  Sym image;
-  Sym top;
-  Sym left;
   Sym rows;
   Sym columns;
 
@@ -149,40 +165,49 @@ Reg is_accurate(KernelBuilder& b, const Square& square, const Patch& patch, Reg 
 }
 
 /// Fills the square with the convolution's plain sums, a tap of the filter at a time.
-void convolve_directly(KernelBuilder& b, const Anchor& anchor, const Patch& patch,
+void convolve_directly(KernelBuilder& b, const Anchor& anchor, const Index& tile,
                        const Square& square) {
-  const auto& pad_before = std::get<prim::WinogradOutput>(anchor.primitive).pad_before;
+  const auto& [tiling, side, groups] = std::get<prim::WinogradOutput>(anchor.primitive);
   const AnchorOperand& image = anchor.operands[1];
   const AnchorOperand& filter = anchor.operands[2];
-  const Sym& depth = image.shape[1];
-  const int side = square.result_side();
-  const int rows_at_once = side % 2 == 0 ? 2 : side;  // at most nine accumulators
-  const Memory under_tap = b.scratch(DType::Float32, side * side * depth);
+  const Sym& channels = image.shape[1];
+  const Sym& depth = filter.shape[1];
+  const Sym outputs = floor_div(filter.shape[0], groups);
+  const int rows = square.result_rows();
+  const int columns = square.result_columns();
+  const int rows_at_once = rows * columns > 9 ? 2 : rows;  // at most nine accumulators
+  const Memory under_tap = b.scratch(DType::Float32, rows * columns * channels);
   const Reg zero = b.constant(DType::Float32, 0);
-  const Patch whole{.rows = side, .columns = side};
+  const Patch whole{rows, columns};
 
-  const auto copy_pixels = [&](const Sym& y, const Sym& x) {
+  const auto copy_pixels = [&](const Sym& u, const Sym& v) {
     whole.for_each_pixel(b, [&](const Sym& i, const Sym& j) {
-      b.vector_loop(depth, square.width(), [&](const Sym& k, const Lanes& lanes) {
-        const Reg pixel = load_pixel(b, image, {patch.image, k, y + i, x + j}, lanes);
-        b.store(under_tap, (i * side + j) * depth + k, pixel, lanes);
+      b.vector_loop(channels, square.width(), [&](const Sym& k, const Lanes& lanes) {
+        const Index at = position_in(tiling, tile, k, i + u, j + v);
+        b.store(under_tap, (i * columns + j) * channels + k,
+                load_pixel(b, image, tiling, at, lanes), lanes);
       });
     });
   };
-  const auto add_products = [&](const Sym& u, const Sym& v, const Sym& first_row) {
-    square.for_each_vector([&](const Sym& channel, const Lanes& lanes) {
-      std::vector<Local> sums(static_cast<size_t>(rows_at_once) * side);
+  const auto add_products = [&](const Sym& u, const Sym& v, const Sym& group,
+                                const Sym& first_row) {
+    b.vector_loop(outputs, square.width(), [&](const Sym& in_group, const Lanes& lanes) {
+      const Sym channel = group * outputs + in_group;
+      std::vector<Local> sums(static_cast<size_t>(rows_at_once) * columns);
       for (Local& sum : sums) sum = b.local(zero, square.width());
       b.loop(depth, [&](const Sym& k) {
-        const Reg weight = b.load(memory_of(filter), filter.offset_at({channel, k, u, v}), lanes);
+        Index tap{channel, k, u, v};
+        tap.resize(filter.shape.size());
+        const Reg weight = b.load(memory_of(filter), filter.offset_at(tap), lanes);
         for (int p = 0; p < std::ssize(sums); ++p) {
-          const Reg pixel = b.load(under_tap, (first_row * side + p) * depth + k);
+          const Reg pixel =
+              b.load(under_tap, (first_row * columns + p) * channels + group * depth + k);
           sums[p].set(fma(pixel, weight, sums[p].get()));
         }
       });
       for (int p = 0; p < std::ssize(sums); ++p) {
-        const Sym i = first_row + p / side;
-        square.store(i, p % side, channel, square.load(i, p % side, channel) + sums[p].get());
+        const Sym i = first_row + p / columns;
+        square.store(i, p % columns, channel, square.load(i, p % columns, channel) + sums[p].get());
       }
     });
   };
@@ -192,71 +217,79 @@ void convolve_directly(KernelBuilder& b, const Anchor& anchor, const Patch& patc
         [&](const Sym& channel, const Lanes& /*lanes*/) { square.store(i, j, channel, zero); });
   });
   b.loop(filter.shape[2], [&](const Sym& u) {
-    b.loop(filter.shape[3], [&](const Sym& v) {
-      copy_pixels(patch.top + u - pad_before[0], patch.left + v - pad_before[1]);
-      b.loop(side / rows_at_once, [&](const Sym& run) { add_products(u, v, run * rows_at_once); });
+    b.loop(tiling.is_of_lines() ? 1 : filter.shape[3], [&](const Sym& v) {
+      copy_pixels(u, v);
+      b.loop(groups, [&](const Sym& group) {
+        b.loop(rows / rows_at_once,
+               [&](const Sym& run) { add_products(u, v, group, run * rows_at_once); });
+      });
     });
   });
+}
+
+Patch patch_of(KernelBuilder& b, const prim::WinogradTiling& tiling, const Index& tile,
+               const Square& square, const Shape& result) {
+  const int most = square.result_rows();
+  const auto within = [&](const Sym& extent, const Sym& number) {
+    return b.let(max(min(most, extent - number * tiling.tile), 0), most + 1);
+  };
+  if (tiling.is_of_lines())
+    return {within(ceil_div(result[2] - tile[2], tiling.dilation), tile[1]), 1};
+  return {within(result[2], tile[1]), within(result[3], tile[2])};
 }
 
 }  // namespace
 
 KernelCode winograd_input_kernel(const Nest& nest, const Target& target) {
-  const auto& attributes = std::get<prim::WinogradInput>(nest.anchor->primitive);
+  const auto& [tiling, side] = std::get<prim::WinogradInput>(nest.anchor->primitive);
   const AnchorOperand& image = nest.anchor->operands[0];
-  const int side = attributes.tile + 2;
   KernelBuilder b(target);
   for_each_tile(b, extents_of(nest.axes), [&](const Index& tile) {
-    const Square square(b, winograd_matrix(attributes.tile, attributes.side), image.shape[1]);
+    const Square square(b, winograd_matrix(tiling, side), tiling.is_of_lines(), image.shape[1]);
     square.transform(
         [&](int i, const Sym& j, const Sym& channel, const Lanes& lanes) {
-          const Sym y = tile[1] * attributes.tile + i - attributes.pad_before[0];
-          const Sym x = tile[2] * attributes.tile + j - attributes.pad_before[1];
-          return load_pixel(b, image, {tile[0], channel, y, x}, lanes);
+          return load_pixel(b, image, tiling, position_in(tiling, tile, channel, i, j), lanes);
         },
-        [&](const Sym& i, int j, const Sym& channel, const Lanes& lanes, Reg value) {
-          emit_epilogue(nest, {i * side + j, tile[0], tile[1], tile[2], channel}, lanes, value);
+        [&](const Sym& i, const Sym& j, const Sym& channel, const Lanes& lanes, Reg value) {
+          const Sym point = i * square.result_columns() + j;
+          emit_epilogue(nest, {point, tile[0], tile[1], tile[2], channel}, lanes, value);
         });
   });
   return b.finish();
 }
 
 KernelCode winograd_output_kernel(const Nest& nest, const Target& target) {
-  const auto& attributes = std::get<prim::WinogradOutput>(nest.anchor->primitive);
-  const int size = attributes.tile;
+  const auto& [tiling, side, groups] = std::get<prim::WinogradOutput>(nest.anchor->primitive);
   const AnchorOperand& products = nest.anchor->operands[0];
   const Shape shape = extents_of(nest.axes);
   KernelBuilder b(target);
   for_each_tile(b, products.shape, [&](const Index& tile) {
-    const Square square(b, transposed(winograd_matrix(size, attributes.side)), shape[1]);
+    const Square square(b, transposed(winograd_matrix(tiling, side)), tiling.is_of_lines(),
+                        shape[1]);
     // As integers, magnitudes keep their order, and NaN is the largest.
     const Local largest = b.local(b.constant(DType::Int32, 0), square.width());
     square.transform(
         [&](int i, const Sym& j, const Sym& channel, const Lanes& lanes) {
-          const Index position{i * (size + 2) + j, tile[0], tile[1], tile[2], channel};
+          const Index position{i * square.columns() + j, tile[0], tile[1], tile[2], channel};
           const Reg product = b.load(memory_of(products), products.offset_at(position), lanes);
           const Reg magnitude = b.bitcast(b.apply(ScalarOp::Abs, {product}), DType::Int32);
           largest.set(at_least(largest.get(), magnitude));
           return product;
         },
-        [&](const Sym& i, int j, const Sym& channel, const Lanes& /*lanes*/, Reg value) {
+        [&](const Sym& i, const Sym& j, const Sym& channel, const Lanes& /*lanes*/, Reg value) {
           square.store(i, j, channel, value);
         });
 
-    const auto within = [&](int axis) {
-      const int side = square.result_side();
-      return b.let(min(side, shape[axis] - tile[axis - 1] * size), side + 1);
-    };
-    const Patch patch{tile[0], tile[1] * size, tile[2] * size, within(2), within(3)};
+    const Patch patch = patch_of(b, tiling, tile, square, shape);
     Reduction over_lanes(b, ReduceOp::Max, DType::Int32, square.width(), square.width());
     over_lanes.add(largest.get(), 0, Lanes::all(square.width()));
     const Reg largest_product = b.bitcast(over_lanes.total(), DType::Float32);
-    b.branch(!is_accurate(b, square, patch, largest_product, attributes.side),
-             [&] { convolve_directly(b, *nest.anchor, patch, square); });
+    b.branch(!is_accurate(b, square, patch, largest_product, side),
+             [&] { convolve_directly(b, *nest.anchor, tile, square); });
 
     patch.for_each_pixel(b, [&](const Sym& i, const Sym& j) {
       square.for_each_vector([&](const Sym& channel, const Lanes& lanes) {
-        emit_epilogue(nest, {patch.image, channel, patch.top + i, patch.left + j}, lanes,
+        emit_epilogue(nest, position_in(tiling, tile, channel, i, j), lanes,
                       square.load(i, j, channel));
       });
     });

@@ -41,9 +41,9 @@ TEST(Templates, Winograd) {
 
     g.graph().outputs = {{"y", y}};
     ModelWeights weights;
-    const Graph rewritten = winograd(g.graph(), weights);
+    const Graph rewritten = winograd(g.graph(), weights, options.target);
     for (const auto& node : rewritten.nodes) {
-      if (const auto* output = node->as<prim::WinogradOutput>()) tiles.insert(output->tile);
+      if (const auto* output = node->as<prim::WinogradOutput>()) tiles.insert(output->tiling.tile);
     }
     g.graph().outputs.clear();
     // The sums are about 110 in size, so this is a relative error of 2e-5.

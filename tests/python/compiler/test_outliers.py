@@ -35,7 +35,7 @@ def test_random_networks(seed):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
-    ("width", "side", "padding"), [(64, 56, 0), (100, 6, 1)], ids=["tiles of 4", "tiles of 2"]
+    ("width", "side", "padding"), [(64, 56, 0), (200, 9, 1), (200, 10, 1)], ids=["large", "9 by 9", "10 by 10"]
 )
 def test_a_pixel_reaches_only_its_windows(width, side, padding, target):
     layer, x = nn.Conv2d(width, width, 3, padding=padding), torch.randn(2, width, side, side)
@@ -45,6 +45,32 @@ def test_a_pixel_reaches_only_its_windows(width, side, padding, target):
             assert_same_reach(model, layer, x, place, value)
     x[0, :, 2:5, 3] = -9999
     torch.testing.assert_close(model(x), layer(x), rtol=1e-4, atol=0.05)
+
+
+def test_in_groups():
+    layer, x = nn.Conv2d(160, 192, 3, padding=1, groups=2), torch.randn(2, 160, 30, 27)
+    model = by_winograd(layer, x)
+    torch.testing.assert_close(model(x), layer(x), rtol=1e-4, atol=2e-5)
+    for value in OUTLIERS:
+        for place in [(1, 85, 3, 2), (0, slice(None), -1, -2)]:
+            assert_same_reach(model, layer, x, place, value)
+
+
+@pytest.mark.parametrize(
+    ("taps", "dilation", "padding", "groups"),
+    [(3, 1, 1, 1), (3, 5, 0, 1), (7, 3, 9, 1), (11, 1, 5, 1), (32, 2, 31, 2)],
+)
+def test_in_lines_of_any_length(taps, dilation, padding, groups):
+    layer = nn.Conv1d(200, 224, taps, 1, padding, dilation, groups).requires_grad_(False)
+    x = torch.randn(2, 200, 301)
+    model = wootz.compile(layer, (x,), dynamic_shapes=[{2: torch.export.Dim.DYNAMIC}])
+    assert "winograd_output" in str(model.explain())
+    for length in (301, 64, 12):
+        part = x[..., :length].contiguous()
+        torch.testing.assert_close(model(part), layer(part), rtol=1e-4, atol=2e-5)
+    for value in OUTLIERS:
+        for place in [(1, 105, 77), (0, slice(None), -1)]:
+            assert_same_reach(model, layer, x, place, value)
 
 
 def test_a_nan_grows_by_a_pixel_in_each_layer():

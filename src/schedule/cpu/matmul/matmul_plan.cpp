@@ -14,6 +14,7 @@ constexpr int kProbe = 1 << 24;
 constexpr int64_t kEnoughTasks = 256;
 /// Up to this many rows multiply faster than memory delivers.
 constexpr int64_t kWaitingRows = 4;
+constexpr int64_t kMostRowsInBlock = 256;
 
 void collect_divisors(const Sym& sum, int variable, std::vector<Sym>& divisors) {
   for (const Term& term : sum.terms()) {
@@ -63,6 +64,15 @@ void find_strips(const AnchorOperand& left, const AnchorOperand& right, const Ma
   }
 }
 
+/// Whether B is large; or its matrices are together, and each meets too few rows to repay a miss.
+bool comes_from_memory(const AnchorOperand& right, const Sym& rows, const CpuTarget& target) {
+  int64_t elements = element_count(std::span(right.shape).last(2)).hint();
+  for (int d = 0; d + 2 < std::ssize(right.shape) && rows.hint() <= kMostRowsInBlock; ++d) {
+    if (right.offset.uses_variable(d)) elements *= right.shape[d].hint();
+  }
+  return elements > target.l2_bytes / 4 / size_in_bytes(right.dtype);
+}
+
 /// For a B that does not stay in cache.
 MatMulPlan::Ahead choose_prefetch(const Sym& rows, const MatMulSteps& steps, const Tiling& tiling) {
   using enum MatMulPlan::Ahead;
@@ -109,14 +119,13 @@ MatMulPlan plan_matmul(const Anchor& anchor, const MatMulSteps& steps, const Til
 
   // A slab of a block of A takes up to two thirds of the second-level cache. A small B stays in
   // cache anyway, and then low blocks are better, since they write C almost in order.
-  const int64_t right_elements = element_count(std::span(right.shape).last(2)).hint();
-  const bool streams_right = right_elements > target.l2_bytes / 4 / size_in_bytes(right.dtype);
+  const bool streams_right = comes_from_memory(right, left.shape.end()[-2], target);
   if (streams_right && !plan.stages_right)
     plan.ahead = choose_prefetch(left.shape.end()[-2], steps, tiling);
   const int64_t most_rows =
       streams_right || plan.stages_right
           ? std::clamp<int64_t>(target.l2_bytes * 2 / 3 / (most_steps * steps.left_step_bytes()),
-                                48, 256)
+                                48, kMostRowsInBlock)
           : 48;
   const int64_t most_tiles = tuning.scale(Knob::Block, most_rows / tiling.height());
   plan.blocks = ceil_div(tiling.row_tiles(), most_tiles);
