@@ -75,12 +75,13 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const CpuTarget& target) {
       llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
-/// Leaves LLVM's machine scheduler out for AVX-512, where it may hoist all the loads of an unrolled
-/// loop and spill them. LLVM's own switch would hold for AVX2 too, where it prevents spills.
+/// Leaves LLVM's machine scheduler out for AVX-512 and AArch64, where it may hoist all the loads of
+/// an unrolled loop and spill them. LLVM's own switch would hold for AVX2 too, where it prevents
+/// spills.
 class Passes : public llvm::legacy::PassManager {
  public:
   Passes(const CpuTarget& target, const KernelCode& kernel)
-      : schedules_(!kernel.keeps_order && !target.features.has(CpuFeature::Avx512F)),
+      : schedules_(!kernel.keeps_order && target.level().vector_registers <= 16),
         regroups_(!kernel.keeps_order) {}
 
   void add(llvm::Pass* pass) override {

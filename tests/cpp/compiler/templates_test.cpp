@@ -30,9 +30,10 @@ TEST(Templates, Convolution) {
 TEST(Templates, Winograd) {
   std::set<int> tiles;
   for_each_seed(6, [&](unsigned seed, const CompileOptions& options) {
-    CheckedGraph g(seed, {1 + seed % 2, 3 + seed});
+    // With these batches, every target takes the tile that fits the side.
+    CheckedGraph g(seed, {std::array{48, 8, 4}[seed % 3], 3 + seed});
     const int64_t margin = g.pick(0, 1);
-    const int64_t side = (seed % 2 == 0 ? 6 : 8) + 2 - 2 * margin;
+    const int64_t side = std::array{2, 6, 8}[seed % 3] + 2 - 2 * margin;
     Value x = g.random_input(
         {g.symbol(0), g.pick(80, 90), seed < 4 ? side : g.symbol(1), side - seed % 2});
     Value weight = g.random_weight({g.pick(80, 90), x->shape[1].offset(), 3, 3});
@@ -49,7 +50,7 @@ TEST(Templates, Winograd) {
     // The sums are about 110 in size, so this is a relative error of 2e-5.
     g.expect_results({y}, options, 2e-3);
   });
-  EXPECT_EQ(tiles, (std::set{2, 4}));
+  EXPECT_EQ(tiles, (std::set{2, 3, 4}));
 }
 
 TEST(Templates, Attention) {

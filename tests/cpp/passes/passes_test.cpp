@@ -140,11 +140,17 @@ TEST_F(Passes, ChannelsLastCarriesFromOneConvolutionToTheNext) {
 TEST_F(Passes, WinogradIsUsedWhereItWins) {
   Value image = x({1, 128, 28, 28});
   EXPECT_EQ(after(winograd_alone, {conv(image, w({128, 128, 3, 3}))}),
-            "materialize winograd_input materialize winograd_input matmul winograd_output");
+            "materialize materialize winograd_input winograd_input matmul winograd_output");
   const auto gradient = [&](int64_t channels) {
     return conv(transpose(x({4, channels, 14, 14}), 0, 1), transpose(x({4, 64, 14, 14}), 0, 1));
   };
   EXPECT_TRUE(after(winograd_alone, {gradient(64)}).ends_with("matmul winograd_output"));
+  const auto by_lines = [&](int64_t channels) {
+    Value y = convolution(x({1, channels, 500}), w({channels, channels, 7}), {{1}, {3}, {9}, {9}});
+    return after(winograd_alone, {y});
+  };
+  EXPECT_TRUE(by_lines(128).ends_with("matmul winograd_output"));
+  EXPECT_EQ(by_lines(8), "convolution");
   EXPECT_EQ(after(winograd_alone, {gradient(3)}), "convolution");
   EXPECT_EQ(after(winograd_alone, {conv(image, w({128, 128, 3, 3}), 2)}), "convolution");
   EXPECT_EQ(after(winograd_alone, {conv(x({1, 3, 28, 28}), w({64, 3, 3, 3}))}), "convolution");
