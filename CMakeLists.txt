@@ -23,7 +23,7 @@ add_compile_options(-Wall -Wextra -Werror=switch -Wno-missing-field-initializers
                     -fno-semantic-interposition)
 # libstdc++ 12 uses a function that it deprecates itself, and Clang 19 warns of that.
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
-# The disk cache is keyed by the build id. LLVM lists libraries, such as Z3, that are never called.
+# The disk cache is keyed by the build id. LLVM lists libraries that are never called.
 add_link_options(LINKER:--build-id=sha1,--as-needed)
 
 # A launcher of the user's own may not know of precompiled headers.

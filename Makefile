@@ -84,11 +84,18 @@ fuzz: build ## Fuzz each parser for ten minutes; ARGS="--only npy --seconds 30" 
 	cmake --build build/fuzz --parallel $(JOBS) --target fuzzers
 	PYTHONPATH=$(BUILD)/python $(VENV)/python -m tests.fuzz.run $(ARGS)
 
-test-emulated: build ## Run saved models on emulated ARM and older x86 CPUs
+build/aarch64-root: | $(VENV)/pip
+	@scripts/install_packages.sh mmdebstrap
+	scripts/make_aarch64_root.sh $@ $(VENV)/python
+
+test-emulated: build build/aarch64-root ## Run saved models on emulated ARM and older x86 CPUs, and the compiler on ARM
 	@scripts/install_packages.sh qemu-user libstdc++-12-dev-arm64-cross
 	cmake --build --preset dev --parallel $(JOBS) --target wootz_runtime_shared
 	cmake --preset aarch64
 	cmake --build build/aarch64 --parallel $(JOBS)
+	cmake --preset aarch64-compiler
+	cmake --build build/aarch64-compiler --parallel $(JOBS) --target wootz_python \
+	  $(patsubst %,test_%,base target parallel graph execute passes compiler)
 	$(VENV)/python -m pytest -q tests/emulated
 
 test-distributed: build ## Run jobs of two ranks: DDP, FSDP2, DTensor, pipelines and faults

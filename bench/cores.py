@@ -45,7 +45,9 @@ def check(model: str, settings: Settings, rows: list[list[str]]) -> Iterator[Goa
     for x in profile.kernels:
         excess = simulated_seconds(x, most) - x.seconds / most
         lost[f"{x.name} ({x.tasks} tasks)"] += 100 * excess / seconds[most]
-    limits = ", ".join(f"{x} {lost[x]:.0f}%" for x in heapq.nlargest(_LIMITS_SHOWN, lost, lost.__getitem__))
+    limits = ", ".join(
+        f"{x} {lost[x]:.0f}%" for x in heapq.nlargest(_LIMITS_SHOWN, lost, lost.__getitem__)
+    )
     rows.append([model, *(f"{efficiency[n]:.0%}" for n in CORES), limits])
     if cores := MODELS.get(model):
         what = f"{model}: simulated efficiency on {cores} cores"

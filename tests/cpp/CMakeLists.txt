@@ -19,9 +19,12 @@ endforeach()
 
 # The loader's tests need a freestanding object, so this one takes none of the build's flags.
 set(test_kernel "${CMAKE_CURRENT_BINARY_DIR}/test_kernel.o")
+if(CMAKE_CROSSCOMPILING)
+  set(for_target "--target=${CMAKE_CXX_COMPILER_TARGET}" "--sysroot=${CMAKE_SYSROOT}")
+endif()
 add_custom_command(
   OUTPUT "${test_kernel}"
-  COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -O1 -fPIC -fno-builtin -fno-exceptions
+  COMMAND "${CMAKE_CXX_COMPILER}" ${for_target} -std=c++20 -O1 -fPIC -fno-builtin -fno-exceptions
           -fno-stack-protector -I "${PROJECT_SOURCE_DIR}/src" -I "${CMAKE_CURRENT_SOURCE_DIR}"
           -c "${CMAKE_CURRENT_SOURCE_DIR}/execute/test_kernel.cc" -o "${test_kernel}"
   DEPENDS execute/test_kernel.cc execute/test_kernel.h)

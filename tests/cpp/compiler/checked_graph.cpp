@@ -64,7 +64,8 @@ void CheckedGraph::expect_results(const Values& results, const CompileOptions& o
   std::vector<Buffer> outputs(results.size());
   std::vector<Buffer> threaded(results.size());
   ASSERT_NO_THROW({
-    if (!options.target.is_gpu() && options.target.cpu().emulated && pick(0, 2) == 0) {
+    if (!options.target.is_gpu() && options.target.cpu().emulated && pick(0, 2) == 0 &&
+        options.target.cpu().architecture == Architecture::X86_64) {
       // Where AVX-512 cannot run, its code must at least compile and be freestanding.
       const LoadedCode code(
           compile(simplify(graph()), {.target = Target::parse("x86-64-v4")}).kernels);

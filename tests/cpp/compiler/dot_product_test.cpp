@@ -8,6 +8,7 @@
 #include <random>
 
 #include "codegen/llvm/compile_kernel.h"
+#include "compiler/run_graph.h"
 #include "execute/cpu/loaded_code.h"
 
 namespace wootz {
@@ -103,15 +104,15 @@ TEST(DotProducts, EachFormIsComputedWithOrWithoutItsInstruction) {
   for (const ProductInstruction& instruction : kProductInstructions) {
     if (!instruction.form.is_dot_product()) continue;
     SCOPED_TRACE(instruction.name);
-    for (const char* name : {"x86-64", "native", "native:lanes=16"}) {
+    for (const char* name : {baseline_name(), "native", "native:lanes=16"}) {
       expect_to_compute(instruction.form, name, dot_product_of(instruction.form));
     }
   }
 }
 
 TEST(DotProducts, EveryMethodForBytesGivesTheSameSums) {
-  for (const char* name : {"x86-64", "native:emulate=x86-64-v3", "native:emulate=x86-64-v4+vnni",
-                           "native:emulate=aarch64+dotprod"}) {
+  for (const char* name : {baseline_name(), "native:emulate=x86-64-v3",
+                           "native:emulate=x86-64-v4+vnni", "native:emulate=aarch64+dotprod"}) {
     expect_to_compute(kByteQuads, name, std::bind_front(add_dot_product, prim::Packing::Bytes));
   }
 }

@@ -24,11 +24,16 @@ Buffer buffer_of(DType dtype, const std::vector<T>& values) {
   return buffer;
 }
 
-/// The baseline, which has no FMA and no rounding instructions, and this CPU: with 8 lanes, and
-/// with the schedules of the newest AVX-512.
+/// That of this architecture. On x86 it has no FMA and no rounding instructions.
+inline const char* baseline_name() {
+  return Target::parse("x86-64").runs_on_host() ? "x86-64" : "aarch64";
+}
+
+/// The baseline, and this CPU: with 8 lanes, and with the schedules of the newest AVX-512.
 inline std::vector<Target> test_targets() {
   std::vector<Target> targets;
-  for (const char* name : {"x86-64", "native:lanes=8", "native:emulate=x86-64-v4+vnni+bf16"}) {
+  for (const char* name :
+       {baseline_name(), "native:lanes=8", "native:emulate=x86-64-v4+vnni+bf16"}) {
     targets.push_back(Target::parse(name));
   }
   return targets;

@@ -72,7 +72,9 @@ TEST(Executable, SaysWhatIsWrongWithAnInput) {
 TEST(Executable, SolvesASymbolAfterTheSizeThatUsesIt) {
   const Sym n = size_symbol(0);
   const Executable program(
-      {.symbol_count = 1, .inputs = {integer_spec("square", {n * n}), integer_spec("side", {n})}});
+      {.target = Target::host(),
+       .symbol_count = 1,
+       .inputs = {integer_spec("square", {n * n}), integer_spec("side", {n})}});
   call(program, {counting({9}), counting({3})});
   EXPECT_TRUE(raises(ErrorKind::Value, "must be 9",
                      [&] { call(program, {counting({8}), counting({3})}); }));
@@ -99,7 +101,8 @@ TEST(Executable, ChecksAProvidedOutputAndLetsItBeAnInput) {
 }
 
 TEST(Executable, WritesMutatedInputsOrRefuses) {
-  const Executable increment({.inputs = {integer_spec("x", {3}, true), integer_spec("y", {3})},
+  const Executable increment({.target = Target::host(),
+                              .inputs = {integer_spec("x", {3}, true), integer_spec("y", {3})},
                               .kernels = {test_kernel()},
                               .steps = {launch(kIncrement, {input(0)}, 3)}});
   const Buffer all = counting({6});
@@ -121,7 +124,8 @@ TEST(Executable, WritesMutatedInputsOrRefuses) {
 TEST(Executable, RaisesTheFirstFaultAndWorksAfterwards) {
   const Sym n = size_symbol(0);
   const Executable gather(
-      {.symbol_count = 1,
+      {.target = Target::host(),
+       .symbol_count = 1,
        .inputs = {integer_spec("index", {n})},
        .outputs = {integer_spec("out", {n})},
        .weights = {integer_buffer({5, 6, 7})},
@@ -142,7 +146,8 @@ TEST(Executable, BranchesLoopsAndSizesThatDependOnData) {
   const Sym bytes = size_symbol(2);
   const Step increment = launch(kIncrement, {output(0)}, count);
   const Executable program(
-      {.symbol_count = 3,
+      {.target = Target::host(),
+       .symbol_count = 3,
        .inputs = {integer_spec("count", {1})},
        .outputs = {integer_spec("out", {count})},
        .weights = {Buffer::zeros(DType::Int64, {8})},
@@ -166,7 +171,8 @@ TEST(Executable, WaitsForHostCallsEvenAfterAnError) {
   const Sym n = size_symbol(0);
   const TensorSpec spec = integer_spec("x", {n});
   const Executable program(
-      {.symbol_count = 1,
+      {.target = Target::host(),
+       .symbol_count = 1,
        .inputs = {spec},
        .outputs = {spec},
        .steps = {allocate(output(0), n),
@@ -190,7 +196,8 @@ TEST(Executable, WaitsForHostCallsEvenAfterAnError) {
 
 double apply_math(MathFunction function, double a, double b) {
   const Executable program(
-      {.inputs = {integer_spec("a", {1}), integer_spec("b", {1})},
+      {.target = Target::host(),
+       .inputs = {integer_spec("a", {1}), integer_spec("b", {1})},
        .outputs = {integer_spec("out", {1})},
        .kernels = {test_kernel()},
        .steps = {allocate(output(0), 1), launch(kMath, {output(0), input(0), input(1)}, 1,
@@ -236,7 +243,8 @@ TEST(Executable, ASteadyRunAllocatesNothing) {
 
 TEST(Executable, ViewsOfChangingShapesAndJoinedLaunchesAllocateNothing) {
   const Sym n = size_symbol(0);
-  const Executable twice({.symbol_count = 1,
+  const Executable twice({.target = Target::host(),
+                          .symbol_count = 1,
                           .inputs = {integer_spec("x", {n})},
                           .outputs = {integer_spec("a", {n}), integer_spec("b", {n})},
                           .kernels = {test_kernel()},
@@ -286,7 +294,9 @@ TEST(Executable, ManyThreadsAndAForkedChildRunItAtOnce) {
 TEST(Executable, RefusesAProgramThatNamesWhatItLacks) {
   const auto refuses = [](const Step& step, const char* text) {
     return raises(ErrorKind::Value, text, [&] {
-      Executable({.kernels = {test_kernel()}, .steps = {{step::If{1, {step}, {}}}}});
+      Executable({.target = Target::host(),
+                  .kernels = {test_kernel()},
+                  .steps = {{step::If{1, {step}, {}}}}});
     });
   };
   EXPECT_TRUE(refuses({step::Launch{.kernel = 1}}, "kernel 1 of 1"));

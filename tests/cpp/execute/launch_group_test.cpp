@@ -17,7 +17,7 @@ TEST(LaunchGroup, RunsEachTaskOfEachLaunchOnce) {
     const auto pick = [&](int most_bits) {
       return static_cast<int64_t>(random() % (1U << random() % most_bits));
     };
-    Program program{.kernels = {test_kernel()}};
+    Program program{.target = Target::host(), .kernels = {test_kernel()}};
     std::vector<Buffer> inputs;
     for (int i = 0, count = 2 + static_cast<int>(pick(8)); i < count; ++i) {
       const int64_t tasks = pick(11);
@@ -56,7 +56,8 @@ TEST(LaunchGroup, TheEarliestLaunchsFaultWins) {
     return joined(launch(kGather, {output(i), input(0), input(0)}, n, limit));
   };
   const Executable executable(
-      {.inputs = {integer_spec("index", {n})},
+      {.target = Target::host(),
+       .inputs = {integer_spec("index", {n})},
        .outputs = std::vector(3, integer_spec("out", {n})),
        .kernels = {test_kernel()},
        .steps = {allocate(output(0), n), allocate(output(1), n), allocate(output(2), n),

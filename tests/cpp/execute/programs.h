@@ -52,7 +52,8 @@ inline Step joined(Step launch) {
 /// out = (a + b) + b, through the arena and scratch.
 inline Program sum_program(const Shape& shape) {
   const Sym count = element_count(shape);
-  return {.symbol_count = 2,
+  return {.target = Target::host(),
+          .symbol_count = 2,
           .segment_count = 1,
           .inputs = {integer_spec("a", shape), integer_spec("b", shape)},
           .outputs = {integer_spec("out", shape)},

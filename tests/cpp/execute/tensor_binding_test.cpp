@@ -46,7 +46,7 @@ TEST(TensorViews, ShapesAloneGiveTheSymbols) {
 
 /// Inputs 0 and 1 are incremented. Inputs 2 and 3 are copied to the outputs.
 Program writes_and_reads() {
-  Program program{.symbol_count = 4, .kernels = {test_kernel()}};
+  Program program{.target = Target::host(), .symbol_count = 4, .kernels = {test_kernel()}};
   for (int i = 0; i < 4; ++i) {
     const Sym n = size_symbol(i);
     program.inputs.push_back(integer_spec(format("x{}", i), {n}, /*mutated=*/i < 2));

@@ -35,7 +35,9 @@ def test_random_networks(seed):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
-    ("width", "side", "padding"), [(64, 56, 0), (200, 9, 1), (200, 10, 1)], ids=["large", "9 by 9", "10 by 10"]
+    ("width", "side", "padding"),
+    [(64, 56, 0), (200, 9, 1), (200, 10, 1)],
+    ids=["large", "9 by 9", "10 by 10"],
 )
 def test_a_pixel_reaches_only_its_windows(width, side, padding, target):
     layer, x = nn.Conv2d(width, width, 3, padding=padding), torch.randn(2, width, side, side)
