@@ -73,9 +73,11 @@ class Era:
     """What is known of a module in one State."""
 
     state: State
-    threads: int
+    context: tuple[int, torch.dtype]
+    """PyTorch's number of threads, and its default dtype."""
     hooked: str | None
     """The path of a submodule with a hook, which must see every call as it was made."""
+    calls: int = 0
     traces: list[Trace] = field(default_factory=list)
     refused: list[tuple[trees.Tree, str]] = field(default_factory=list)
     notes: list[tuple[object, Any]] = field(default_factory=list)
@@ -137,18 +139,20 @@ class Part(StandIn):
         return ""
 
     def _present_era(self) -> Era:
-        threads = torch.get_num_threads()
+        context = torch.get_num_threads(), torch.get_default_dtype()
         eras = self._eras
-        if eras and eras[0].threads == threads and eras[0].state.is_current():
+        if eras and eras[0].context == context and eras[0].state.is_current():
+            eras[0].calls += 1
             return eras[0]
         with _tracing:
             state = State(self._module)
             # An era would keep weights alive that the module has given up.
             eras = [x for x in self._eras[:MOST_TRACES] if x.state.has_tensors_of(state)]
-            if not eras:
+            # New weights are a new start, unless they come with nearly every call.
+            if not eras and any(x.calls > MOST_TRACES for x in self._eras):
                 self._trace_count = 0
-            alike = (x for x in eras if x.threads == threads and x.state.difference(state) is None)
-            era = next(alike, None) or Era(state, threads, _find_hook(self._module))
+            alike = (x for x in eras if x.context == context and x.state.difference(state) is None)
+            era = next(alike, None) or Era(state, context, _find_hook(self._module))
             era.state = state
             self._eras = [era, *(x for x in eras if x is not era)]
             return era

@@ -16,9 +16,11 @@ from operator import attrgetter
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn, strided
 
 from wootz import _core
+from wootz._optimize.stand_ins import StandIn
 from wootz._optimize.trees import are_identical
 
 # Past these, a thing counts by its identity: it is a vocabulary, or a trainer that was attached.
@@ -39,6 +41,7 @@ class State:
     def __init__(self, module: nn.Module) -> None:
         self.tensors: list[Tensor] = []
         self._dense: list[Tensor] = []
+        self._arrays: list[np.ndarray[Any, Any]] = []
         self._containers: list[Any] = []
         self._tables: list[Mapping[str, Any]] = []
         self._names: list[str] = []
@@ -81,7 +84,8 @@ class State:
         return [table.get(name) for table, name in zip(self._tables, self._names, strict=True)]
 
     def _read_forms(self) -> list[object]:
-        return [*map(_form, self.tensors), *map(Tensor.stride, self._dense)]
+        forms = [*map(_form, self.tensors), *map(Tensor.stride, self._dense)]
+        return forms + [x.tobytes() for x in self._arrays]
 
     def _visit(self, x: Any, path: str, depth: int) -> None:
         if isinstance(x, _BY_VALUE):
@@ -95,7 +99,7 @@ class State:
             return
         self._description[path] = type(x)
         for name, item in items:
-            inner = 0 if isinstance(item, nn.Module) and depth == 0 else depth + 1
+            inner = depth if isinstance(x, nn.Module) and isinstance(item, nn.Module) else depth + 1
             self._visit(item, f"{path}.{name}".lstrip("."), inner)
 
     def _watch(self, x: Any, depth: int) -> list[tuple[object, Any]] | None:
@@ -108,6 +112,9 @@ class State:
                 self._dense.append(x)
         elif depth > _DEEPEST or isinstance(x, ModuleType | logging.Logger):
             pass
+        elif isinstance(x, np.ndarray):
+            if x.size <= _LONGEST:
+                self._arrays.append(x)
         elif isinstance(x, nn.Module):
             return [*self._of_module(x), ("__class__", type(x))]
         elif isinstance(x, dict | list | tuple | set):
@@ -116,11 +123,13 @@ class State:
                 return list(x.items() if isinstance(x, dict) else enumerate(x))
         elif isinstance(x, MethodType):
             return [("__func__", x.__func__), ("__self__", x.__self__)]
+        elif isinstance(x, staticmethod | classmethod | property):
+            return [("function", x.fget if isinstance(x, property) else x.__func__)]
         elif isinstance(x, type | FunctionType):
             return [("id", id(x)), *self._of_code(x)] if _is_users(x.__module__) else None
-        elif type(getattr(x, "__dict__", None)) is dict and not callable(x):
+        elif type(getattr(x, "__dict__", None)) is dict and _may_hold_settings(x):
             self._containers.append(vars(x))
-            return list(vars(x).items())
+            return [*vars(x).items(), ("__class__", type(x))]
         return None
 
     def _of_module(self, module: nn.Module) -> Iterator[tuple[object, Any]]:
@@ -133,19 +142,29 @@ class State:
                 yield name, value
 
     def _of_code(self, x: type | FunctionType) -> Iterator[tuple[object, Any]]:
-        table: Mapping[str, Any]
         if isinstance(x, type):
-            table = vars(x)
-            names = [name for name in table if name == "__call__" or not name.startswith("__")]
             yield from enumerate(x.__bases__)
-        else:
-            table, names = x.__globals__, sorted(_names_in(x.__code__) & x.__globals__.keys())
-            for name, cell in zip(x.__code__.co_freevars, x.__closure__ or (), strict=True):
-                self._containers.append(cell)
-                yield from ((name, value) for value in gc.get_referents(cell))
+            yield from self._of_table(vars(x), {"__call__", *(k for k in vars(x) if k[:2] != "__")})
+            return
+        names = _names_in(x.__code__)
+        for name, value in self._of_table(x.__globals__, names):
+            yield name, value
+            if isinstance(value, ModuleType) and _is_users(value.__name__):
+                yield from ((f"{name}.{k}", v) for k, v in self._of_table(vars(value), names))
+        for name, cell in zip(x.__code__.co_freevars, x.__closure__ or (), strict=True):
+            self._containers.append(cell)
+            yield from ((f"<{name}>", value) for value in gc.get_referents(cell))
+
+    def _of_table(self, table: Mapping[str, Any], wanted: set[str]) -> list[tuple[str, Any]]:
+        names = sorted(wanted & table.keys())
         self._tables += [table] * len(names)
         self._names += names
-        yield from ((name, table[name]) for name in names)
+        return [(name, table[name]) for name in names]
+
+
+def _may_hold_settings(x: object) -> bool:
+    """A library's callable, such as an operator, keeps only caches."""
+    return not isinstance(x, StandIn) and (not callable(x) or _is_users(type(x).__module__))
 
 
 def _items(container: Any) -> list[object]:

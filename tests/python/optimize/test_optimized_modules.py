@@ -10,12 +10,14 @@ import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
 import wootz
+from tests.support import harness
 from wootz._optimize.part import MOST_NUMBERS, MOST_TRACES, suspended
 
 GAIN = 2.0
@@ -152,6 +154,36 @@ def test_globals_class_attributes_closures_and_data_are_seen(monkeypatch):
     ]:
         change()
         agrees(module, rows())
+
+
+class Scaler:
+    factor = 2
+
+    def __call__(self, x):
+        return x * self.factor
+
+
+def test_arrays_callables_and_the_users_own_modules_are_seen(monkeypatch):
+    monkeypatch.setattr(harness, "SHIFT", 1, raising=False)
+    module = Net(lambda self, x: self.scaler(x) * float(self.table[0]) + harness.SHIFT)
+    module.scaler, module.table = Scaler(), np.ones(3)
+    agrees(wootz.optimize(module), rows())
+    for change in [
+        lambda: module.table.fill(3),
+        lambda: setattr(module.scaler, "factor", 5),
+        lambda: setattr(harness, "SHIFT", 7),
+    ]:
+        change()
+        agrees(module, rows())
+
+
+def test_a_tensor_that_is_replaced_for_each_call_stops_being_compiled(traces):
+    module = wootz.optimize(Net(lambda self, x: x * self.mask))
+    with pytest.warns(UserWarning, match="differ in more than"):
+        for _ in range(MOST_TRACES + 4):
+            module.mask = torch.randn(16)
+            agrees(module, rows())
+    assert traces() == MOST_TRACES + 2
 
 
 def test_another_dtype():
