@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from torch import nn
@@ -36,7 +35,12 @@ class IgnoringPadding(StandIn):
 
 class TextPart(Part):
     def run(self, era: Era, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        run = partial(super().run, era, args)
+        run_as_given = super().run
+
+        def run(kwargs: dict[str, Any]) -> Any:
+            # A pipeline's batches have their keys in the order of a set.
+            return run_as_given(era, args, dict(sorted(kwargs.items())))
+
         if args or era.hooked is not None or self._module.training:
             return run(kwargs)
         if (cache := next((x for x in kwargs.values() if isinstance(x, Cache)), None)) is not None:
@@ -58,12 +62,11 @@ class TextPart(Part):
             config: Any = self._module.config
             if kwargs.get("attention_mask") is None and not config.is_encoder_decoder:
                 mask = ids.new_ones(len(ids), cache.get_seq_length() + ids.shape[1])
-                kwargs = kwargs | {"attention_mask": mask}
-            return dict(sorted(kwargs.items()))
+                return kwargs | {"attention_mask": mask}
         return kwargs
 
     def _probe(self, era: Era, kwargs: dict[str, Any], lengths: list[int]) -> list[bool] | None:
-        tree = Call.of((), kwargs).tree
+        tree = Call.of((), dict(sorted(kwargs.items()))).tree
         if not any(known == tree for known, _ in era.notes):
             with suspended():
                 found = padding.probe(lambda x: self.__wrapped__(**x), kwargs, lengths)

@@ -77,6 +77,13 @@ def test_states_at_the_padding_are_computed_for_a_caller_who_may_read_them():
     assert_close(dict(wootz.optimize(copy.deepcopy(plain))(**given)), dict(plain(**given)))
 
 
+def test_the_order_of_keywords_needs_no_trace(traces):
+    model = wootz.optimize(transformers.AutoModel.from_config(config_of("bert")).eval())
+    given = batch(4, 4)
+    assert_close(model(**given)[0], model(**dict(reversed(given.items())))[0])
+    assert traces() == 1
+
+
 def test_groups_are_the_cheapest():
     def cost(groups):
         return sum(padding._TOKENS_OF_A_CALL + len(x) * max(x) for x in groups)
