@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from wootz._errors import WootzTypeError
+from wootz._optimize.foreign import is_a
 
 _Object = TypeVar("_Object")
 
@@ -37,7 +38,7 @@ def restore(obj: _Object) -> _Object:
 def _way_for(obj: object) -> ModuleType:
     if "torch" not in sys.modules:
         raise WootzTypeError(f"expected an object that holds a model, got {type(obj).__name__}")
-    if isinstance(obj, getattr(sys.modules.get("transformers.trainer"), "Trainer", ())):
+    if is_a(obj, "transformers.trainer", "Trainer"):
         from wootz._optimize import trainer
 
         return trainer

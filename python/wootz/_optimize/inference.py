@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import nn
 
 from wootz._errors import WootzTypeError
 from wootz._optimize import stand_ins
+from wootz._optimize.foreign import is_a
 from wootz._optimize.part import Part, Setup
 
 _TASKS_WITHOUT_PADDING = {
@@ -27,7 +27,7 @@ def optimize(obj: object, options: Mapping[str, Any]) -> None:
     setup.settings()  # so that a bad option is reported at once
     restore(obj)
     for path, module in _modules_of(obj):
-        if _is_a(module, "transformers.modeling_utils", "PreTrainedModel"):
+        if is_a(module, "transformers.modeling_utils", "PreTrainedModel"):
             from wootz._optimize import processors, text_part
 
             text_part.TextPart.install(module, "forward", path, setup)
@@ -61,11 +61,6 @@ def _modules_of(obj: object) -> Iterator[tuple[str, nn.Module]]:
         yield from root.named_modules(seen, name)
 
 
-def _is_a(obj: object, module_name: str, class_name: str) -> bool:
-    """It imports nothing, since whoever holds an instance has."""
-    return isinstance(obj, getattr(sys.modules.get(module_name), class_name, ()))
-
-
 def _is_worth_compiling(module: nn.Module, obj: object) -> bool:
     # These only pass a dict of features from one to the next, around their model.
     if any(x.__module__.startswith("sentence_transformers.") for x in type(module).__mro__):
@@ -79,11 +74,11 @@ def _is_worth_compiling(module: nn.Module, obj: object) -> bool:
 
 def _reader_without_padding(obj: Any) -> tuple[str, nn.Module] | None:
     """A method that reads no result at a padded position, and the model whose results those are."""
-    if _is_a(obj, "sentence_transformers", "SentenceTransformer"):
+    if is_a(obj, "sentence_transformers", "SentenceTransformer"):
         from sentence_transformers.sentence_transformer.modules import Pooling
 
         if len(obj) > 1 and type(obj[1]) is Pooling and hasattr(obj[0], "model"):
             return "encode", obj[0].model
-    elif _is_a(obj, "transformers.pipelines.base", "Pipeline"):
+    elif is_a(obj, "transformers.pipelines.base", "Pipeline"):
         return ("forward", obj.model) if obj.task in _TASKS_WITHOUT_PADDING else None
     return None
