@@ -3,7 +3,7 @@
 from wootz._errors import WootzImportError
 
 OLDEST = (2, 9)
-NEWEST_TESTED = (2, 14)
+NEWEST_TESTED = (2, 16)
 
 
 def require_supported_torch() -> None:

@@ -21,6 +21,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
 from wootz import _core
+from wootz._backend.nodes import arguments_of
 
 ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 """It is random if it has dropout."""
@@ -54,9 +55,7 @@ def is_random(node: fx.Node) -> bool:
     """Whether it is one of Wootz's random operators, not switched off, and still without a seed."""
     if not isinstance(node.target, OpOverload) or str(node.target) not in _random_operators():
         return False
-    parameters = node.target._schema.arguments
-    arguments = {x.name: x.default_value for x in parameters} | node.kwargs
-    arguments |= {x.name: value for x, value in zip(parameters, node.args, strict=False)}
+    arguments = arguments_of(node)
     is_off = arguments.get("train", arguments.get("training")) is False
     if node.target is ATTENTION:
         is_off = bool(arguments["dropout_p"] == 0)

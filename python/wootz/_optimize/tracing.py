@@ -23,6 +23,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 from torch.overrides import TorchFunctionMode
 
+from wootz._backend.nodes import arguments_of
 from wootz._backend.segment import Plan, Segment, Subgraph
 from wootz._backend.settings import Settings
 from wootz._errors import WootzNotImplementedError
@@ -219,16 +220,10 @@ _LOGGERS = (
 )
 
 
-def _arguments(node: fx.Node) -> dict[str, Any]:
-    parameters = node.target._schema.arguments  # type: ignore[union-attr]
-    given = {x.name: value for x, value in zip(parameters, node.args, strict=False)}
-    return {x.name: x.default_value for x in parameters} | given | dict(node.kwargs)
-
-
 def _is_random(node: fx.Node) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
-    given = _arguments(node)
+    given = arguments_of(node)
     is_off = given.get("train", given.get("training")) is False
     rate = given.get("dropout_p", given.get("dropout", given.get("p") if "train" in given else 1))
     return not is_off and bool(rate != 0)
@@ -254,7 +249,7 @@ def _guard_squeezes(graph: fx.Graph) -> None:
     for node in graph.nodes:
         if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_):
             shape = node.args[0].meta["val"].shape
-            axes = _arguments(node).get("dim", range(len(shape)))
+            axes = arguments_of(node).get("dim", range(len(shape)))
             for axis in ([axes] if isinstance(axes, int) else axes) if shape else ():
                 bool(shape[axis] == 1)
 
@@ -270,7 +265,7 @@ def _written(graph: fx.Graph) -> set[fx.Node]:
             owners[node] = owners.get(node.all_input_nodes[0], node.all_input_nodes[0])
         if schema is None:
             continue
-        given = _arguments(node)
+        given = arguments_of(node)
         names = [x.name for x in schema.arguments if x.alias_info and x.alias_info.is_write]
         # A norm's schema does not say so.
         if given.get("training") or given.get("use_input_stats"):

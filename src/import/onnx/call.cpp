@@ -112,15 +112,17 @@ const Attribute* Call::find(Text name) const {
 }
 
 int64_t Call::integer(Text name, std::optional<int64_t> otherwise) const {
-  const auto items = items_of(find(name), &Attribute::integers, "an integer", 1);
-  if (find(name) != nullptr) return items.empty() ? 0 : items[0];
+  const Attribute* attribute = find(name);
+  const auto items = items_of(attribute, &Attribute::integers, "an integer", 1);
+  if (attribute != nullptr) return items.empty() ? 0 : items[0];
   require(otherwise.has_value(), "it lacks the attribute '{}'", name);
   return otherwise.value_or(0);
 }
 
 std::optional<double> Call::real(Text name) const {
-  if (find(name) == nullptr) return std::nullopt;
-  const auto items = items_of(find(name), &Attribute::reals, "a float", 1);
+  const Attribute* attribute = find(name);
+  if (attribute == nullptr) return std::nullopt;
+  const auto items = items_of(attribute, &Attribute::reals, "a float", 1);
   return items.empty() ? 0 : items[0];
 }
 

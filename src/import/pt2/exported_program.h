@@ -17,7 +17,7 @@
 namespace wootz::pt2 {
 
 /// For errors. tests/data has a file from each end of the range.
-inline constexpr std::string_view kVersionsRead = "Wootz reads what PyTorch 2.9 to 2.14 save";
+inline constexpr std::string_view kVersionsRead = "Wootz reads what PyTorch 2.9 to 2.16 save";
 
 inline constexpr int kMaxRank = 16;
 inline constexpr int64_t kMaxElements = int64_t{1} << 48;

@@ -120,7 +120,7 @@ def test_foreign_file_is_named(make, diagnosis):
         wootz.load(make())
 
 
-@pytest.mark.parametrize("version", ["2_9", "2_14"])
+@pytest.mark.parametrize("version", ["2_9", "2_16"])
 def test_files_of_the_oldest_and_the_newest_pytorch(version):
     model, module = wootz.load(ROOT / f"tests/data/pytorch_{version}.pt2"), Sampler()
     for count in (3, 8):
