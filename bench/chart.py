@@ -20,7 +20,7 @@ def draw(results: Results, title: str, path: Path) -> None:
     for i, (name, ratios) in enumerate(peers.items()):
         places = np.arange(len(models)) + (i - (len(peers) - 1) / 2) * width
         bars = axes.bar(places, [ratios.get(x, np.nan) for x in models], width, label=NAMES[name])
-        axes.bar_label(bars, fmt="%.2f", fontsize=7)
+        axes.bar_label(bars, fmt="%.1f", fontsize=8)
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(range(len(models)), models)
     axes.set_ylabel("how many times faster Wootz is")
