@@ -124,8 +124,8 @@ def _naming_of(container: Any, known: Any) -> Any:
 def _containers_named(program: ExportedProgram) -> Iterator[None]:
     """PyTorch saves only containers that were registered under a name.
 
-    A user's named tuple has none, and neither has the result of `torch.max`. They get one for the
-    time of the save, so that PyTorch is left as it was.
+    A user's named tuple has none. The result of `torch.max` may have one, but is saved without the
+    names of its fields. They get theirs only for the save, so that PyTorch is left as it was.
     """
     table = pytree.SUPPORTED_SERIALIZED_TYPES
     unnamed = {
@@ -133,6 +133,7 @@ def _containers_named(program: ExportedProgram) -> Iterator[None]:
         for spec in program.call_spec
         for container in _container_types(spec)
         if container not in table
+        or container in torch.return_types.all_return_types
         or table[container].serialized_type_name == pytree.NO_SERIALIZED_TYPE_NAME_FOUND
     }
     table.update({container: _naming_of(container, known) for container, known in unnamed.items()})

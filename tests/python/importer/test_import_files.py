@@ -90,7 +90,6 @@ def test_archive_saved_without_checksums_loads(archive):
     assert_same_call(wootz.load(file.getvalue()), Small(), random(5, 4))
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize(
     ("make", "diagnosis"),
     [
@@ -101,7 +100,7 @@ def test_archive_saved_without_checksums_loads(archive):
         (lambda: pickle.dumps({}), "pickle"),
         (lambda: saved(lambda x, file: np.save(file, x), np.ones(2)), "NumPy array"),
         (lambda: saved(torch.save, Small().state_dict()), "torch.save checkpoint.*torch.export"),
-        (lambda: saved(torch.jit.save, torch.jit.script(nn.ReLU())), "TorchScript.*torch.export"),
+        (lambda: zipped({"m/data.pkl": "", "m/constants.pkl": ""}), "TorchScript.*torch.export"),
         (lambda: zipped({"notes.txt": "hello"}), "not a .pt2 file"),
         (lambda: zipped({"model.PT2": "PK"}), "holds 'model.PT2'. Unzip it"),
         (
