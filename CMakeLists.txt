@@ -115,7 +115,7 @@ if(WOOTZ_BUILD_TESTS)
   endif()
 endif()
 
-if(WOOTZ_BUILD_FUZZERS)
+if(WOOTZ_BUILD_FUZZERS OR WOOTZ_BUILD_TESTS)
   add_subdirectory(tests/fuzz)
 endif()
 

@@ -3,9 +3,14 @@ add_custom_target(fuzzers)
 
 # wootz_fuzzer(<name> <layer> [sources...]) builds fuzz_<name> from <name>.cpp.
 function(wootz_fuzzer name layer)
-  add_executable(fuzz_${name} ${name}.cpp ${ARGN})
+  if(WOOTZ_BUILD_FUZZERS)
+    add_executable(fuzz_${name} ${name}.cpp ${ARGN})
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    # A build of the tests only compiles it, so that it keeps up with its parser.
+    add_library(fuzz_${name} OBJECT ${name}.cpp ${ARGN})
+  endif()
   target_link_libraries(fuzz_${name} PRIVATE wootz_${layer})
-  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
 endfunction()
 

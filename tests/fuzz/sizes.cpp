@@ -9,9 +9,10 @@ namespace wootz::pt2 {
 namespace {
 
 void read_size(std::string_view text) {
-  const std::unordered_map<std::string, Range> ranges{{"s1", {2, 100}}, {"s2", {3, INT64_MAX}}};
+  ExportedProgram program;
+  program.ranges = {{"s1", {2, 100}}, {"s2", {3, INT64_MAX}}};
   GraphBuilder graph;
-  Symbols symbols(ranges);
+  Symbols symbols(program);
   symbols.define_from_input(graph, {5, "Symbol('s1')"});
   const Size size{9, std::string(text)};
   symbols.define_from_input(graph, size);
