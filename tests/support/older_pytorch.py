@@ -1,9 +1,10 @@
-"""The tests that need more of PyTorch than its older releases have, by the start of their name."""
+"""What the tests need of PyTorch, and some release from 2.9 to 2.12 lacks."""
 
 import pytest
 import torch
 
 HAS_ALL = "2.13"
+# The tests, by the start of their name.
 LACKS = {
     "an export cannot save vmap or associative_scan": ["test_import_vmap.py::"],
     "an export fails on a recurrent layer, or records wrong shapes for it": [
@@ -12,6 +13,7 @@ LACKS = {
         "test_training_mode.py::test_warning_comes_where_the_mode_changes_the_answers[layer11",
     ],
     "an export fails on this program": [
+        "test_gpu_products.py::test_float4_weights_are_read_exactly",
         "test_import_aliasing.py::test_state_whose_sharing_a_file_would_lose_is_refused[torch.int",
         "test_import_programs.py::test_cond_whose_shape_depends_on_the_branch",
         "test_import_programs.py::test_integers_beyond_int64",
@@ -20,8 +22,12 @@ LACKS = {
         "test_saved_jobs.py::test_vits",
     ],
     "Dynamo does not trace this program": [
+        "test_backend.py::test_a_write_to_an_input_that_pytorch_has_viewed",
         "test_backend.py::test_functions_of_a_size",
         "test_backend.py::test_sizes_that_depend_on_data",
+    ],
+    "Dynamo traces nn.MultiheadAttention's slow path, whose result has other strides": [
+        "test_backend.py::test_the_fused_layers_of_inference_do_not_fall_back"
     ],
     "the cache cannot hold a backend's graphs": [
         "test_direct_call.py::test_a_network_goes_direct_even_from_the_cache",
@@ -40,6 +46,7 @@ LACKS = {
         "test_torch_calls.py::test_a_pytorch_whose_objects_are_laid_out_otherwise"
     ],
     "the answers are the same, but take more time or memory": [
+        "test_freeze.py::test_sees_writes_to_an_input_with_a_static_address",
         "test_freeze.py::test_weights_that_stay_the_same_are_not_read[file]",
         "test_freeze.py::test_weights_that_stay_the_same_are_not_read[safetensors]",
         "test_optimized_libraries.py::test_pipeline",
@@ -47,6 +54,22 @@ LACKS = {
         "test_transformer_parts.py::test_attentions_dropout_is_the_same_in_both_passes",
     ],
 }
+# It lacks these, cannot export them, or records wrong dtypes for them.
+OPERATORS = {
+    "_linear_cross_entropy_batch_chunked",
+    "_linear_cross_entropy_batch_chunked_no_reduction",
+    "_unique2",
+    "bincount",
+    "hash_tensor",
+    "nanquantile",
+    "quantile",
+    "unique_consecutive",
+    "unique_dim",
+}
+
+
+def lacks_operator(name):
+    return torch.__version__ < HAS_ALL and name.split(".")[1] in OPERATORS
 
 
 def skip_what_is_lacking(items):

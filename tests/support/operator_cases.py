@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from tests.support import vision_operators
 from tests.support.eager_oracle import archive_of, load
+from tests.support.older_pytorch import lacks_operator
 from tests.support.reconstruction import determined_by
 from wootz._backend import head_losses  # noqa: F401  (registers an operator)
 from wootz._core import OperatorInfo
@@ -29,18 +30,6 @@ vision_operators.register()
 
 # Their operators are also given NaN, infinities, zeros and the limits of the integers.
 ELEMENTWISE_FAMILIES = {"arithmetic", "math", "logic", "activations"}
-# A GPU host may have PyTorch 2.11, which lacks these, cannot export them, or records wrong dtypes.
-NEED_THE_PINNED_PYTORCH = {
-    "_linear_cross_entropy_batch_chunked",
-    "_linear_cross_entropy_batch_chunked_no_reduction",
-    "_unique2",
-    "bincount",
-    "hash_tensor",
-    "nanquantile",
-    "quantile",
-    "unique_consecutive",
-    "unique_dim",
-}
 
 
 class Vocabulary:
@@ -224,7 +213,7 @@ def cases_of_sample(info: OperatorInfo, sample: str, dtype: torch.dtype) -> list
 
 
 def cases_of(info: OperatorInfo, dtype: torch.dtype) -> list[Case]:
-    if torch.__version__ < "2.13" and info.name.split(".")[1] in NEED_THE_PINNED_PYTORCH:
+    if lacks_operator(info.name):
         return []
     return [case for sample in samples_of(info) for case in cases_of_sample(info, sample, dtype)]
 

@@ -1,6 +1,7 @@
 #include "import/pt2/scope.h"
 
 #include <algorithm>
+#include <array>
 
 #include "aten/registry.h"
 #include "base/overloaded.h"
@@ -35,6 +36,16 @@ bool is_misrecorded(const Node& node) {
   const Literal* dim = node.passed("dim").as<Literal>();
   return node.target == "aten.unique_consecutive.default" && dim != nullptr &&
          std::holds_alternative<int64_t>(*dim) && std::get<int64_t>(*dim) < 0;
+}
+
+/// What follows such a call was traced with the wrong record, so it cannot be trusted either.
+std::string_view advice_on_mismatch(const Node& node) {
+  constexpr std::array kOnceMisrecorded{"aten.lstm.",   "aten.gru.",      "aten.rnn_",
+                                        "aten.unique_", "aten._unique2.", "aten.bincount."};
+  const auto is_target = [&](const char* start) { return node.target.starts_with(start); };
+  return std::ranges::any_of(kOnceMisrecorded, is_target)
+             ? ". PyTorch before 2.13 records this wrongly, so export with a later release"
+             : "";
 }
 
 /// torchvision tells the exporter that NMS keeps at least two boxes, which eager does not ask.
@@ -376,7 +387,8 @@ void Scope::bind_results(const Node& node, std::vector<Variable> results) {
         results[i] = Variable(value, recorded);
       }
       if (!matches(value, *recorded) && !is_misrecorded(node)) {
-        problem = format("should be {}, but Wootz computes {}", describe(*recorded), value);
+        problem = format("should be {}, but Wootz computes {}{}", describe(*recorded), value,
+                         advice_on_mismatch(node));
         // A refusal would let the backend hide a faulty lowering.
         const bool is_within_reach =
             recorded->is_dense && recorded->dtype && ops::is_computed(*recorded->dtype);

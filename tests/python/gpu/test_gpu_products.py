@@ -29,7 +29,6 @@ def test_vectors_of_each_dtype_may_start_off_a_boundary(options):
     assert_close(model(*tensors), greater_neighbours(*tensors))
 
 
-@pytest.mark.skipif(torch.__version__ < "2.13", reason="PyTorch 2.11 cannot save float8_e8m0fnu")
 def test_float4_weights_are_read_exactly(options):
     module, x = Float4(32, "e8m0"), torch.eye(96)
     model = wootz.compile(module, (x,), **options)

@@ -9,10 +9,6 @@ from tests.support.backend_oracle import assert_same_gradients, compiled, gradie
 
 GPUS = [str(device) for device in wootz.devices() if device.kind in ("cuda", "opencl")]
 pytestmark = pytest.mark.parametrize("device", GPUS)
-in_float64 = pytest.mark.skipif(
-    torch.__version__ < "2.13",
-    reason="PyTorch 2.11 traces a float64 attention's log-sums as float32",
-)
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +25,6 @@ def causal(q, k, v):
     return attend(q, k, v, is_causal=True, enable_gqa=True)
 
 
-@in_float64
 def test_gradients_at_any_length(device):
     fast = compiled(causal, dynamic=True, device=device)
     for queries, keys in [(150, 70), (65, 131), (3, 2)]:
@@ -37,7 +32,6 @@ def test_gradients_at_any_length(device):
         assert_same_gradients(causal, q, k, v, fast=fast)
 
 
-@in_float64
 def test_a_mask_may_hide_all_keys_and_a_head_may_fill_no_tile(device):
     def function(q, k, v):
         queries, keys = torch.arange(37)[:, None], torch.arange(45)
@@ -47,7 +41,6 @@ def test_a_mask_may_hide_all_keys_and_a_head_may_fill_no_tile(device):
     assert_same_gradients(function, q, k, v, device=device)
 
 
-@in_float64
 def test_dropout_is_the_same_in_both_passes(device):
     def function(q, k, v):
         return attend(q, k, v, dropout_p=0.25)

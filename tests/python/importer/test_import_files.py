@@ -321,6 +321,17 @@ def test_result_that_contradicts_the_file_is_refused(archive):
         wootz.load(edited(archive, PROGRAM, retype))
 
 
+def test_a_result_that_older_releases_record_wrongly_is_blamed_on_them():
+    def count_in_floats(root):
+        graph = root["graph_module"]["graph"]
+        (node,) = (x for x in graph["nodes"] if "unique" in x["target"])
+        graph["tensor_values"][node["outputs"][2]["as_tensor"]["name"]]["dtype"] = 7
+
+    archive = archive_of(lambda x: x.unique(return_counts=True), random(5))
+    with pytest.raises(RuntimeError, match=r"should be float32.* PyTorch before 2\.13"):
+        wootz.load(edited(archive, PROGRAM, count_in_floats))
+
+
 def load_and_run(archive):
     """Whether it worked. Any exception but a `wootz.Error` fails the test."""
     try:
