@@ -338,6 +338,7 @@ ImportedModel import_program(const ExportedProgram& program, const LoadTensor& l
                              const std::set<std::string>& shared_state = {}) {
   const ops::DefaultDTypeScope default_dtype(
       recorded_default_dtype(program.graph).value_or(ops::default_dtype()));
+  const ops::ReleaseScope release(program.release);
   Importer first(program, load, repeats, shared_state);
   ImportedModel model = first.run();
   std::set<std::string> state = first.written();

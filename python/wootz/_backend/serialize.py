@@ -77,6 +77,7 @@ def serialize(
     }
     program = {
         "schema_version": {"major": 8},
+        "torch_version": torch.__version__,
         "graph_module": {
             "graph": graph,
             "signature": {

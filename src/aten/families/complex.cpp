@@ -4,6 +4,7 @@
 
 #include <numbers>
 
+#include "aten/eager_release.h"
 #include "aten/families/families.h"
 
 namespace wootz::ops {
@@ -16,7 +17,8 @@ Tensor require_complex(Tensor z) {
 
 Tensor angle(Tensor x) {
   if (is_complex(x.dtype())) return apply(ScalarOp::Atan2, x.imag(), x.real());
-  return where(x < 0, std::numbers::pi, where(is_nan(x), x, 0));
+  const Tensor is_negative = eager_release() < Release{2, 16} ? x < 0 : sign_bit(x);
+  return where(is_nan(x), x, where(is_negative, std::numbers::pi, full_like(x, 0)));
 }
 
 Tensor adjoint(Tensor x) { return conjugate(x.rank() == 0 ? x : x.transpose(-2, -1)); }

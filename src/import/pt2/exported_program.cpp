@@ -2,6 +2,7 @@
 #include "import/pt2/exported_program.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -366,6 +367,16 @@ Range parse_range(const Json& json) {
   return range;
 }
 
+/// Such as "2.13.0+cpu". A build may call itself anything, and then counts as the default release.
+ops::Release parse_release(std::string_view name) {
+  ops::Release release;
+  const char* end = name.data() + name.size();
+  const auto [dot, error] = std::from_chars(name.data(), end, release.major);
+  const bool is_read = error == std::errc() && dot != end &&
+                       std::from_chars(dot + 1, end, release.minor).ec == std::errc();
+  return is_read ? release : ops::Release();
+}
+
 ExportedProgram parse_root(const Json& root) {
   const Json& module = root.at("graph_module");
   ExportedProgram program{.graph = parse_graph(module.at("graph"), 0)};
@@ -387,6 +398,8 @@ ExportedProgram parse_root(const Json& root) {
   if (const Json* guards = optional(root, "guards_code")) {
     for (const Json& guard : items(*guards)) program.guards.push_back(text(guard));
   }
+  if (const Json* release = optional(root, "torch_version"))
+    program.release = parse_release(text(*release));
   return program;
 }
 

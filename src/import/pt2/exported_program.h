@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "aten/eager_release.h"
 #include "base/dtype.h"
 #include "base/sym.h"
 #include "program/signature.h"
@@ -144,6 +145,8 @@ struct ExportedProgram {
   std::unordered_map<std::string, std::string> size_names;
   /// Conditions on the inputs, as Python source.
   std::vector<std::string> guards;
+  /// Of the PyTorch that traced it.
+  ops::Release release;
 };
 
 /// Where a parameter, buffer or constant is stored.

@@ -147,6 +147,10 @@ def test_a_write_to_an_input_that_pytorch_has_viewed() -> None:
         assert_agrees(function, torch.randn(5), fallback=True)
 
 
+def test_an_answer_that_differs_between_releases_is_this_ones() -> None:
+    assert_agrees(torch.angle, torch.tensor([-0.0, 0.0, -1.0]))
+
+
 def test_new_sizes_compile_nothing(compilations: list) -> None:
     def function(x: torch.Tensor, shift: int) -> tuple:
         rows = x.flatten(0, 1)

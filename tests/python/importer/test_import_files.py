@@ -127,6 +127,18 @@ def test_files_of_the_oldest_and_the_newest_pytorch(version):
         assert_same_call(model, module, *args, **kwargs)
 
 
+@pytest.mark.parametrize(
+    ("release", "of_minus_zero"),
+    [("2.9.1", 0), ("2.15.0+cpu", 0), ("2.16.0a0", torch.pi), ("3.0", torch.pi), ("ours", 0)],
+)
+def test_angle_follows_the_release_that_exported_it(release, of_minus_zero):
+    x = torch.tensor([-0.0, 0.0, -2.0, 2.0, -torch.nan])
+    archive = archive_of(lambda x: x.angle(), x)
+    model = wootz.load(edited(archive, PROGRAM, lambda root: root.update(torch_version=release)))
+    expected = torch.tensor([of_minus_zero, 0, torch.pi, 0, torch.nan])
+    torch.testing.assert_close(model(x), expected, equal_nan=True)
+
+
 def test_a_parameter_that_pytorch_2_14_renamed():
     def gradient(weights, x):
         return torch.ops.aten._pdist_backward(weights, x, 2.0, torch.pdist(x))

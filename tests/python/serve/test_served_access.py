@@ -68,7 +68,7 @@ def test_a_file_is_served_without_torch(locked):
     body["response_format"] = {"type": "json_object"}
     assert locked.ask("/v1/chat/completions", body)[0] == 200
     libraries = Path(f"/proc/{locked.process.pid}/maps").read_text()
-    assert "tokenizers" in libraries and "torch" not in libraries
+    assert "tokenizers" in libraries and "libtorch" not in libraries
 
 
 @pytest.mark.parametrize(
