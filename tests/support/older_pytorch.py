@@ -68,11 +68,11 @@ OPERATORS = {
 }
 
 
-def lacks_operator(name):
+def lacks_operator(name: str) -> bool:
     return torch.__version__ < HAS_ALL and name.split(".")[1] in OPERATORS
 
 
-def skip_what_is_lacking(items):
+def skip_what_is_lacking(items: list[pytest.Item]) -> None:
     if torch.__version__ >= HAS_ALL:
         return
     for item in items:
