@@ -233,3 +233,16 @@ def test_first_version_of_the_format_still_runs():
     assert result["rest"][1:] == [None, 0.5, True]
     with pytest.raises(IndexError, match="index 3"):
         read(np.array([3, 0]), mode="eightfold")
+
+
+def test_stored_layout_rules_and_undo_steps_still_hold():
+    """tests/data/make_format_1_additions.py made the file, which must never be made again."""
+    model = wootz.load(ROOT / "tests/data/format_1_rules.wootz")
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    corner = np.array([[0, 2], [1, 3]])
+    assert_array_equal(model(x, np.array([1])), corner + x[:, 1].sum())
+    with pytest.raises(ValueError, match="laid out as it was at export"):
+        model(np.asfortranarray(x), np.array([1]))
+    with pytest.raises(IndexError, match="index 4"):
+        model(x, np.array([4]))
+    assert_array_equal(model(x, np.array([1])), corner + 2 * x[:, 1].sum())

@@ -37,6 +37,14 @@ def edit_config(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def test_a_stored_language_model_still_gives_eagers_answers():
+    """tests/data/make_format_1_additions.py made the file, which must never be made again."""
+    lm = wootz.text.load(ROOT / "tests/data/format_1_text.wootz")
+    assert lm.generate(HELLO) == "??*??*".replace("?", "\N{REPLACEMENT CHARACTER}")
+    logits = torch.from_dlpack(lm.sequence().extend(list(range(40))))
+    assert logits.topk(5).indices.tolist() == [174, 99, 175, 111, 67]
+
+
 def test_a_bfloat16_checkpoint_computes_in_float32_and_saves_whole(folder, tmp_path):
     lm = wootz.text.load(folder, target="native")
     eager = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
