@@ -19,8 +19,9 @@ constexpr const char* kBootstrap = R"(
 import importlib.util, runpy, sys
 part = sys.argv.pop(1)
 sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]
-if not importlib.util.find_spec("wootz"):
-    sys.exit(f"wootz: this command needs the Python package: {sys.executable} -m pip install 'wootz[{part}]'")
+for package in ("wootz", "numpy"):
+    if not importlib.util.find_spec(package):
+        sys.exit(f"wootz: {sys.executable} lacks {package}; install 'wootz[{part}]' there, or name another Python in WOOTZ_PYTHON")
 runpy.run_module(f"wootz.{part}", run_name="__main__")
 )";
 

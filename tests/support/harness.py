@@ -56,8 +56,8 @@ def blocks(page: str, language: str) -> list[str]:
 
 
 def user_environment(**variables: str) -> dict[str, str]:
-    """An environment in which `wootz` and `import wootz` are the build under test."""
-    path = os.pathsep.join([str(BUILD), os.environ["PATH"]])
+    """`wootz` and `import wootz` are the build under test in it, and `python3` is this one."""
+    path = os.pathsep.join([str(BUILD), str(Path(sys.executable).parent), os.environ["PATH"]])
     packages = os.pathsep.join([str(PACKAGES), str(ROOT)])  # and `tests.support`
     return os.environ | {"PATH": path, "PYTHONPATH": packages} | variables
 

@@ -140,9 +140,10 @@ def option_names() -> Iterator[Name]:
 
 def command_names() -> Iterator[Name]:
     def entries(*command: str) -> list[tuple[str, str]]:
-        text = run_program("wootz", *command, "--help").stdout
+        result = run_program("wootz", *command, "--help")
+        assert result.returncode == 0, result.stderr
         # Long flags push their help to the next line.
-        return re.findall(r"^  (\S+).*?(?:(?:  +|\n {4,})(\S.*))?$", text, re.M)
+        return re.findall(r"^  (\S+).*?(?:(?:  +|\n {4,})(\S.*))?$", result.stdout, re.M)
 
     for word, help_text in entries():
         yield from (Name(f"command wootz {x}", bool(help_text)) for x in word.split(","))

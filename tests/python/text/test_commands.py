@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
+import venv
 
 import pytest
 import torch
@@ -14,8 +14,6 @@ from tests.support.decoders import eager_tokens, save_chat_model
 from tests.support.harness import BUILD, blocks, run_program, run_python, user_environment
 
 NAME = "HuggingFaceTB/SmolLM2-360M-Instruct"
-# The program hands these commands to the `python3` of the path.
-PATH = {"PATH": f"{Path(sys.executable).parent}:{user_environment()['PATH']}"}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +28,7 @@ def follow_the_manual(folder, **variables):
     run_python("-c", "\n".join(blocks("docs/guides/text.md", "python")), cwd=folder, **variables)
     for line in "".join(blocks("docs/guides/text.md", "sh")).splitlines():
         if line.startswith("wootz "):
-            result = run_program("sh", "-c", f"{line} </dev/null", cwd=folder, **PATH, **variables)
+            result = run_program("sh", "-c", f"{line} </dev/null", cwd=folder, **variables)
             assert result.returncode == 0, f"{line}\n{result.stderr}"
 
 
@@ -40,7 +38,7 @@ def test_the_manual(home):
 
 def test_compile_and_chat(home):
     command = ["compile", NAME, "-o", "m.wootz", "--target", "native", "--json"]
-    result = run_program("wootz", *command, cwd=home, WOOTZ_CACHE_DIR="", **PATH)
+    result = run_program("wootz", *command, cwd=home, WOOTZ_CACHE_DIR="")
     assert json.loads(result.stdout)["bytes"] == (home / "m.wootz").stat().st_size, result.stderr
 
     lm, messages, expected = wootz.text.load(home / "m.wootz"), [], ""
@@ -52,7 +50,7 @@ def test_compile_and_chat(home):
         ["wootz", "chat", "m.wootz", "--max-new-tokens", "7"],
         input="Héllo $(id)\n\nAnd then?\n".encode(),
         cwd=home,
-        env=user_environment(**PATH),
+        env=user_environment(),
         capture_output=True,
     )
     assert chat.stdout.decode() == expected, chat.stderr
@@ -69,7 +67,7 @@ def test_compile_and_chat(home):
     ],
 )
 def test_bad_commands(home, command, status, words):
-    result = run_program("wootz", *command, cwd=home, HF_HUB_OFFLINE="1", **PATH)
+    result = run_program("wootz", *command, cwd=home, HF_HUB_OFFLINE="1")
     assert (result.returncode, words in result.stderr) == (status, True), result.stderr
     assert "Traceback" not in result.stderr
 
@@ -77,6 +75,14 @@ def test_bad_commands(home, command, status, words):
 def test_without_python_the_program_says_what_to_install(tmp_path):
     result = run_program(BUILD / "wootz", "chat", "m", PATH=str(tmp_path))
     assert (result.returncode, "wootz[text]" in result.stderr) == (1, True)
+
+
+def test_a_python_without_the_packages_is_named(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    python = str(tmp_path / "bin/python")
+    result = run_program("wootz", "chat", "m", WOOTZ_PYTHON=python)
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"wootz: {python} lacks numpy;"), result.stderr
 
 
 @pytest.mark.slow
