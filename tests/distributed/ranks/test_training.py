@@ -100,16 +100,23 @@ def test_a_compiled_wrapper_agrees_with_eager_ddp_on_weights_and_buffers():
 
 
 def test_ddp_leaves_an_error_its_type():
-    class Spectrum(nn.Module):
+    @torch.library.custom_op("wootz_test::unknown", mutates_args=())
+    def unknown(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    unknown.register_fake(torch.empty_like)
+    unknown.register_autograd(lambda _, gradient: gradient)
+
+    class Unsupported(nn.Module):
         def __init__(self):
             super().__init__()
             self.first, self.second = nn.Linear(600, 600), nn.Linear(600, 600)
 
         def forward(self, x):
-            return self.second(torch.linalg.eigvalsh(self.first(x)))
+            return self.second(unknown(self.first(x)))
 
-    model = DistributedDataParallel(compiled(Spectrum()))
-    with pytest.raises(wootz.Error, match=r"eigh.*fallback=False"):
+    model = DistributedDataParallel(compiled(Unsupported()))
+    with pytest.raises(wootz.Error, match=r"wootz_test.unknown.*fallback=False"):
         model(torch.ones(600, 600))
 
 
